@@ -1,0 +1,26 @@
+"""Opening a dataset's folder."""
+
+import os
+
+from recprep.pipelines import storage
+from recprep.schemas.errors import DatasetError
+from recprep.schemas.manifest import MANIFEST, Manifest
+from recprep.schemas.model import resolve
+
+WORK_FOLDER = "_recprep_work"
+"""Where a running job keeps its files, inside the output folder."""
+
+
+def locate(folder: str | os.PathLike[str]) -> str:
+    """A folder as the user gave it, as an absolute path or URL."""
+    return str(resolve(os.fspath(folder) or ".", "")).rstrip("/")
+
+
+def read_manifest(folder: str) -> Manifest:
+    path = storage.join(folder, MANIFEST)
+    try:
+        return Manifest.from_json(storage.read(path), path)
+    except (FileNotFoundError, NotADirectoryError):
+        raise DatasetError(
+            f"{folder} is not a dataset: it has no {MANIFEST}. Check the path, and that the job that writes it ended."
+        ) from None

@@ -1,0 +1,60 @@
+"""Unaligned reads and writes by address, for Numba kernels. The caller checks bounds and keeps the memory alive."""
+
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+# Kernels allocate nothing, so they can do without reference counts.
+kernel = numba.njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
+
+
+def address(array: np.ndarray) -> int:
+    return array.__array_interface__["data"][0]
+
+
+def _peek(bits: int) -> Any:
+    @intrinsic
+    def peek(typing: Any, at: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            value = builder.load(builder.inttoptr(args[0], ir.IntType(bits).as_pointer()), align=1)
+            return builder.zext(value, ir.IntType(64))
+
+        return types.int64(types.int64), emit
+
+    return peek
+
+
+def _poke(bits: int) -> Any:
+    @intrinsic
+    def poke(typing: Any, at: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            target = builder.inttoptr(args[0], ir.IntType(bits).as_pointer())
+            builder.store(builder.trunc(args[1], ir.IntType(bits)), target, align=1)
+
+        return types.void(types.int64, types.int64), emit
+
+    return poke
+
+
+peek8, peek32, peek64 = map(_peek, (8, 32, 64))
+poke8, poke32, poke64 = map(_poke, (8, 32, 64))
+
+
+@intrinsic
+def copy(typing: Any, target: Any, source: Any, size: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        target, source = (builder.inttoptr(at, cgutils.voidptr_t) for at in args[:2])
+        cgutils.raw_memcpy(builder, target, source, args[2], 1)
+
+    return types.void(types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def shift_right(typing: Any, value: Any, bits: Any) -> Any:
+    """`>>` that shifts zeros in."""
+    return types.int64(types.int64, types.int64), lambda context, builder, signature, args: builder.lshr(*args)

@@ -1,0 +1,139 @@
+"""What every input format implements: files in, chunks of Arrow columns out."""
+
+import abc
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from recprep.schemas.features import Field
+from recprep.schemas.inputs import Inputs
+from recprep.schemas.manifest import UnreadRest
+
+CHUNK_ROWS = 16_384
+CHUNK_BYTES = 64 << 20
+"""A source ends a chunk at about this many rows or decoded bytes, whichever comes first."""
+
+
+class InputFile(NamedTuple):
+    path: str
+    size: int
+    modified: float
+    key: str
+    """The path below the inputs' longest literal prefix: with a row's ordinal, the row's identity."""
+    split: str | None = None
+    """Set where files decide the split."""
+
+
+class Piece(NamedTuple):
+    """A run of whole rows in one file. `start` and `stop` are in a unit of the source's choice."""
+
+    file: InputFile
+    start: int = 0
+    stop: int | None = None
+    first_row: int = 0
+    """The ordinal of the piece's first row in its file, from 0."""
+    first_line: int = 1
+
+
+class BadRow(NamedTuple):
+    reason: str
+    """A few fixed words, by which bad rows are counted: "wrong length"."""
+    feature: str | None
+    detail: str
+    """What was found and what was expected."""
+
+
+@dataclass
+class Origins:
+    """Where each row of a chunk came from."""
+
+    files: Sequence[InputFile]
+    file: np.ndarray
+    """An index into `files`."""
+    ordinal: np.ndarray
+    """Counts the file's rows from 0, bad ones included."""
+    place: np.ndarray
+    """The number by which a person finds the row, in `unit`."""
+    unit: str
+    """Such as "offset", "line" or "row"."""
+
+    def describe(self, row: int) -> str:
+        return f"{self.files[self.file[row]].path}, {self.unit} {self.place[row]}"
+
+
+@dataclass
+class Chunk(abc.ABC):
+    """Consecutive rows, possibly of several files. It may be used only until the source yields the next one."""
+
+    origins: Origins
+    input_bytes: int
+    """The share of the files' stored size that this chunk stands for, for the progress bar."""
+    bad_rows: dict[int, BadRow] = field(default_factory=dict, kw_only=True)
+    """A bad row keeps its place in the chunk, with any values of the right type."""
+    unread: list[UnreadRest] = field(default_factory=list, kw_only=True)
+    """Damage that made the source give up on the rest of a file. `reason` says where it lies."""
+
+    def __len__(self) -> int:
+        return len(self.origins.ordinal)
+
+    @abc.abstractmethod
+    def load(self, names: Sequence[str], rows: np.ndarray | None = None) -> dict[str, pa.Array]:
+        """The named fields of the given ascending rows, or of all. See `recprep.transforms.arrow.arrow_type`."""
+
+    @abc.abstractmethod
+    def absent(self) -> Mapping[str, np.ndarray]:
+        """For each field that some row lacks, a bool a row that is true there."""
+
+    def raw(self, row: int) -> bytes | None:
+        """The row as it stands in the file, where the format has such a thing."""
+        return None
+
+
+@dataclass
+class TableChunk(Chunk):
+    """A chunk whose fields are all decoded already."""
+
+    columns: Mapping[str, pa.Array]
+
+    def load(self, names: Sequence[str], rows: np.ndarray | None = None) -> dict[str, pa.Array]:
+        if rows is None or len(rows) == len(self):
+            return {name: self.columns[name] for name in names}
+        indices = pa.array(rows)
+        return {name: self.columns[name].take(indices) for name in names}
+
+    def absent(self) -> Mapping[str, np.ndarray]:
+        return {
+            name: column.is_null().to_numpy(zero_copy_only=False)
+            for name, column in self.columns.items()
+            if column.null_count
+        }
+
+
+@dataclass(frozen=True)
+class Source(abc.ABC):
+    """One input format. It is pickled to the workers, and several threads use one instance at once.
+
+    A problem with one row is a `BadRow`, damage that hides the rest of a file is an `UnreadRest`, and a file that
+    does not fit the config at all raises `DataError`. The job decides what `ignore_data_errors` lets pass.
+    """
+
+    config: Inputs
+    fields: Mapping[str, Field]
+    """The fields that the plan needs."""
+
+    @property
+    def chunk_rows(self) -> int:
+        """The most rows in a chunk: fewer than `CHUNK_ROWS` where they decode to more than `CHUNK_BYTES`."""
+        width = sum(16 + 8 * abs(field.used_length or field.length) for field in self.fields.values())
+        return max(1, min(CHUNK_ROWS, CHUNK_BYTES // max(width, 1)))
+
+    def cut(self, file: InputFile, size: int) -> Sequence[Piece]:
+        """Pieces of about `size` stored bytes that cover a large file, in order, for workers to read separately."""
+        return [Piece(file)]
+
+    @abc.abstractmethod
+    def read(self, pieces: Sequence[Piece]) -> Iterator[Chunk]:
+        """Every row of the pieces, in order. Small files share a chunk, since a chunk has a fixed cost."""

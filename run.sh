@@ -1,0 +1,54 @@
+#!/usr/bin/env bash
+# Makes the environment on first use, then runs the demo, a task below, or `recprep ARGS`.
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+venv=$root/.venv
+
+find_python() {
+  for python in ${PYTHON:-python3.11 python3}; do
+    if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+      echo "$python"
+      return
+    fi
+  done
+  echo "recprep needs Python 3.11 or later. Install it, or set PYTHON to its path." >&2
+  return 1
+}
+
+wanted=$(cat "$root/requirements.lock" "$root/setup.py" | cksum)
+if [ "$(cat "$venv/installed" 2>/dev/null)" != "$wanted" ]; then
+  echo "Setting up $venv (once; a few minutes)" >&2
+  python=$(find_python)
+  [ -x "$venv/bin/python" ] || "$python" -m venv "$venv"
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check uv
+  "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" --compile-bytecode \
+    --requirement "$root/requirements.lock" --editable "$root"
+  echo "$wanted" >"$venv/installed"
+fi
+export PATH=$venv/bin:$PATH
+
+case "${1:-demo}" in
+  test)
+    cd "$root" && exec pytest "${@:2}"
+    ;;
+  lint)
+    cd "$root"
+    ruff check .
+    ruff format --check .
+    # mypy needs the installed shape of the package.
+    shape=$(mktemp -d)
+    trap 'rm -r "$shape"' EXIT
+    mkdir "$shape/recprep"
+    ln -s "$root"/api/* "$root"/{pipelines,transforms,schemas} "$shape/recprep"
+    cd "$shape" && mypy --config-file "$root/pyproject.toml" --cache-dir "$root/.mypy_cache" -p recprep
+    ;;
+  lock)
+    cd "$root" && exec uv pip compile --quiet --no-header --no-annotate --extra dev setup.py --output-file requirements.lock
+    ;;
+  bench)
+    cd "$root" && exec python -m benchmarks "${@:2}"
+    ;;
+  *)
+    exec recprep "${@:-demo}"
+    ;;
+esac

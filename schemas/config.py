@@ -1,0 +1,109 @@
+"""A whole job's config."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ByteSize, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+
+from recprep.schemas.inputs import Inputs
+from recprep.schemas.model import ByName, Name, Names, Paths, Section, SplitName, Value
+from recprep.schemas.names import suggest
+from recprep.schemas.steps import Preprocess, Task
+
+TRAIN = "train"
+RESERVED_FOLDERS = ("serving", "transform", "rejects", "sampler", "manifest.json", "report.html", "report.json")
+
+
+class Splits(Section):
+    fractions: dict[SplitName, Annotated[float, Field(gt=0, le=1)]] | None = Field(
+        None, description="Split to its share of the keys. The shares add up to 1."
+    )
+    key: Names | None = Field(None, description="With `fractions`: the fields to hash; by default the row's identity.")
+    until: dict[SplitName, Value | None] | None = Field(
+        None, description="Split to the time before which its rows lie, ascending; `null` leaves the last one open."
+    )
+    time: Name | None = Field(None, description="With `until`: an int64 field. A date stands for its milliseconds.")
+    files: dict[SplitName, Paths] | None = Field(None, description="Split to globs or folders among the inputs.")
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        self.exactly_one("fractions", "until", "files")
+        if self.fractions is not None and not math.isclose(total := sum(self.fractions.values()), 1, abs_tol=1e-6):
+            raise ValueError(f"fractions add up to {total:g}, not 1")
+        if self.key and not self.fractions:
+            raise ValueError("`key` goes with `fractions`")
+        if (self.time is None) != (self.until is None):
+            raise ValueError("`time` and `until` go together")
+        if not self.names:
+            raise ValueError("name at least one split")
+        return self
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.fractions or self.until or self.files or ())
+
+
+class Output(Section):
+    layout: Literal["example", "columnar"] = Field("example", description="One record a row, or a block of rows.")
+    compression: Literal["gzip", "none"] = Field("gzip", description="How shards are compressed.")
+    shuffle: bool = Field(True, description="Shuffle the train split globally. Other splits keep the input's order.")
+    cluster_by: Names | None = Field(
+        None, description="Keep the train rows that share these fields together, in shuffled groups."
+    )
+    num_shards: int | None = Field(None, gt=0, le=1_000_000, description="Equal shards for each split.")
+    shard_size: Annotated[ByteSize, Field(ge=1024)] | None = Field(
+        None, description="Or their target size in memory, before encoding, such as `64MB`."
+    )
+
+    @field_validator("compression", mode="before")
+    @classmethod
+    def _any_case(cls, name: Any) -> Any:
+        return str(name).lower()
+
+    @model_validator(mode="after")
+    def _count_or_size(self) -> Self:
+        if self.num_shards and self.shard_size:
+            raise ValueError("set num_shards or shard_size, not both")
+        return self
+
+
+class ReaderDefaults(Section):
+    """The keys that only `recprep.load` uses. The manifest stores them."""
+
+    global_batch_size: PositiveInt = Field(1024, description="The reader's default batch size.")
+    examples_shuffle_buffer_size: NonNegativeInt | None = Field(None, description="Rows that it shuffles together.")
+    file_batch_size: PositiveInt | None = Field(None, description="Shards that it reads at once.")
+    cache: bool = Field(False, description="Whether it keeps the rows in memory after the first epoch.")
+    map_num_parallel_calls: int | None = Field(None, ge=-1, description="Its decoding threads.")
+    interleave_num_parallel_calls: int | None = Field(None, ge=-1, description="Its file-reading threads.")
+    data_service_dispatcher: str | None = Field(None, description="A tf.data service to read through.")
+    dataset_service_compression: str | None = Field("AUTO", description="That service's compression.")
+
+
+class Config(Inputs, ReaderDefaults):
+    tasks: ByName[Task] = Field({}, description="Label name to its options.")
+    evaluation_tasks: Names = Field([], description="A subset of `tasks`, recorded in the manifest.")
+    sample_weight: Name | None = Field(None, description="A field that multiplies every task's weight.")
+    key_fields: Names = Field([], description="The fields that identify a row; by default its file and ordinal.")
+    seed: int = Field(0, description="Seeds sampling, splits and the shuffle.")
+    splits: Splits | None = Field(None, description="By default there is one split, `train`.")
+    preprocess: Preprocess = Field(Preprocess(), description="The steps.")
+    output: Output = Field(Output(), description="How shards are written.")
+    ignore_data_errors: bool = Field(False, description="Put bad rows in `rejects/` instead of failing.")
+    max_rejected_fraction: float = Field(0.01, ge=0, le=1, description="Fail all the same above this share.")
+    repeat_files: bool | None = Field(None, description="Deprecated in recap; has no effect.")
+    sampler: Any = Field(None, description="Deprecated in recap; refused.")
+
+    @field_validator("sampler")
+    @classmethod
+    def _no_sampler(cls, _: Any) -> None:
+        raise ValueError("this deprecated key is not supported; use preprocess.downsample_negatives")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for task in self.evaluation_tasks:
+            if task not in self.tasks:
+                raise ValueError(f"evaluation_tasks: {task!r} is not a task.{suggest(task, self.tasks)}")
+        if self.splits and self.time_windows:
+            raise ValueError("splits: time_windows already makes the splits")
+        return self

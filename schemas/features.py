@@ -1,0 +1,100 @@
+"""The types of what a job reads (`Field`) and writes (`Feature`, `Schema`)."""
+
+import struct
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Literal
+
+import pydantic
+
+RawDtype = Literal["int64", "float32", "bool", "bytes"]
+Dtype = Literal["int64", "float32", "bool", "bytes", "bfloat16", "float16", "uint8"]
+Scalar = int | float | bytes
+
+VARIABLE = -1
+"""The length of a list that differs from row to row."""
+
+MISSING: dict[str, Scalar] = {
+    "int64": -7_777_777_777_777_777_777,
+    "float32": struct.unpack("f", struct.pack("f", -7.777777e37))[0],
+    "bytes": b"<recprep:missing>",
+}
+"""The value that stands for "absent" inside tensors, which have no nulls. A bool travels as an int64."""
+
+
+def parse_value(text: str, dtype: str) -> Scalar:
+    """A config literal as a value of `dtype`.
+
+    >>> parse_value("3.0", "int64"), parse_value("True", "bool"), parse_value("007", "bytes")
+    (3, 1, b'007')
+    """
+    if dtype == "bytes":
+        return text.encode()
+    try:
+        if dtype == "bool":
+            return {"true": 1, "1": 1, "false": 0, "0": 0}[text.lower()]
+        if dtype != "int64":
+            return float(text)
+        number = Decimal(text)
+        if -(2**63) <= number < 2**63 and number == int(number):
+            return int(number)
+    except (ArithmeticError, KeyError, ValueError):
+        pass
+    raise ValueError(f"{text!r} is not a value of type {dtype}")
+
+
+@dataclass(frozen=True)
+class Field:
+    """One column of the input, under the name that the files give it."""
+
+    name: str
+    dtype: RawDtype
+    length: int = 1
+    default: Scalar | None = None
+    """Applied by the plan. A source gives a null for an absent value."""
+    ignore: Scalar | None = None
+    """Applied by the plan: a value that counts as absent, and is removed from a variable-length list."""
+    separator: str | None = None
+    """What a source splits a text cell on, where the length is not 1."""
+    used_length: int | None = None
+    """Only this many leading values are used, so a source may leave out the rest after checking the length."""
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One column of the output: `[batch, length]`, `[batch]` if `scalar`, or ragged if the length is `VARIABLE`."""
+
+    dtype: Dtype
+    length: int = 1
+    scalar: bool = False
+    cardinality: int | None = field(default=None, compare=False)
+    """For ids: one more than the largest possible value."""
+
+    @property
+    def ragged(self) -> bool:
+        return self.length == VARIABLE
+
+    @property
+    def shape(self) -> list[int | None]:
+        return [None] if self.scalar else [None, None if self.ragged else self.length]
+
+    def __str__(self) -> str:
+        shape = "[batch]" if self.scalar else f"[batch, {'ragged' if self.ragged else self.length}]"
+        return f"{self.dtype}{shape}" + (f", {self.cardinality:,} ids" if self.cardinality else "")
+
+
+def weight_column(task: str) -> str:
+    return f"weight/{task}"
+
+
+class Schema(pydantic.BaseModel, frozen=True):
+    """What a dataset holds. `labels` is keyed by task, in config order."""
+
+    features: dict[str, Feature]
+    labels: dict[str, Feature]
+
+    @property
+    def columns(self) -> dict[str, Feature]:
+        """Everything that a shard stores, in stored order: features, labels, then a weight for each task."""
+        weights = {weight_column(task): Feature("float32", scalar=True) for task in self.labels}
+        return self.features | self.labels | weights

@@ -1,0 +1,128 @@
+"""The config keys that say which files to read and what they hold."""
+
+from datetime import date, datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+
+from recprep.schemas import features
+from recprep.schemas.model import ByName, Name, Names, Path, Paths, Section, Value, refuse_repeats
+from recprep.schemas.names import expand
+
+MAX_LENGTH = 1 << 24
+Length = Annotated[int, Field(ge=features.VARIABLE, le=MAX_LENGTH)]
+
+_DTYPES: dict[str, features.RawDtype] = {
+    "INT32": "int64",
+    "INT64": "int64",
+    "FLOAT": "float32",
+    "DOUBLE": "float32",
+    "BOOL": "bool",
+    "STRING": "bytes",
+}
+
+
+def _iso(value: Any) -> Any:
+    """Reads `2023/01/31/05` and `20230131` too, where pydantic would see an error or a Unix time."""
+    if not isinstance(value, str | int):
+        return value
+    parts = str(value).split("/")
+    try:
+        if len(parts) in (3, 4) and len(parts[0]) == 4:
+            return datetime(*map(int, parts))  # type: ignore[arg-type]
+        return datetime.fromisoformat(str(value))
+    except ValueError:
+        raise ValueError(f"{value!r} is not a date; write it year first, as 2024-01-31 or 2024-01-31T05") from None
+
+
+class DateWindow(Section):
+    data_root: Path = Field(description="The folder that holds `YYYY/MM/DD` folders.")
+    end_date: Annotated[date, BeforeValidator(_iso)] = Field(description="The last day, inclusive.")
+    days: int = Field(gt=0, le=36_600, description="How many days to read.")
+    num_missing_days_tol: NonNegativeInt = Field(0, description="How many days may be missing or empty.")
+    path_format: str = Field("%Y/%m/%d", description="A day's folder, as a `strftime` format.")
+
+
+class HourWindow(Section):
+    data_root: Path = Field(description="The folder that holds `YYYY/MM/DD/HH` folders.")
+    end_datetime: Annotated[datetime, BeforeValidator(_iso)] = Field(
+        description="The last hour, inclusive. One with a UTC offset is converted to UTC."
+    )
+    hours: int = Field(gt=0, le=880_000, description="How many hours to read.")
+    num_missing_hours_tol: NonNegativeInt = Field(0, description="How many hours may be missing or empty.")
+    path_format: str = Field("%Y/%m/%d/%H", description="An hour's folder, as a `strftime` format.")
+
+
+class TimeWindows(Section):
+    root: Path = Field(description="The folder that holds one numbered folder a window.")
+    indices: list[NonNegativeInt] = Field(min_length=1, description="The windows to read.")
+    pad_digits: NonNegativeInt = Field(4, le=20, description="Folder numbers are zero-padded to this width.")
+
+    @field_validator("indices", mode="before")
+    @classmethod
+    def _one_or_many(cls, indices: Any) -> Any:
+        return indices if isinstance(indices, list | tuple) else [indices]
+
+
+class SegDenseSchema(Section):
+    schema_path: Path = Field(description='JSON: `{"schema": [{"feature_name", "dtype", "length"}]}`.')
+    features: Names = Field([], description="Stored names to read.")
+    renamed_features: dict[Name, Name] = Field({}, description="New name to stored name; also read.")
+    mask_mantissa_features: ByName[Annotated[int, Field(ge=0, le=23)]] = Field(
+        {}, description="Feature (by its new name) to the number of low mantissa bits to clear."
+    )
+    default_values: ByName[Value] = Field({}, description="Feature (by its new name) to its value where absent.")
+
+
+class InputField(Section):
+    input_name: Name = Field(description="The column's name, or a range such as `I[1-13]`.")
+    input_type: Annotated[
+        Literal["INT32", "INT64", "FLOAT", "DOUBLE", "BOOL", "STRING"], BeforeValidator(lambda name: str(name).upper())
+    ] = Field("STRING", description="Integers are read as int64, and both float types as float32.")
+    input_dim: Length = Field(1, description="Values a row; -1 for a variable number.")
+    default_val: Value | None = Field(None, description="The value where the field is absent.")
+    ignore_val: Value | None = Field(None, description="A value that counts as absent; a list loses such entries.")
+    separator: Name = Field("|", description="What splits a text cell that holds several values.")
+
+    @model_validator(mode="after")
+    def _values_fit(self) -> Self:
+        if self.input_dim == 0:
+            raise ValueError("input_dim must be positive, or -1 for a variable length")
+        self.fields()
+        return self
+
+    def fields(self) -> list[features.Field]:
+        dtype = _DTYPES[self.input_type]
+        default, ignore = (
+            None if text is None else features.parse_value(text, dtype) for text in (self.default_val, self.ignore_val)
+        )
+        return [
+            features.Field(name, dtype, self.input_dim, default, ignore, self.separator)
+            for name in expand(self.input_name)
+        ]
+
+
+class Inputs(Section):
+    """The part of a config that a source needs."""
+
+    inputs: Paths | None = Field(None, description="A file, folder or glob, or a list of them.")
+    explicit_date_inputs: DateWindow | None = Field(None, description="A window of days.")
+    explicit_datetime_inputs: HourWindow | None = Field(None, description="A window of hours.")
+    time_windows: TimeWindows | None = Field(
+        None, description="Numbered folders whose `train`, `valid` and `test` files become those splits."
+    )
+    num_files_to_keep: PositiveInt | None = Field(None, description="Read only the first files in sorted order.")
+    input_type: Literal["tfrecord"] | None = Field(None, description="The format; told from the files if left out.")
+    seg_dense_schema: SegDenseSchema | None = Field(None, description="The fields, as recap declares them.")
+    input_fields: list[InputField] | None = Field(None, description="The fields, as EasyRec declares them.")
+
+    @model_validator(mode="after")
+    def _one_of_each(self) -> Self:
+        self.exactly_one("inputs", "explicit_date_inputs", "explicit_datetime_inputs", "time_windows")
+        self.exactly_one("seg_dense_schema", "input_fields")
+        refuse_repeats([field.name for field in self.declared_fields()])
+        return self
+
+    def declared_fields(self) -> list[features.Field]:
+        """Every field of `input_fields`, in the order of the columns of a file without a header."""
+        return [field for entry in self.input_fields or () for field in entry.fields()]

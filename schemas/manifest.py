@@ -1,0 +1,102 @@
+"""`manifest.json`: written last, it is what makes a folder a dataset."""
+
+import json
+from typing import Any, Literal, Self
+
+import pydantic
+
+from recprep.schemas.errors import DatasetError
+from recprep.schemas.features import Schema
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+
+class _Record(pydantic.BaseModel, frozen=True, defer_build=True, populate_by_name=True, serialize_by_alias=True):
+    pass
+
+
+class Rows(_Record):
+    """Where the rows went: read = written + sampled_out + filtered + rejected."""
+
+    read: int
+    written: int
+    sampled_out: int
+    filtered: int
+    rejected: int
+
+
+class Shard(_Record):
+    path: str
+    rows: int
+    bytes: int
+    crc32c: int
+    raw_bytes: int
+    """The size before compression."""
+    tail: str
+    """The last 12 bytes in hex. They hold a checksum, so a reader can notice a replaced shard without reading it."""
+
+
+class Split(_Record):
+    rows: int
+    shards: list[Shard]
+    order: Literal["input", "shuffled", "clustered"] = "input"
+
+
+class UnreadRest(_Record):
+    """The part of an input file that lay behind damage."""
+
+    path: str
+    reason: str
+    estimated_rows: int
+
+
+class Manifest(_Record):
+    format_version: int = FORMAT_VERSION
+    written_by: str
+    config: dict[str, Any]
+    schema_: Schema = pydantic.Field(alias="schema")
+    layout: Literal["example", "columnar"]
+    compression: Literal["gzip", "none"]
+    reader: dict[str, Any] = {}
+    """The keys of `ReaderDefaults`. A text value may still hold `${VAR}`."""
+    evaluation_tasks: list[str] = []
+    rows: Rows
+    splits: dict[str, Split]
+    absent: dict[str, int] = {}
+    """Input field to the number of rows read that lack it."""
+    flipped: dict[str, int] = {}
+    """Task to the number of positives that rectification zeroed."""
+    rejected_by_reason: dict[str, int] = {}
+    unread: list[UnreadRest] = []
+    fit_digest: str | None = None
+    """Equal in two datasets if they have the same vocabularies and statistics."""
+    serving_inputs: dict[str, str] = {}
+    """Input field to its argument of the `tensors` signature."""
+    files: list[str] = []
+    """Everything else that the job wrote, besides the shards and this file."""
+
+    @property
+    def schema(self) -> Schema:  # type: ignore[override]
+        return self.schema_
+
+    @property
+    def paths(self) -> list[str]:
+        """Every file of the dataset but the manifest, relative to its folder."""
+        return [shard.path for split in self.splits.values() for shard in split.shards] + self.files
+
+    @classmethod
+    def from_json(cls, text: bytes, path: str) -> Self:
+        try:
+            data = json.loads(text)
+            if (version := data["format_version"]) > FORMAT_VERSION:
+                raise DatasetError(
+                    f"{path} has format version {version}, but this recprep reads up to {FORMAT_VERSION}. Upgrade it."
+                )
+            manifest = cls.model_validate(data)
+        except (ValueError, KeyError, TypeError) as error:
+            raise DatasetError(f"{path} is damaged or is not a recprep manifest: {error}") from None
+        for name in manifest.paths:
+            if name.startswith("/") or ".." in name.split("/"):
+                raise DatasetError(f"{path} is damaged: it names {name!r}, which is outside its folder.")
+        return manifest

@@ -1,0 +1,127 @@
+"""What every config section shares: unknown keys are refused, names expand, paths resolve."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, ValidationInfo, model_validator
+
+from recprep.schemas.errors import ConfigError
+from recprep.schemas.names import expand, suggest
+
+V = TypeVar("V")
+S = TypeVar("S", bound="Section")
+
+
+class Section(pydantic.BaseModel):
+    """A frozen config section."""
+
+    model_config = ConfigDict(
+        frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True, populate_by_name=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys_only(cls, data: Any) -> Any:
+        if data is None:
+            return {}
+        if not isinstance(data, Mapping):
+            return data
+        keys = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in data:
+            if key not in keys and key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}.{suggest(str(key), keys)}")
+        return {key: value for key, value in data.items() if value is not None}
+
+    @classmethod
+    def parse(cls: type[S], data: Any, folder: str = "") -> S:
+        """Validates `data`, whose relative paths start at `folder`, and reports each mistake by its key."""
+        try:
+            return cls.model_validate(data, context={"folder": folder})
+        except pydantic.ValidationError as error:
+            raise ConfigError("\n".join(map(_describe, error.errors()[:10]))) from None
+
+    def exactly_one(self, *keys: str) -> None:
+        given = [key for key in keys if getattr(self, key) is not None]
+        if len(given) != 1:
+            raise ValueError(f"set exactly one of {', '.join(keys)}; found {' and '.join(given) or 'none'}")
+
+
+def _describe(error: Any) -> str:
+    key = ".".join(str(part) for part in error["loc"] if not re.match(r"function-|constrained-", str(part)))
+    if error["type"] == "value_error":
+        problem = str(error["ctx"]["error"])
+    elif error["type"] == "missing":
+        problem = "this key is required"
+    elif error["type"] in ("model_type", "dict_type"):
+        problem = f"expected keys and values, got {error['input']!r:.80}"
+    else:
+        problem = f"{error['msg']}, got {error['input']!r:.80}"
+    return f"{key}: {problem}" if key else problem
+
+
+class ResolvedPath(str):
+    """A config value that is a path or URL."""
+
+
+def resolve(path: str, folder: str) -> ResolvedPath:
+    """An absolute path or URL for `path`, which starts at `folder` if it is relative."""
+    if not path:
+        raise ValueError("the path is empty")
+    path = os.path.expanduser(path.removeprefix("file://"))
+    if "://" in path:
+        return ResolvedPath(path)
+    if "://" in folder and not os.path.isabs(path):
+        scheme, rest = folder.split("://", 1)
+        return ResolvedPath(f"{scheme}://{os.path.normpath(f'{rest}/{path}')}")
+    return ResolvedPath(os.path.abspath(os.path.join(folder, path)))
+
+
+def _resolve(path: str, info: ValidationInfo) -> str:
+    return resolve(path, (info.context or {}).get("folder", ""))
+
+
+def _resolve_function(reference: str, info: ValidationInfo) -> str:
+    where, _, name = reference.rpartition(":")
+    if not name.isidentifier() or not (where.endswith(".py") or all(map(str.isidentifier, where.split(".")))):
+        raise ValueError(f"name a function as 'module:function' or 'file.py:function', not {reference!r}")
+    return ResolvedPath(f"{_resolve(where, info)}:{name}") if where.endswith(".py") else reference
+
+
+def as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def refuse_repeats(names: list[str]) -> list[str]:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"{repeated[0]!r} is listed twice")
+    return names
+
+
+def _expand_names(names: list[str]) -> list[str]:
+    return list(dict.fromkeys(each for name in names for each in expand(name)))
+
+
+def _expand_keys(mapping: dict[str, V]) -> dict[str, V]:
+    pairs = [(each, value) for name, value in mapping.items() for each in expand(name)]
+    refuse_repeats([name for name, _ in pairs])
+    return dict(pairs)
+
+
+def _as_text(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool) else str(value) if isinstance(value, int | float) else value
+
+
+Path = Annotated[str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path),
+                 AfterValidator(_resolve)]  # fmt: skip
+Paths = Annotated[list[Path], BeforeValidator(as_list), pydantic.Field(min_length=1)]
+FunctionName = Annotated[str, AfterValidator(_resolve_function)]
+Name = Annotated[str, pydantic.Field(min_length=1)]
+Names = Annotated[list[Name], BeforeValidator(as_list), AfterValidator(_expand_names)]
+ByName = Annotated[dict[Name, V], AfterValidator(_expand_keys)]
+SplitName = Annotated[str, pydantic.Field(pattern=r"^[^\W_][\w.=-]*$")]
+Value = Annotated[str, BeforeValidator(_as_text)]
+"""A literal that is kept as text until the type of its field is known."""

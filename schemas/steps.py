@@ -1,0 +1,132 @@
+"""The config of each preprocessing step."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from recprep.schemas.model import ByName, FunctionName, Name, Names, Path, Section, Value, as_list
+from recprep.schemas.operations import Chain
+
+Rate = Annotated[float, Field(gt=0, le=1)]
+
+
+class Task(Section):
+    pos_downsampling_rate: Rate = Field(1.0, description="The share of positives that the input already kept.")
+    neg_downsampling_rate: Rate = Field(1.0, description="The share of negatives that the input already kept.")
+    label_dim: PositiveInt | None = Field(None, description="Values in the label; by default the field's length.")
+    label_sep: Name | None = Field(None, description="What splits a text label into `label_dim` values.")
+    label_fn: FunctionName | None = Field(
+        None, description="A TensorFlow function of the label's `[batch, label_dim]` tensor that gives the new label."
+    )
+    derive: FunctionName | None = Field(
+        None, description="A TensorFlow function of the dict of the labels above that gives this one; no field is read."
+    )
+
+
+class Condition(Section):
+    field: Name = Field(description="A field with one value a row.")
+    op: Literal["==", "!=", "<", "<=", ">", ">=", "in", "not in", "present", "absent"] = Field(
+        "==", description="An absent value meets only `absent`."
+    )
+    value: Annotated[list[Value], BeforeValidator(as_list)] = Field(
+        [], description="What to compare with: a list for `in` and `not in`. A date stands for its milliseconds."
+    )
+
+    @model_validator(mode="after")
+    def _has_its_values(self) -> Self:
+        wanted = {"present": 0, "absent": 0, "in": len(self.value) or 1, "not in": len(self.value) or 1}.get(self.op, 1)
+        if len(self.value) != wanted:
+            raise ValueError(f"{self.op!r} takes {wanted} value(s), not {len(self.value)}")
+        return self
+
+
+class RectifyLabels(Section):
+    label_rectification_window_in_hours: PositiveFloat = Field(
+        3.0, le=1e9, description="An engagement counts only if it came sooner than this after serving."
+    )
+    served_timestamp_field: Name = Field(description="When the item was served, in int64 milliseconds.")
+    impressed_timestamp_field: Name = Field(description="When it was seen.")
+    label_to_engaged_timestamp_field: dict[Name, Name] = Field(description="Each label to rectify, to its time.")
+
+
+class DownsampleNegatives(Section):
+    batch_multiplier: float | None = Field(None, ge=1, description="Keep one in this many rows with no positive.")
+    keep_rate: Rate | None = Field(None, description="The same, as the share to keep.")
+    engagements_list: Names = Field([], description="The tasks whose positives are always kept; empty means all.")
+    num_engagements: PositiveInt | None = Field(None, description="If given, it must be the number of tasks.")
+
+    @model_validator(mode="after")
+    def _one_rate(self) -> Self:
+        self.exactly_one("batch_multiplier", "keep_rate")
+        return self
+
+    @property
+    def multiplier(self) -> float:
+        return self.batch_multiplier or 1 / (self.keep_rate or 1)
+
+
+class Slice(Section):
+    truncation: PositiveInt | None = Field(None, description="Keep this many leading columns.")
+    mask_path: Path | None = Field(None, description="A `.npy` array; then keep the columns where it is non-zero.")
+
+
+class TruncateAndSlice(Section):
+    continuous_feature_truncation: PositiveInt | None = Field(None, description="`truncation` for `continuous`.")
+    binary_feature_truncation: PositiveInt | None = Field(None, description="`truncation` for `binary`.")
+    continuous_feature_mask_path: Path | None = Field(None, description="`mask_path` for `continuous`.")
+    binary_feature_mask_path: Path | None = Field(None, description="`mask_path` for `binary`.")
+    features: ByName[Slice] = Field({}, description="The same for any feature, by name.")
+
+    @model_validator(mode="after")
+    def _said_once(self) -> Self:
+        self.slices()
+        return self
+
+    def slices(self) -> dict[str, Slice]:
+        slices = dict(self.features)
+        for name in ("continuous", "binary"):
+            truncation, path = getattr(self, f"{name}_feature_truncation"), getattr(self, f"{name}_feature_mask_path")
+            if truncation or path:
+                if name in slices:
+                    raise ValueError(f"{name!r} is sliced both by its own keys and under `features`")
+                slices[name] = Slice(truncation=truncation, mask_path=path)
+        return slices
+
+
+class Downcast(Section):
+    features: ByName[Literal["bfloat16", "float16", "float32", "uint8", "bool"]] = Field(
+        {}, description="Feature to its stored dtype."
+    )
+    clip: bool = Field(False, description="Clip a value that does not fit, instead of calling the row bad.")
+
+
+class ExtractedFeature(Section):
+    name: Name = Field(description="The new feature.")
+    source_tensor: Name = Field(description="The feature that it is taken from.")
+    index: NonNegativeInt = Field(description="The column, counted after slicing.")
+
+
+class ExtractFeatures(Section):
+    extract_feature_table: list[ExtractedFeature] = Field([], description="The columns to copy out.")
+
+
+MantissaBits = ByName[Annotated[int, Field(ge=0, le=23)]]
+
+
+class MaskMantissa(Section):
+    features: MantissaBits = Field({}, description="Feature to the number of low mantissa bits to clear.")
+
+
+class Preprocess(Section):
+    filter: Annotated[list[Condition], BeforeValidator(as_list)] = Field(
+        [], description="Keep only the rows that meet every condition."
+    )
+    rectify_labels: RectifyLabels | None = Field(None, description="Zero the labels of late engagements.")
+    downsample_negatives: DownsampleNegatives | None = Field(None, description="Drop negatives, and reweigh the rest.")
+    mask_mantissa: MaskMantissa | None = Field(None, description="Clear low bits of floats so that they compress.")
+    truncate_and_slice: TruncateAndSlice | None = Field(None, description="Keep some columns of a vector.")
+    features: ByName[Chain] = Field({}, description="Feature to its chain of operations.")
+    preprocessing_fn: FunctionName | None = Field(None, description="Your own tensorflow-transform function.")
+    downcast: Downcast | None = Field(None, description="Store features in narrower dtypes.")
+    extract_features: ExtractFeatures | None = Field(None, description="Copy single columns out of vectors.")
+    drop_features: Names = Field([], description="Features that are read or computed, but not written.")

@@ -1,0 +1,53 @@
+"""Installs the four source folders under the one name `recprep`."""
+
+from setuptools import find_packages, setup
+
+LAYERS = ("pipelines", "transforms", "schemas")
+
+setup(
+    name="recprep",
+    version="0.1.0",
+    description="Training data for ranking and retrieval models, from one YAML file",
+    python_requires=">=3.11",
+    package_dir={"recprep": "api"} | {f"recprep.{layer}": layer for layer in LAYERS},
+    packages=[
+        "recprep",
+        *(f"recprep.{name}" for name in find_packages("api")),
+        *(f"recprep.{layer}" for layer in LAYERS),
+        *(f"recprep.{layer}.{name}" for layer in LAYERS for name in find_packages(layer)),
+    ],
+    package_data={"": ["py.typed", "*.html"]},
+    entry_points={"console_scripts": ["recprep = recprep.cli:main"]},
+    install_requires=[
+        "apache-beam[gcp]>=2.79,<3",
+        "google-cloud-storage>=3",
+        "google-crc32c>=1.7",
+        "h5py>=3.11",
+        "isal>=1.8,<2",
+        "jinja2>=3.1",
+        "matplotlib>=3.9",
+        "numba>=0.61",
+        "numpy>=2",
+        "pyarrow>=26",
+        "pydantic>=2.9,<3",
+        "pyyaml>=6",
+        "tensorflow>=2.21,<2.22",
+        "tensorflow-transform>=1.21,<1.22",
+        "tqdm>=4.66",
+    ],
+    extras_require={
+        "torch": ["torch>=2.4"],
+        "dev": [
+            "build",
+            "gcp-storage-emulator",
+            "hypothesis",
+            "mypy",
+            "polars",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "scipy",
+            "types-PyYAML",
+        ],
+    },
+)
