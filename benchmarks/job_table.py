@@ -1,0 +1,33 @@
+"""The table of the job suites. A row is printed as soon as it is measured, since a peer can take minutes."""
+
+from benchmarks.contenders import Result
+from benchmarks.measure import Usage
+
+
+def heading(title: str) -> None:
+    print()
+    _line(title, "seconds", "peak MB", "rows out", "MB out", "ratio", "goal")
+
+
+def row(name: str, usage: Usage, ratio: str = "", goal: str = "") -> None:
+    written = (f"{usage.rows:,}", f"{usage.bytes / 1e6:,.1f}") if isinstance(usage, Result) else ("", "")
+    _line(f"  {name}", f"{usage.seconds:.2f}", f"{usage.peak_bytes / 1e6:,.0f}", *written, ratio, goal)
+
+
+def timed_against(name: str, usage: Usage, recprep: Usage | None, goal: str = "") -> None:
+    """The ratio is this row's time over recprep's."""
+    row(name, usage, f"{usage.seconds / recprep.seconds:.2f}× time" if recprep else "", goal)
+
+
+def shuffled(usage: Usage, unshuffled: Usage) -> None:
+    timed_against("recprep, shuffled", usage, unshuffled, "at most 1.5×")
+
+
+def tenth(usage: Usage, whole: Usage, note: str = "") -> None:
+    """The ratio is the whole job's peak memory over this row's."""
+    ratio = f"{whole.peak_bytes / usage.peak_bytes:.2f}× peak"
+    row("recprep, a tenth of the rows", usage, ratio, f"whole job at most 1.25× this{note}; under 2 GB a worker")
+
+
+def _line(name: str, seconds: str, peak: str, rows: str, size: str, ratio: str, goal: str) -> None:
+    print(f"{name:<36}{seconds:>9}{peak:>9}{rows:>12}{size:>9}{ratio:>14}  {goal}".rstrip(), flush=True)

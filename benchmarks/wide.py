@@ -1,0 +1,52 @@
+"""The recap-shaped job against a tuned tf.data script and against Beam with tensorflow-transform."""
+
+import math
+from pathlib import Path
+
+from benchmarks import contenders, job_table, measure, workloads
+
+_PEERS = (("tfdata", "tuned tf.data script", "at least 3×"), ("tft", "Beam + tensorflow-transform", "at least 6×"))
+
+
+def main(scale: float, workdir: Path) -> None:
+    rows = max(10, round(workloads.WIDE_ROWS * scale))
+    config = workloads.wide(workdir, rows)
+    job_table.heading(f"{rows:,} rows")
+    ours = _recprep(config, rows, workdir) if contenders.wanted("recprep") else None
+    for name, title, goal in _PEERS:
+        if contenders.wanted(name):
+            theirs = _checked(title, contenders.peer(f"wide_{name}", config), rows)
+            job_table.timed_against(title, theirs, ours, goal)
+    if contenders.wanted("floor"):
+        job_table.timed_against("floor: only inflate", measure.run(contenders.peer_command("wide_floor", config)), ours)
+    if ours:
+        _start_up(config)
+
+
+def _recprep(config: Path, rows: int, workdir: Path) -> contenders.Result:
+    tiny = workloads.wide(workdir, 100)
+    contenders.warm_up(tiny, workloads.with_output(tiny, shuffle=True))
+    ours = _checked("recprep", contenders.recprep(config, rows), rows)
+    job_table.row("recprep, all cores", ours)
+    alone = contenders.recprep(config, rows, "--workers", "1")
+    contenders.check_rows("one worker's output", alone.rows, ours.rows)
+    job_table.timed_against("recprep, 1 worker", alone, ours)
+    shuffled = contenders.recprep(workloads.with_output(config, shuffle=True), rows)
+    contenders.check_rows("the shuffled output", shuffled.rows, ours.rows)
+    job_table.shuffled(shuffled, ours)
+    job_table.tenth(contenders.recprep(workloads.wide(workdir, rows // 10), rows // 10), ours)
+    return ours
+
+
+def _checked(name: str, result: contenders.Result, rows: int) -> contenders.Result:
+    """Each contender draws its own sample: about 9% of the rows are positive, and a quarter of the rest are kept."""
+    contenders.check_rows(f"the output of {name}", result.rows, 0.32 * rows, 0.003 * rows + 4 * math.sqrt(rows))
+    return result
+
+
+def _start_up(config: Path) -> None:
+    job_table.heading("start-up")
+    job_table.row("recprep --help", measure.run([contenders.RECPREP, "--help"]), goal="under 1 s")
+    with contenders.scratch(config) as output:
+        misspelt = contenders.recprep_command(workloads.with_output(config, shufle=True), output)
+        job_table.row("a config error", measure.run(misspelt, fails_with="output.shufle"), goal="under 1 s")
