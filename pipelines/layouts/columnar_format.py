@@ -1,0 +1,39 @@
+"""The `columnar` layout's record, for the encoder and the decoder alike. docs/format.md specifies it.
+
+A record is a header of little-endian int32 (the rows, each array's size in bytes, then each array's item width),
+followed by the arrays end to end.
+"""
+
+from typing import Literal
+
+from recprep.schemas.features import Feature, Schema
+
+Role = Literal["row_lengths", "value_lengths", "values"]
+
+INTEGER_WIDTHS = (1, 2, 4, 8)
+BLOCK_BYTES = 2 << 20
+MAX_BLOCK_ROWS = 4096
+
+# For bytes, the size of a length.
+ITEM_BYTES = {"int64": 8, "float32": 4, "bfloat16": 2, "float16": 2, "uint8": 1, "bool": 1, "bytes": 8}
+
+
+def roles(feature: Feature) -> list[Role]:
+    """The arrays that hold a column, in stored order.
+
+    >>> roles(Feature("float32", 3)), roles(Feature("bytes", -1))
+    (['values'], ['row_lengths', 'value_lengths', 'values'])
+    """
+    rows: list[Role] = ["row_lengths"] if feature.ragged else []
+    return [*rows, "value_lengths", "values"] if feature.dtype == "bytes" else [*rows, "values"]
+
+
+def row_bytes(schema: Schema) -> int:
+    """A row's size in memory, without the contents of its strings and variable-length lists."""
+    return sum(8 if each.ragged else each.length * ITEM_BYTES[each.dtype] for each in schema.columns.values())
+
+
+def block_rows(schema: Schema) -> int:
+    """The rows of a full block: a power of two, as batch sizes tend to be, so that few batches span blocks."""
+    fitting = min(max(BLOCK_BYTES // row_bytes(schema), 1), MAX_BLOCK_ROWS)
+    return 1 << fitting.bit_length() - 1

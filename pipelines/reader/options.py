@@ -1,0 +1,92 @@
+"""The arguments of `load` and `mix` that say how rows become batches."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from recprep.schemas.config import ReaderDefaults
+from recprep.schemas.errors import ConfigError
+from recprep.schemas.model import Name, Names, Path
+
+
+class Options(ReaderDefaults):
+    """docs/reading.md describes each."""
+
+    batch_size: PositiveInt | None = None
+    epochs: NonNegativeInt | None = None
+    seed: int = 0
+    shuffle: bool | None = None
+    last_batch: Literal["short", "drop", "carry", "pad"] = "short"
+    rank: NonNegativeInt = 0
+    world_size: PositiveInt = 1
+    input_context: Any = None
+    start: NonNegativeInt = 0
+    num_samples: PositiveInt | None = None
+    features: Names | None = None
+    row_id: Name | None = None
+    stack_tasks: bool = False
+    map_fn: Callable[..., Any] | None = None
+    cache_dir: Path | None = None
+    dataset_service_compression: str | None = Field("AUTO", pattern=r"(?i)^(auto|none|)$")
+
+    @classmethod
+    def over(cls, defaults: dict[str, Any], arguments: dict[str, Any]) -> Self:
+        """The caller's arguments over a manifest's defaults. A later release may store keys that are unknown here."""
+        stored = {
+            key: _substitute(value, key) if isinstance(value, str) else value
+            for key, value in defaults.items()
+            if key in ReaderDefaults.model_fields and key not in arguments
+        }
+        return cls.parse(stored | arguments)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.input_context and (self.rank, self.world_size) != (0, 1):
+            raise ValueError("input_context: pass either this or rank and world_size")
+        if self.rank >= self.world_size:
+            raise ValueError(f"rank: {self.rank} is not below world_size, {self.world_size}. Ranks count from 0.")
+        if self.input_context and self.replicas % self.input_context.num_input_pipelines:
+            raise ValueError("input_context: each input pipeline must feed the same number of replicas")
+        if self.global_batch % self.replicas:
+            raise ValueError(
+                f"batch_size: {self.global_batch} rows do not divide among {self.replicas} ranks. "
+                f"The size is global, so choose a multiple of {self.replicas}."
+            )
+        if self.data_service_dispatcher and (clash := [k for k in ("start", "cache", "cache_dir") if getattr(self, k)]):
+            raise ValueError(
+                f"{clash[0]}: the tf.data service reads on other machines and in no fixed order, so it can neither "
+                f"resume nor cache. Turn {clash[0]} off, or pass data_service_dispatcher=None."
+            )
+        return self
+
+    @property
+    def global_batch(self) -> int:
+        return self.batch_size or self.global_batch_size
+
+    @property
+    def replicas(self) -> int:
+        """Into how many parts a global batch is cut."""
+        return self.input_context.num_replicas_in_sync if self.input_context else self.world_size
+
+    @property
+    def own_replicas(self) -> range:
+        """The parts that this process yields, one after another."""
+        if not self.input_context:
+            return range(self.rank, self.rank + 1)
+        each, pipeline = self.replicas // self.input_context.num_input_pipelines, self.input_context.input_pipeline_id
+        return range(pipeline * each, (pipeline + 1) * each)
+
+    def key(self, purpose: str) -> int:
+        """A seed for one purpose, small enough that counters can be added to it."""
+        return int.from_bytes(hashlib.sha256(f"{self.seed}/{purpose}".encode()).digest()[:7])
+
+
+def _substitute(text: str, key: str) -> str:
+    try:
+        return re.sub(r"\$\{(\w+)\}", lambda match: os.environ[match[1]], text)
+    except KeyError as error:
+        raise ConfigError(f"{key}: the environment variable {error} is not set. Set it, or pass {key}=.") from None

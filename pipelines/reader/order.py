@@ -1,0 +1,132 @@
+"""The order of a split's rows: a function of the seed and the shards' row counts, with no state.
+
+A pass visits every row once. It permutes the shards, reads them in groups whose members take turns, and permutes
+each window of consecutive rows. Any position thus lies in a known window, which starts in a known group.
+"""
+
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from recprep.pipelines.layouts.columnar_format import block_rows, row_bytes
+from recprep.pipelines.reader.columnar import ColumnarDecoder
+from recprep.pipelines.reader.example import ExampleDecoder
+from recprep.pipelines.reader.files import checked_folder
+from recprep.pipelines.reader.options import Options
+from recprep.pipelines.reader.selection import Selection
+from recprep.pipelines.reader.shards import MemoryReader, ShardReader
+from recprep.pipelines.reader.tables import Dataset, Decoder, Table, between, count, int64, overlaps, take
+from recprep.schemas.config import TRAIN
+from recprep.schemas.features import Feature
+from recprep.transforms.lazy import Tensor
+
+# Shards read at once, and a window's size. Rows that were not shuffled when written need more of both.
+_SHUFFLED = (4, 16 << 20)
+_UNSHUFFLED = (16, 128 << 20)
+_LONG_ROWS_BYTES = 256 << 20
+
+
+class SplitRows:
+    """A `Source` over one selection. An epoch of `epoch_rows` takes as many passes as it needs."""
+
+    def __init__(self, selection: Selection, columns: dict[str, Feature], options: Options, epoch_rows: int) -> None:
+        manifest, split = selection.manifest, selection.split
+        self.epoch_rows = epoch_rows
+        self.decoder: Decoder = (
+            ColumnarDecoder(manifest.schema, columns) if manifest.layout == "columnar" else ExampleDecoder(columns)
+        )
+        self._options = options
+        self._shuffle = selection.name == TRAIN if options.shuffle is None else options.shuffle
+        sizes = np.array([piece.stop - piece.first for piece in selection.pieces], np.int64)
+        self._sizes, self._pieces, self._pass_rows = int64(sizes), len(sizes), int(sizes.sum())
+
+        streams, window_bytes = _SHUFFLED if split.order == "shuffled" else _UNSHUFFLED
+        self._streams = min(options.file_batch_size or streams, len(sizes))
+        # The schema cannot know how long lists and strings are, so the stored size bounds the window too.
+        stored_row = sum(shard.raw_bytes for shard in split.shards) / split.rows
+        fitting = min(window_bytes / row_bytes(manifest.schema), _LONG_ROWS_BYTES / stored_row)
+        chosen = options.examples_shuffle_buffer_size
+        self._window = 1 << int(math.log2(max(fitting, 1))) if chosen is None else chosen
+        turn = self._window // self._streams if self._window > 1 else int(fitting)
+        self._turn = max(min(block_rows(manifest.schema), turn), 1)
+        self.seek_rows = int(sizes.max()) * (self._streams if self._shuffle else 1)
+
+        reader = ShardReader(selection, checked_folder(selection, options.cache_dir), self.decoder, self._turn)
+        self._read = MemoryReader(reader, sizes, self._turn).read if options.cache else reader.read
+
+    def rows(self, epoch: Tensor, first: Tensor, stop: Tensor) -> Dataset:
+        whole, rest = divmod(self.epoch_rows, self._pass_rows)
+        if (whole, rest) == (1, 0):
+            return self._pass(epoch, first, stop)
+
+        def part(number: Tensor, first: Tensor, stop: Tensor) -> Dataset:
+            identity = epoch * (whole + 1) + number
+            if not (self._shuffle and rest):
+                return self._pass(identity, first, stop)
+            # A partial pass starts anywhere and wraps around, or the ends of shards would never be seen.
+            anywhere = tf.random.stateless_uniform([], self._seed("offset", identity), 0, self._pass_rows, tf.int64)
+            offset = tf.where(number < whole, int64(0), anywhere)
+            halves = overlaps(first + offset, stop + offset, self._pass_rows)
+            return halves.flat_map(lambda _, first, stop: self._pass(identity, first, stop))
+
+        return overlaps(first, stop, self._pass_rows).flat_map(part)
+
+    def _seed(self, purpose: str, identity: Tensor, number: Tensor | int = 0) -> Tensor:
+        return tf.stack([self._options.key(purpose) + identity, int64(number)])
+
+    def _pass(self, identity: Tensor, first: Tensor, stop: Tensor) -> Dataset:
+        if not self._shuffle:
+            return self._stored(first, stop)
+        order = permutation(self._pieces, self._seed("shards", identity))
+        if self._window <= 1:
+            return self._interleaved(order, first, stop)
+        window = min(self._window, self._pass_rows)
+
+        def permute(number: Tensor, table: Table) -> Table:
+            rows, at = permutation(count(table), self._seed("window", identity, number)), number * window
+            return take(table, rows[tf.maximum(first - at, 0) : stop - at])
+
+        tables = self._interleaved(order, first // window * window, -(-stop // window) * window)
+        return tables.rebatch(window).enumerate(first // window).prefetch(1).map(permute)
+
+    def _stored(self, first: Tensor, stop: Tensor) -> Dataset:
+        pieces = tf.data.Dataset.from_tensor_slices(spanned(self._sizes, first, stop))
+        return pieces.flat_map(self._read).prefetch(2)
+
+    def _interleaved(self, order: Tensor, first: Tensor, stop: Tensor) -> Dataset:
+        groups = -(-self._pieces // self._streams)
+        group_of = np.arange(self._pieces) * groups // self._pieces
+        bounds = int64(np.searchsorted(group_of, np.arange(groups + 1)))
+        sizes = tf.math.segment_sum(tf.gather(self._sizes, order), group_of)
+
+        def group(number: Tensor, first: Tensor, stop: Tensor) -> Dataset:
+            members = tf.data.Dataset.from_tensor_slices(order[bounds[number] : bounds[number + 1]])
+            turns = members.interleave(
+                lambda piece: self._read(piece, int64(0), self._sizes[piece]).rebatch(self._turn),
+                cycle_length=self._streams,
+                num_parallel_calls=threads(self._options.interleave_num_parallel_calls, self._streams),
+                deterministic=True,
+            )
+            return between(turns, first, stop)
+
+        return tf.data.Dataset.from_tensor_slices(spanned(sizes, first, stop)).flat_map(group)
+
+
+def permutation(size: Tensor | int, seed: Tensor) -> Tensor:
+    return tf.random.experimental.stateless_shuffle(tf.range(size, dtype=tf.int64), seed, alg="philox")
+
+
+def spanned(sizes: Tensor, first: Tensor, stop: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Of stretches of `sizes` laid end to end, those that a range touches: their numbers, and the range within each."""
+    starts = tf.cumsum(sizes, exclusive=True)
+    firsts, stops = tf.maximum(first - starts, 0), tf.minimum(stop - starts, sizes)
+    numbers = tf.where(firsts < stops)[:, 0]
+    return numbers, tf.gather(firsts, numbers), tf.gather(stops, numbers)
+
+
+def threads(setting: int | None, most: int | None = None) -> int | None:
+    """A `num_parallel_calls` from a config's value: unset or -1 leaves it to tf.data, and 0 means no threads."""
+    if setting in (None, -1):
+        return most or tf.data.AUTOTUNE
+    return min(setting, most or setting) or None

@@ -1,0 +1,75 @@
+"""What a batch looks like to the trainer: features, labels and weights."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from recprep.pipelines.reader.options import Options
+from recprep.pipelines.reader.tables import Dataset
+from recprep.schemas.errors import ConfigError
+from recprep.schemas.features import Feature, Schema, weight_column
+from recprep.schemas.names import suggest
+from recprep.transforms.lazy import Tensor
+
+
+def chosen_schema(schema: Schema, options: Options) -> Schema:
+    """The part of `schema` that `options` ask for."""
+    names = list(schema.features) if options.features is None else options.features
+    for name in names:
+        if name not in schema.features:
+            hint = " It is a label, and those always come." if name in schema.labels else suggest(name, schema.features)
+            raise ConfigError(f"features: the dataset has no feature {name!r}.{hint}")
+    if not names and not schema.labels:
+        raise ConfigError("features: choose at least one, since the dataset has no tasks.")
+    if options.row_id in schema.columns:
+        raise ConfigError(f"row_id: the dataset already has a column {options.row_id!r}. Choose another name.")
+    if options.stack_tasks:
+        if not schema.labels:
+            raise ConfigError("stack_tasks: the dataset has no tasks.")
+        for task, label in schema.labels.items():
+            if label.length != 1 or label.dtype == "bytes":
+                raise ConfigError(f"stack_tasks: only single numbers stack, and the label {task!r} is {label}.")
+    return Schema(features={name: schema.features[name] for name in names}, labels=schema.labels)
+
+
+def tf_dtype(feature: Feature) -> tf.DType:
+    return tf.string if feature.dtype == "bytes" else tf.as_dtype(feature.dtype)
+
+
+def arrange(columns: dict[str, Tensor], schema: Schema, options: Options, rows: int | None) -> tuple[Any, Any, Any]:
+    """A batch from its columns. `rows` is the size of every batch, if they have one size."""
+    features = {name: columns[name] for name in [*schema.features, *filter(None, [options.row_id])]}
+    labels: Any = {task: columns[task] for task in schema.labels}
+    weights: Any = {task: columns[weight_column(task)] for task in schema.labels}
+    if options.stack_tasks:
+        dtypes = {label.dtype for label in labels.values()}
+        dtype = dtypes.pop() if len(dtypes) == 1 else tf.float32
+        labels = tf.concat([tf.reshape(tf.cast(label, dtype), [-1, 1]) for label in labels.values()], axis=1)
+        weights = tf.stack(list(weights.values()), axis=1)
+    return tf.nest.map_structure(lambda tensor: _with_rows(tensor, rows), (features, labels, weights))
+
+
+def _with_rows(tensor: Tensor, rows: int | None) -> Tensor:
+    if rows is None:
+        return tensor
+    if isinstance(tensor, tf.RaggedTensor):
+        splits = tf.ensure_shape(tensor.row_splits, [rows + 1])
+        return tf.RaggedTensor.from_row_splits(tensor.values, splits, validate=False)
+    tensor.set_shape([rows, *tensor.shape[1:]])  # Unlike `ensure_shape`, it costs no op for each column.
+    return tensor
+
+
+def zeros(schema: Schema, options: Options) -> Dataset:
+    """One batch of zeros with weights of 1, over and over. A ragged row has one value."""
+    rows = options.global_batch // options.replicas
+    columns = {}
+    for name, feature in schema.columns.items():
+        if feature.ragged:
+            columns[name] = tf.RaggedTensor.from_row_splits(tf.zeros([rows], tf_dtype(feature)), np.arange(rows + 1))
+        else:
+            columns[name] = tf.zeros([rows, *feature.shape[1:]], tf_dtype(feature))
+    columns |= {weight_column(task): tf.ones([rows]) for task in schema.labels}
+    if options.row_id:
+        columns[options.row_id] = tf.range(rows, dtype=tf.int64)
+    return tf.data.Dataset.from_tensors(arrange(columns, schema, options, rows)).repeat()

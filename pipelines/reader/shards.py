@@ -1,0 +1,77 @@
+"""Reads pieces of shards inside the graph, and fails by name on a shard that is not what the manifest says."""
+
+import numpy as np
+import tensorflow as tf
+
+from recprep.pipelines import storage
+from recprep.pipelines.reader.files import REMEDY
+from recprep.pipelines.reader.selection import Selection
+from recprep.pipelines.reader.tables import Dataset, Decoder, Table, blank, count, cut, int64
+from recprep.transforms.lazy import Tensor
+
+_BUFFER_BYTES = 256 << 10
+
+
+class ShardReader:
+    def __init__(self, selection: Selection, folder: str, decoder: Decoder, table_rows: int) -> None:
+        shards = [piece.shard for piece in selection.pieces]
+        self._prefix = f"{folder}/"
+        self._local = storage.is_local(folder)
+        self._compression = "GZIP" if selection.manifest.compression == "gzip" else ""
+        self._decoder = decoder
+        self._table_rows = table_rows
+        self._paths = tf.constant([shard.path for shard in shards], tf.string)
+        self._tails = tf.constant([bytes.fromhex(shard.tail) for shard in shards], tf.string)
+        self._numbers = int64([(shard.bytes, shard.rows, first) for shard, first, _ in selection.pieces])
+
+    def read(self, piece: Tensor, first: Tensor, stop: Tensor) -> Dataset:
+        """Rows `first` up to `stop` of a piece, as tables."""
+        path = self._prefix + self._paths[piece]
+        size, rows, offset = tf.unstack(self._numbers[piece])
+        first, stop = offset + first, offset + stop
+        with tf.control_dependencies([self._check(path, size, self._tails[piece])]):
+            records = tf.data.TFRecordDataset(tf.identity(path), self._compression, _BUFFER_BYTES)
+        # TensorFlow's error does not name the file. It also ends the file, so the count below fails in its place.
+        tables = self._decoder.tables(records.ignore_errors(log_warning=True), self._table_rows)
+        end = tf.data.Dataset.from_tensors(blank(self._decoder.spec, 0))
+
+        def trim(seen: Tensor, table: Table) -> tuple[Tensor, tuple[Tensor, Table]]:
+            after = seen + count(table)
+            whole = tf.where(count(table) > 0, after <= rows, seen >= stop)
+            with tf.control_dependencies([_require(whole, path, "is damaged: it does not hold the manifest's rows")]):
+                return tf.identity(after), (seen < stop, cut(table, first - seen, stop - seen))
+
+        trimmed = tables.concatenate(end).scan(int64(0), trim)
+        return trimmed.take_while(lambda wanted, _: wanted).map(lambda _, table: table)
+
+    def _check(self, path: Tensor, size: Tensor, tail: Tensor) -> tf.Operation:
+        # No op gives a file's size, but one byte lies before a footer of `size - 1` only if the size is right.
+        before_footer = tf.data.FixedLengthRecordDataset(path, 1, footer_bytes=size - 1, buffer_size=2)
+        found = before_footer.take(2).reduce(0, lambda found, _: found + 1)
+        sized = _require(tf.equal(found, 1), path, "was cut or replaced: its size is not the manifest's")
+        if not self._local:  # Skipping a header reads through it, which would download the shard twice.
+            return sized
+        with tf.control_dependencies([sized]):
+            length = tf.cast(tf.strings.length(tail), tf.int64)
+            last = tf.data.FixedLengthRecordDataset(path, length, header_bytes=size - length).get_single_element()
+        return _require(tf.equal(last, tail), path, "was replaced: its last bytes are not the manifest's")
+
+
+class MemoryReader:
+    """Reads the pieces once, and then gives the same tables from memory."""
+
+    def __init__(self, reader: ShardReader, sizes: np.ndarray, table_rows: int) -> None:
+        rows = int64(sizes)
+        pieces = tf.data.Dataset.range(len(sizes)).flat_map(lambda piece: reader.read(piece, int64(0), rows[piece]))
+        self._table = pieces.rebatch(int(sizes.sum())).get_single_element()
+        self._offsets = int64(np.cumsum(sizes) - sizes)
+        self._table_rows = table_rows
+
+    def read(self, piece: Tensor, first: Tensor, stop: Tensor) -> Dataset:
+        first, stop = self._offsets[piece] + first, self._offsets[piece] + stop
+        starts = tf.data.Dataset.range(first, stop, self._table_rows)
+        return starts.map(lambda at: cut(self._table, at, tf.minimum(at + self._table_rows, stop)))
+
+
+def _require(condition: Tensor, path: Tensor, problem: str) -> tf.Operation:
+    return tf.raw_ops.Assert(condition=condition, data=["The shard " + path + f" {problem}. {REMEDY}"])

@@ -1,0 +1,86 @@
+"""Rows on their way to a batch, in a form that is cheap to shuffle and slice."""
+
+from typing import Any, Protocol
+
+import tensorflow as tf
+
+from recprep.transforms.lazy import Tensor
+
+Table = dict[str, Tensor]
+"""Dense tensors with one entry a row along their first axis. What they hold is their `Decoder`'s business."""
+
+Dataset = Any
+"""A `tf.data.Dataset`."""
+
+
+class Decoder(Protocol):
+    """Reads some columns of one layout."""
+
+    @property
+    def spec(self) -> dict[str, tf.TensorSpec]:
+        """The shapes and dtypes of its tables."""
+
+    def tables(self, records: Dataset, rows: int) -> Dataset:
+        """A shard's records as tables, of `rows` rows where the layout leaves the choice."""
+
+    def decode(self, table: Table) -> dict[str, Tensor]:
+        """The columns, in their final shapes and dtypes."""
+
+
+class Source(Protocol):
+    """Rows in a seeded order that can be entered anywhere."""
+
+    @property
+    def decoder(self) -> Decoder: ...
+
+    @property
+    def epoch_rows(self) -> int: ...
+
+    @property
+    def seek_rows(self) -> int:
+        """The most rows that it reads in vain to reach a position."""
+
+    def rows(self, epoch: Tensor, first: Tensor, stop: Tensor) -> Dataset:
+        """Positions `first` up to `stop` of an epoch, as tables of any size."""
+
+
+def int64(value: Any) -> Tensor:
+    return tf.convert_to_tensor(value, tf.int64)
+
+
+def count(table: Table) -> Tensor:
+    return tf.shape(next(iter(table.values())), tf.int64)[0]
+
+
+def take(table: Table, rows: Tensor) -> Table:
+    return {key: tf.gather(column, rows) for key, column in table.items()}
+
+
+def cut(table: Table, first: Tensor, stop: Tensor) -> Table:
+    """The rows from `first` up to `stop` that the table has. Either may lie outside it."""
+    first, stop = tf.maximum(first, 0), tf.maximum(stop, 0)
+    return {key: column[first:stop] for key, column in table.items()}
+
+
+def blank(spec: dict[str, tf.TensorSpec], rows: Tensor | int) -> Table:
+    return {key: tf.zeros([rows, *column.shape[1:]], column.dtype) for key, column in spec.items()}
+
+
+def between(tables: Dataset, first: Tensor, stop: Tensor) -> Dataset:
+    """Rows `first` up to `stop` of a stream of tables. Tables outside that range come out empty."""
+    return tables.scan(int64(0), lambda seen, table: (seen + count(table), cut(table, first - seen, stop - seen)))
+
+
+def overlaps(first: Tensor, stop: Tensor, size: int) -> Dataset:
+    """For each stretch of `size` positions that a range touches: its number, and the range within it."""
+    end = tf.where(first < stop, (stop - 1) // size + 1, int64(0))
+    return tf.data.Dataset.range(first // size, end).map(
+        lambda number: (number, tf.maximum(first - number * size, 0), tf.minimum(stop - number * size, size))
+    )
+
+
+def unpack_rows(packed: Tensor, dtype: tf.DType) -> Tensor:
+    """A ragged tensor from one string of little-endian numbers a row."""
+    lengths = tf.cast(tf.strings.length(packed) // dtype.size, tf.int64)
+    values = tf.io.decode_raw(tf.strings.reduce_join(packed, axis=0), dtype)
+    return tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)
