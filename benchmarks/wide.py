@@ -49,4 +49,4 @@ def _start_up(config: Path) -> None:
     job_table.row("recprep --help", measure.run([contenders.RECPREP, "--help"]), goal="under 1 s")
     with contenders.scratch(config) as output:
         misspelt = contenders.recprep_command(workloads.with_output(config, shufle=True), output)
-        job_table.row("a config error", measure.run(misspelt, fails_with="output.shufle"), goal="under 1 s")
+        job_table.row("a config error", measure.run(misspelt, fails_with="unknown key 'shufle'"), goal="under 1 s")
