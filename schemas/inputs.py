@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from recprep.schemas import features
+from recprep.schemas.formats import Format, Separator
 from recprep.schemas.model import ByName, Name, Names, Path, Paths, Section, Value, refuse_repeats
 from recprep.schemas.names import expand
 
@@ -82,7 +83,7 @@ class InputField(Section):
     input_dim: Length = Field(1, description="Values a row; -1 for a variable number.")
     default_val: Value | None = Field(None, description="The value where the field is absent.")
     ignore_val: Value | None = Field(None, description="A value that counts as absent; a list loses such entries.")
-    separator: Name = Field("|", description="What splits a text cell that holds several values.")
+    separator: Separator = Field("|", description="What splits a text cell that holds several values.")
 
     @model_validator(mode="after")
     def _values_fit(self) -> Self:
@@ -102,7 +103,7 @@ class InputField(Section):
         ]
 
 
-class Inputs(Section):
+class Inputs(Format):
     """The part of a config that a source needs."""
 
     inputs: Paths | None = Field(None, description="A file, folder or glob, or a list of them.")
@@ -112,17 +113,19 @@ class Inputs(Section):
         None, description="Numbered folders whose `train`, `valid` and `test` files become those splits."
     )
     num_files_to_keep: PositiveInt | None = Field(None, description="Read only the first files in sorted order.")
-    input_type: Literal["tfrecord"] | None = Field(None, description="The format; told from the files if left out.")
     seg_dense_schema: SegDenseSchema | None = Field(None, description="The fields, as recap declares them.")
     input_fields: list[InputField] | None = Field(None, description="The fields, as EasyRec declares them.")
 
     @model_validator(mode="after")
     def _one_of_each(self) -> Self:
         self.exactly_one("inputs", "explicit_date_inputs", "explicit_datetime_inputs", "time_windows")
-        self.exactly_one("seg_dense_schema", "input_fields")
+        if self.seg_dense_schema or not self.fixed_fields():
+            self.exactly_one("seg_dense_schema", "input_fields")
         refuse_repeats([field.name for field in self.declared_fields()])
         return self
 
     def declared_fields(self) -> list[features.Field]:
-        """Every field of `input_fields`, in the order of the columns of a file without a header."""
+        """Every field of `input_fields`, or else the format's own, in the column order of a file without a header."""
+        if self.input_fields is None and self.seg_dense_schema is None:
+            return self.fixed_fields()
         return [field for entry in self.input_fields or () for field in entry.fields()]

@@ -1,4 +1,4 @@
-"""Input formats. A new one is a `Source` in a file of its own, and a line in `SOURCES`."""
+"""Input formats. A new one is a `Source` in a file of its own, a line in `SOURCES` and its name in `InputType`."""
 
 import pkgutil
 from collections.abc import Mapping, Sequence
@@ -9,9 +9,21 @@ from recprep.schemas.inputs import Inputs
 
 SOURCES = {
     "tfrecord": "tfrecord:TFRecordSource",
+    "batch_tfrecord": "batch_tfrecord:BatchTFRecordSource",
+    "parquet": "parquet:ParquetSource",
+    "arrow": "arrow_ipc:ArrowSource",
+    "csv": "delimited:CsvSource",
+    "jsonl": "jsonl:JsonLinesSource",
+    "rtp": "rtp:RtpSource",
+    "rtp_v2": "rtp_v2:RtpV2Source",
+    "criteo": "criteo:CriteoSource",
+    "hdf5": "hdf5:Hdf5Source",
 }
 
 
 def open_source(config: Inputs, fields: Mapping[str, Field], files: Sequence[InputFile]) -> Source:
     """The source that reads `fields` from `files`."""
-    return pkgutil.resolve_name(f"{__name__}.{SOURCES[config.input_type or 'tfrecord']}")(config, fields)
+    from recprep.pipelines.sources.detect import detect_format
+
+    name = config.input_type or detect_format(config, files)
+    return pkgutil.resolve_name(f"{__name__}.{SOURCES[name]}").open(config, fields, files)

@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -123,6 +123,11 @@ class Source(abc.ABC):
     config: Inputs
     fields: Mapping[str, Field]
     """The fields that the plan needs."""
+
+    @classmethod
+    def open(cls, config: Inputs, fields: Mapping[str, Field], files: Sequence[InputFile]) -> Self:
+        """Runs once, before the job, for a format that must learn something from the whole list of files."""
+        return cls(config, fields)
 
     @property
     def chunk_rows(self) -> int:

@@ -22,9 +22,13 @@ class TFRecordSource(Source):
     def cut(self, file: InputFile, size: int) -> Sequence[Piece]:
         return cut_records(file, size)
 
+    def examples(self, pieces: Sequence[Piece]) -> Iterator[Records]:
+        """One serialized `tf.train.Example` a row."""
+        return read_records(pieces, self.chunk_rows)
+
     def read(self, pieces: Sequence[Piece]) -> Iterator[Chunk]:
         indexer = parser.ExampleIndexer(list(self.fields))
-        for records in read_records(pieces, self.chunk_rows):
+        for records in self.examples(pieces):
             index, well_formed = indexer.index(records.buffer, records.starts, records.sizes)
             bad_rows = self._check(index, well_formed) | records.bad_rows
             index[:, list(bad_rows)] = 0

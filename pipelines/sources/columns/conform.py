@@ -1,0 +1,73 @@
+"""Gives values the dtype and length that their field declares. Every format but TFRecord ends here."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from recprep.pipelines.sources.base import BadRow
+from recprep.pipelines.sources.columns.cells import Cells
+from recprep.pipelines.sources.columns.values import as_cells, convert, is_text, without_null_values
+from recprep.schemas.features import VARIABLE, Field
+from recprep.transforms import arrow
+
+
+class Entries(NamedTuple):
+    """One field's values in all rows, end to end."""
+
+    values: Any
+    """An Arrow array, or `Cells`."""
+    splits: np.ndarray | None = None
+    """Where each row's values start, plus the end; None if each row has one."""
+    absent: np.ndarray | None = None
+    """With `splits`: the rows that have no list at all."""
+
+
+def conform_all(
+    entries: Mapping[str, Entries], fields: Mapping[str, Field], null_values: Sequence[str] = ()
+) -> tuple[dict[str, pa.Array], dict[int, BadRow]]:
+    """Each field's column, and each bad row's first problem."""
+    columns: dict[str, pa.Array] = {}
+    bad_rows: dict[int, BadRow] = {}
+    for name, field in fields.items():
+        columns[name], problems = conform(entries[name], field, null_values)
+        if problems:
+            bad_rows = problems | bad_rows
+    return columns, bad_rows
+
+
+def conform(entries: Entries, field: Field, null_values: Sequence[str] = ()) -> tuple[pa.Array, dict[int, BadRow]]:
+    """A column of `arrow_type(field.dtype, field.length)`, and its bad rows.
+
+    >>> column, bad_rows = conform(Entries(pa.array(["1|2", None, "3|", "4"])), Field("ids", "int64", 2, separator="|"))
+    >>> column.to_pylist(), bad_rows[3].detail
+    ([[1, 2], None, [3, None], None], 'found 1 values, not 2')
+    """
+    values, splits, absent = entries
+    if isinstance(values, Cells) or is_text(values.type):
+        if null_values:
+            values = without_null_values(values, null_values)
+        if splits is None and field.length != 1:
+            cells = values if isinstance(values, Cells) else as_cells(values)
+            (values, splits), absent = cells.split(field.separator or "|"), cells.missing()
+            return conform(Entries(values, splits, absent), field, null_values)
+    converted, problems = convert(values, field)
+    if splits is None:
+        if field.length == 1:
+            return converted, problems
+        absent = converted.is_null().to_numpy(zero_copy_only=False)
+        converted, splits = converted.drop_null(), np.concatenate([[0], np.cumsum(~absent)])
+    elif problems:
+        rows = np.searchsorted(splits, list(problems), "right") - 1
+        problems = dict(reversed(list(zip(rows.tolist(), problems.values(), strict=True))))
+    absent = np.zeros(len(splits) - 1, bool) if absent is None else absent
+    if field.length != VARIABLE:
+        counts = np.diff(splits)
+        wrong = counts != field.length
+        for row in np.flatnonzero(wrong & ~absent).tolist():
+            problems[row] = BadRow("wrong length", field.name, f"found {counts[row]} values, not {field.length}")
+        if wrong.any():
+            indices = (splits[:-1, None] + np.arange(field.length)).ravel()
+            converted, absent = converted.take(pa.array(indices, mask=wrong.repeat(field.length))), wrong
+    return arrow.from_values(converted, field.length, splits, absent if absent.any() else None), problems

@@ -1,0 +1,188 @@
+"""Numbers from text. Kernels read plain numerals; each other spelling is worked out once a chunk."""
+
+import decimal
+import math
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recprep.pipelines.records.memory import address, kernel, peek8, peek64
+from recprep.pipelines.sources.columns.cells import Cells
+from recprep.pipelines.sources.text.scan import SPACE, look_ahead, skip_blanks
+
+EMPTY, FINE, NOT_A_NUMBER, FRACTION, TOO_LARGE = range(5)
+"""What became of a value."""
+
+_PLUS, _MINUS, _POINT, _ZERO, _E = b"+-.0e"
+_POWERS = np.array([float(10**exponent) for exponent in range(80)])
+_FLOAT32_LIMIT = float(2**128 - 2**103)  # From here on, a double rounds to infinity.
+_WORDS = {b"true": b"1", b"false": b"0"}
+_MISSING_WORDS = (b"", b"\\n", b"na", b"n/a", b"#n/a", b"<na>", b"null", b"none")
+_NUMERAL = re.compile(rb"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d{1,9})?")
+_NOT_FINITE = re.compile(rb"[+-]?(nan|inf|infinity)")
+_TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z| UTC|[+-]\d\d(:?\d\d)?)?)?$"
+
+
+def parse_numbers(cells: Cells, floats: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The cells as float32 or int64, and what became of each."""
+    values, states = np.empty(len(cells), np.float32 if floats else np.int64), np.empty(len(cells), np.uint8)
+    if (_parse_floats if floats else _parse_ints)(address(cells.buffer), cells.spans, values, states):
+        odd = np.flatnonzero(states == NOT_A_NUMBER)
+        encoded = cells.take(odd).to_arrow().dictionary_encode()
+        texts, which = encoded.dictionary, encoded.indices.to_numpy()
+        times = pa.nulls(len(texts), pa.int64()) if floats else parse_times(texts)
+        numbers, outcomes = times.fill_null(0).to_numpy().astype(values.dtype), np.full(len(texts), FINE, np.uint8)
+        others = np.flatnonzero(times.is_null())
+        for index, text in zip(others, texts.take(others).to_pylist(), strict=True):
+            numbers[index], outcomes[index] = _parse_slowly(text, floats)
+        values[odd], states[odd] = numbers[which], outcomes[which]
+    return values, states
+
+
+def parse_times(texts: pa.Array) -> pa.Array:
+    """ISO 8601 dates and times as milliseconds, in UTC unless they say otherwise; null for other text."""
+    matched = pc.match_substring_regex(texts, _TIME).fill_null(False)
+    times = texts.filter(matched).cast(pa.large_string())
+    for pattern, replacement in (
+        (r"^(.{10})$", r"\1T00:00"),
+        (r"(\.\d{3})\d+", r"\1"),
+        (r"^(.{11}[\d:.]+)( UTC)?$", r"\1Z"),
+    ):
+        times = pc.replace_substring_regex(times, pattern, replacement)
+    return pc.replace_with_mask(pa.nulls(len(texts), pa.int64()), matched, _milliseconds(times))
+
+
+def _milliseconds(times: pa.Array) -> pa.Array:
+    try:
+        return times.cast(pa.timestamp("ms", "UTC")).cast(pa.int64())
+    except pa.ArrowInvalid:  # One of them is a day like February 30, and Arrow does not say which.
+        if len(times) == 1:
+            return pa.nulls(1, pa.int64())
+        return pa.concat_arrays([_milliseconds(times[: len(times) // 2]), _milliseconds(times[len(times) // 2 :])])
+
+
+def _parse_slowly(text: bytes, floats: bool) -> tuple[float, int]:
+    text = text.strip().lower()
+    text = _WORDS.get(text, text)
+    if text in _MISSING_WORDS:
+        return 0, EMPTY
+    if floats and _NOT_FINITE.fullmatch(text):
+        return float(text), FINE
+    if len(text) > 1000 or not _NUMERAL.fullmatch(text):
+        return 0, NOT_A_NUMBER
+    if floats:
+        return (float(text), FINE) if abs(float(text)) < _FLOAT32_LIMIT else (0, TOO_LARGE)
+    number = decimal.Decimal(text.decode())
+    # A long id in exponent form has been through a float and lost its last digits.
+    if not (-(2**53) <= number <= 2**53 if b"e" in text else -(2**63) <= number < 2**64):
+        return 0, TOO_LARGE
+    whole = math.trunc(number)
+    return (whole - 2**64 * (whole >= 2**63), FINE) if whole == number else (0, FRACTION)
+
+
+@kernel
+def _digit(at: int, end: int) -> int:
+    """The digit at `at`, or a number above 9."""
+    return (peek8(at) - _ZERO) & 0xFF if at < end else 10
+
+
+@kernel
+def _sign(at: int, end: int) -> tuple[bool, int]:
+    if peek8(at) >= _ZERO:
+        return False, at
+    at = skip_blanks(at, end) if peek8(at) <= SPACE else at
+    return peek8(at) == _MINUS, at + (at < end and (peek8(at) == _MINUS or peek8(at) == _PLUS))
+
+
+@kernel
+def _digits(at: int, end: int, value: int) -> tuple[int, int]:
+    """Appends digits to `value`, which wraps around past 64 bits."""
+    while _digit(at, end) <= 9:
+        value, at = value * 10 + _digit(at, end), at + 1
+    return value, at
+
+
+@kernel
+def _short_digits(at: int, size: int) -> int:
+    """The value of up to eight digits, without a branch that depends on how many there are; else -1."""
+    half = 4 * (8 - min(size, 8))  # One shift by all 64 bits is undefined.
+    digits = (peek64(at) ^ 0x3030303030303030) << half << half
+    if size > 8 or (digits | (digits + 0x0606060606060606)) & ~0x0F0F0F0F0F0F0F0F:
+        return -1
+    pairs = (digits * 10 + (digits >> 8)) & 0x00FF00FF00FF00FF
+    fours = (pairs * 100 + (pairs >> 16)) & 0x0000FFFF0000FFFF
+    return (fours * 10_000 + (fours >> 32)) & 0xFFFFFFFF
+
+
+@kernel
+def _parse_ints(base: int, spans: np.ndarray, values: np.ndarray, states: np.ndarray) -> int:
+    odd = 0
+    for cell in range(len(spans)):
+        at, end = base + spans[cell, 0], base + spans[cell, 1]
+        look_ahead(base, spans, cell)
+        short = _short_digits(at, end - at)
+        if short >= 0:
+            values[cell], states[cell] = short, FINE if at < end else EMPTY
+            continue
+        negative, start = _sign(at, end)
+        head, at = _digits(start, min(end, start + 18), 0)
+        value, fine = np.uint64(head), at > start
+        while fine and _digit(at, end) <= 9:
+            digit = np.uint64(_digit(at, end))
+            fine = value <= (np.uint64(0xFFFFFFFFFFFFFFFF) - digit) // np.uint64(10)
+            value, at = value * np.uint64(10) + digit, at + 1
+        if at < end:
+            if peek8(at) == _POINT:
+                at += 1
+                while _digit(at, end) == 0:
+                    at += 1
+            fine = fine and skip_blanks(at, end) == end
+        fine = fine and not (negative and value > np.uint64(1 << 63))
+        values[cell] = np.uint64(0) - value if negative else value
+        states[cell] = FINE if fine else NOT_A_NUMBER
+        odd += not fine
+    return odd
+
+
+@kernel
+def _parse_float(at: int, end: int) -> tuple[float, bool]:
+    """A double that rounds to the same float32 as the nearest double does, if it is sure of that."""
+    negative, start = _sign(at, end)
+    mantissa, at = _digits(start, min(end, start + 18), 0)
+    digits, exponent = at - start, 0
+    if at < end:
+        if peek8(at) == _POINT:
+            at += 1
+            while _digit(at, end) <= 9:
+                if mantissa < 10**17:
+                    mantissa, exponent = mantissa * 10 + _digit(at, end), exponent - 1
+                at, digits = at + 1, digits + 1
+        if at + 1 < end and peek8(at) | 0x20 == _E:
+            start = at + 1 + (peek8(at + 1) == _MINUS or peek8(at + 1) == _PLUS)
+            power, stop = _digits(start, min(end, start + 4), 0)
+            exponent += -power if peek8(at + 1) == _MINUS else power
+            at = stop if stop > start else at
+    if not digits or abs(exponent) >= len(_POWERS) or (at < end and skip_blanks(at, end) < end):
+        return 0.0, False
+    value = mantissa * _POWERS[exponent] if exponent >= 0 else mantissa / _POWERS[-exponent]
+    exact = mantissa < 2**53 and abs(exponent) <= 22
+    sure = exact or np.float32(value * (1 - 1e-15)) == np.float32(value * (1 + 1e-15))
+    return -value if negative else value, sure and value < _FLOAT32_LIMIT
+
+
+@kernel
+def _parse_floats(base: int, spans: np.ndarray, values: np.ndarray, states: np.ndarray) -> int:
+    odd = 0
+    for cell in range(len(spans)):
+        at, end = base + spans[cell, 0], base + spans[cell, 1]
+        look_ahead(base, spans, cell)
+        short = _short_digits(at, end - at)
+        if short >= 0:
+            values[cell], states[cell] = short, FINE if at < end else EMPTY
+        else:
+            values[cell], fine = _parse_float(at, end)
+            states[cell] = FINE if fine else NOT_A_NUMBER
+            odd += not fine
+    return odd

@@ -1,0 +1,65 @@
+"""Folders named `key=value` as columns."""
+
+import functools
+import posixpath
+import urllib.parse
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recprep.pipelines.sources.base import TableChunk
+from recprep.pipelines.sources.columns.conform import Entries, conform
+from recprep.schemas.errors import DataError
+from recprep.schemas.features import Field
+from recprep.schemas.names import suggest
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+def partitions(path: str) -> Mapping[str, str | None]:
+    """The columns that a file's folders give it.
+
+    >>> partitions("logs/dt=2024-01-31/city=S%C3%A3o Paulo/part-0")
+    {'dt': '2024-01-31', 'city': 'São Paulo'}
+    """
+    return _of_folder(posixpath.dirname(path)) if "=" in path else {}
+
+
+@functools.lru_cache(4096)
+def _of_folder(folder: str) -> Mapping[str, str | None]:
+    pairs = (map(urllib.parse.unquote, part.split("=", 1)) for part in folder.split("/") if "=" in part[1:])
+    return {key: None if value == _NULL else value for key, value in pairs}
+
+
+def require_columns(
+    path: str, fields: Mapping[str, Field], found: Collection[str], known: Collection[str], hint: str = ""
+) -> None:
+    """Refuses a file that lacks a field without a default, or all of them. `known` are the file's own columns."""
+    folders = partitions(path)
+    lacking = [field for name, field in fields.items() if name not in found and name not in folders]
+    for field in lacking:
+        if field.default is None or len(lacking) == len(fields):
+            advice = hint or " Correct the name, or give the field a default_val if some files lack it."
+            nearest = suggest(field.name, [name[:80] for name in (*known, *folders) if name not in found])
+            raise DataError(f"{path}: there is no column {field.name!r}.{nearest}{advice}")
+
+
+def fill_from_folders(chunk: TableChunk, fields: Mapping[str, Field]) -> TableChunk:
+    """Gives a field its folder's value wherever the file itself has none."""
+    gaps = [name for name, column in chunk.columns.items() if column.null_count]
+    if not gaps:
+        return chunk
+    first, last = chunk.origins.file[[0, -1]]
+    folders = [partitions(file.path) for file in chunk.origins.files[first : last + 1]]
+    columns, keys = dict(chunk.columns), set().union(*folders)
+    for name in filter(keys.__contains__, gaps):
+        texts = pa.array([folder.get(name) for folder in folders], pa.string())
+        values, problems = conform(Entries(texts), fields[name])
+        files, gap = chunk.origins.file - first, columns[name].is_null()
+        for row in np.flatnonzero(np.isin(files, list(problems)) & np.asarray(gap)).tolist():
+            chunk.bad_rows.setdefault(row, problems[files[row]])
+        columns[name] = pc.if_else(gap, values.take(files), columns[name])
+    chunk.columns = columns
+    return chunk

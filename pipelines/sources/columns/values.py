@@ -1,0 +1,108 @@
+"""Converts flat values to a field's dtype, and says which of them it could not convert faithfully."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recprep.pipelines.sources.base import BadRow
+from recprep.pipelines.sources.columns.cells import Cells, validity
+from recprep.pipelines.sources.columns.numerals import EMPTY, FINE, FRACTION, NOT_A_NUMBER, TOO_LARGE, parse_numbers
+from recprep.schemas.features import Field
+from recprep.transforms import arrow
+
+_BYTES = arrow.arrow_type("bytes", 1)
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.binary_view(), _BYTES)
+_PER_MILLISECOND = {"us": 1_000, "ns": 1_000_000}
+_PROBLEMS = {
+    NOT_A_NUMBER: ("wrong kind", "is not a plain number like 1234.5; correct it, or list it under null_values"),
+    FRACTION: ("wrong kind", "is not a whole number; declare the field FLOAT"),
+    TOO_LARGE: ("out of range", "does not fit {dtype} exactly"),
+}
+
+
+class WrongType(Exception):
+    """No value of a column's type can become a value of the field."""
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return kind in _TEXT_TYPES or pa.types.is_fixed_size_binary(kind)
+
+
+def as_cells(text: pa.Array) -> Cells:
+    return Cells.of_bytes(*arrow.byte_ranges(text.cast(_BYTES)), is_null(text))
+
+
+def is_null(values: pa.Array) -> np.ndarray:
+    return values.is_null().to_numpy(zero_copy_only=False) if values.null_count else np.zeros(len(values), bool)
+
+
+def without_null_values(text: pa.Array | Cells, null_values: Sequence[str]) -> pa.Array:
+    text = text.to_arrow() if isinstance(text, Cells) else text.cast(_BYTES)
+    listed = pc.is_in(text, pa.array([value.encode() for value in null_values], _BYTES))
+    return pc.if_else(listed, pa.scalar(None, _BYTES), text) if listed.true_count else text
+
+
+def convert(values: pa.Array | Cells, field: Field) -> tuple[pa.Array, dict[int, BadRow]]:
+    """The values in the field's dtype, and by index those that do not fit, which become null."""
+    kind, floats = arrow.arrow_type(field.dtype, 1), field.dtype == "float32"
+    if isinstance(values, Cells):
+        if field.dtype == "bytes":
+            return values.to_arrow(), {}
+        numbers, states = parse_numbers(values, floats)
+    elif values.type == kind:
+        return values, {}
+    elif pa.types.is_null(values.type):
+        return pa.nulls(len(values), kind), {}
+    elif is_text(values.type):
+        return (values.cast(kind), {}) if field.dtype == "bytes" else convert(as_cells(values), field)
+    elif pa.types.is_decimal(values.type):  # Its digits are exact, and a float's are not.
+        return convert(values.cast(pa.large_string()), field)
+    elif field.dtype == "bytes":
+        if not (pa.types.is_integer(values.type) or pa.types.is_boolean(values.type) or pa.types.is_date(values.type)):
+            raise WrongType
+        return values.cast(pa.large_string()).cast(kind), {}
+    else:
+        numbers, states = _convert_numbers(values, floats)
+    if field.dtype == "bool":
+        states[(states == FINE) & (numbers != 0) & (numbers != 1)] = TOO_LARGE
+        numbers = np.packbits(numbers != 0, bitorder="little")
+    problems = {}
+    for index in np.flatnonzero(states > FINE).tolist():
+        shown = repr(values.text(index)[:80].decode(errors="replace")) if isinstance(values, Cells) else values[index]
+        reason, detail = _PROBLEMS[states[index]]
+        problems[index] = BadRow(reason, field.name, f"{shown} {detail.format(dtype=field.dtype)}")
+    return pa.Array.from_buffers(kind, len(states), [validity(states == FINE), pa.py_buffer(numbers)]), problems
+
+
+def _convert_numbers(values: pa.Array, floats: bool) -> tuple[np.ndarray, np.ndarray]:
+    states = np.where(is_null(values), np.uint8(EMPTY), np.uint8(FINE))
+    stored = _numbers(values)
+    with np.errstate(over="ignore", invalid="ignore"):
+        numbers = stored.astype(np.float32 if floats else np.int64)  # A uint64 keeps its bits.
+    if stored.dtype.kind == "f" and floats:
+        states[np.isinf(numbers) & np.isfinite(stored)] = TOO_LARGE
+    elif stored.dtype.kind == "f":
+        stored = stored.astype(np.float64, copy=False)
+        states[stored != np.trunc(stored)] = FRACTION
+        states[(stored < -(2.0**63)) | (stored >= 2.0**63)] = TOO_LARGE
+        states[np.isnan(stored)] = EMPTY  # pandas stores integers with gaps this way.
+    return numbers, states
+
+
+def _numbers(values: pa.Array) -> np.ndarray:
+    """The values with zeros for nulls. Times are milliseconds, rounded down."""
+    kind = values.type
+    if pa.types.is_date(kind):
+        return _numbers(values.cast(pa.timestamp("ms")))
+    if pa.types.is_temporal(kind) and hasattr(kind, "unit"):
+        ticks = _numbers(values.view(pa.int64() if kind.bit_width == 64 else pa.int32())).astype(np.int64, copy=False)
+        return ticks * 1000 if kind.unit == "s" else ticks // _PER_MILLISECOND.get(kind.unit, 1)
+    if pa.types.is_boolean(kind):
+        return _numbers(values.cast(pa.int8()))
+    if pa.types.is_float16(kind):
+        return _numbers(values.cast(pa.float32()))
+    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+        raise WrongType
+    return (values.fill_null(0) if values.null_count else values).to_numpy()

@@ -1,0 +1,121 @@
+"""CSV, TSV and Hive's text tables."""
+
+import abc
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+import numpy as np
+
+from recprep.pipelines.sources.base import BadRow, InputFile
+from recprep.pipelines.sources.columns.cells import Cells
+from recprep.pipelines.sources.columns.conform import Entries
+from recprep.pipelines.sources.columns.partitions import partitions, require_columns
+from recprep.pipelines.sources.text.rows import Dialect, Rows, first_row
+from recprep.pipelines.sources.text.source import TextSource
+from recprep.pipelines.sources.text.splitting import MAX_COLUMNS, misshapen, split_line, split_rows
+from recprep.schemas.errors import ConfigError, DataError
+from recprep.schemas.features import Field
+from recprep.schemas.inputs import Inputs
+
+SEPARATORS = (",", "\t", ";", "|", "\x01")
+
+
+def column_names(header: bytes, separator: str, quoting: bool) -> list[str]:
+    return [cell.decode(errors="replace").strip() for cell in split_line(header, separator, quoting)]
+
+
+class DelimitedSource(TextSource):
+    """Rows of cells. A subclass says which cell holds which field."""
+
+    @abc.abstractmethod
+    def layout(self, path: str, first: bytes) -> np.ndarray:
+        """For each cell of a row in a file with this first row, its slot in `parse`'s spans, or -1."""
+
+    def split(self, rows: Rows, separator: str, quoting: bool, slots: int) -> tuple[np.ndarray, dict[int, BadRow]]:
+        """The spans of the wanted cells, `[slots, rows and some padding, 2]`, and the rows of the wrong shape."""
+        # Columns that lie a power of two apart would share a few lines of the CPU's cache.
+        spans = np.zeros((slots, len(rows.cells) | 8, 2), np.int32)
+        files, starts = np.unique(rows.origins.file, return_index=True)
+        runs: list[tuple[int, np.ndarray]] = []
+        last = None
+        for file, start in zip(files.tolist(), starts.tolist(), strict=True):
+            path, first = rows.origins.files[file].path, rows.first_rows[file]
+            shape = first if self.dialect.header else first.count(separator.encode()), tuple(partitions(path))
+            if shape != last:
+                runs.append((start, self.layout(path, first)))
+                last = shape
+        bad_rows = {}
+        for (start, layout), stop in zip(runs, [*(start for start, _ in runs[1:]), len(rows.cells)], strict=False):
+            part = Cells(rows.cells.buffer, rows.cells.spans[start:stop])
+            counts = split_rows(part, separator, quoting, layout, spans, start)
+            bad_rows |= {start + row: bad for row, bad in misshapen(counts, len(layout), separator).items()}
+        return spans, bad_rows
+
+    def entries(self, rows: Rows, spans: np.ndarray) -> dict[str, Entries]:
+        return {
+            name: Entries(Cells(rows.cells.buffer, spans[slot, : len(rows.cells)]))
+            for slot, name in enumerate(self.fields)
+        }
+
+    def slots(self, names: Sequence[str]) -> np.ndarray:
+        wanted = {name: slot for slot, name in enumerate(self.fields)}
+        return np.array([wanted.get(name, -1) for name in names], np.int64)
+
+    @functools.cached_property
+    def declared(self) -> list[str]:
+        """The names of the columns of a file without a header."""
+        if self.config.input_fields is None:
+            raise ConfigError("input_fields: list every column in order, since these files do not name theirs")
+        return [field.name for field in self.config.declared_fields()]
+
+
+class CsvSource(DelimitedSource):
+    @classmethod
+    def open(cls, config: Inputs, fields: Mapping[str, Field], files: Sequence[InputFile]) -> Self:
+        """Settles the separator: the one that gives the first line the declared columns."""
+        source = cls(config, fields)
+        if config.separator:
+            return source
+        first = next(filter(None, (first_row(file, source.dialect) for file in files if file.size)), b"")
+
+        def fit(separator: str) -> tuple[int, int]:
+            names = column_names(first, separator, config.quoting)
+            matched = len(fields.keys() & names) if source.dialect.header else len(names) == len(source.declared)
+            return matched, len(names)
+
+        return cls(config.model_copy(update={"separator": max(SEPARATORS, key=fit)}), fields)
+
+    @property
+    def separator(self) -> str:
+        return self.config.separator or ","
+
+    @property
+    def dialect(self) -> Dialect:
+        quoted_by = self.separator if self.config.quoting else ""
+        return super().dialect._replace(header=self.config.with_header is not False, quoted_by=quoted_by)
+
+    def parse(self, rows: Rows) -> tuple[dict[str, Entries], dict[int, BadRow]]:
+        spans, bad_rows = self.split(rows, self.separator, self.config.quoting, len(self.fields))
+        return self.entries(rows, spans), bad_rows
+
+    def layout(self, path: str, first: bytes) -> np.ndarray:
+        names = column_names(first, self.separator, self.config.quoting)
+        if not self.dialect.header:
+            if names == self.declared:
+                raise DataError(f"{path}: its first line is a header; set `with_header: true`")
+            folders = partitions(path) if len(names) != len(self.declared) else {}
+            return self.slots([name for name in self.declared if name not in folders])
+        if len(names) >= MAX_COLUMNS:
+            raise DataError(f"{path}: the header has more columns than the limit of {MAX_COLUMNS - 1:,}")
+        found = self.fields.keys() & names
+        hint = (
+            f" The header was read as {first[:60].decode(errors='replace')!r}, split by {self.separator!r}; "
+            "check `separator`, `with_header` and `skip_rows`."
+        )
+        require_columns(path, self.fields, found, names, "" if found else hint)
+        slots = self.slots(names)
+        if np.count_nonzero(slots >= 0) > len(found):
+            twice = next(name for name in names if name in found and names.count(name) > 1)
+            raise DataError(f"{path}: the header has two columns named {twice!r}; rename one")
+        return slots

@@ -1,0 +1,94 @@
+"""Tells the format of the inputs from the first bytes of the first file that holds rows."""
+
+import contextlib
+import posixpath
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from recprep.pipelines import storage
+from recprep.pipelines.records import framing
+from recprep.pipelines.records.memory import address
+from recprep.pipelines.records.wire import DELIMITED, read_field
+from recprep.pipelines.sources.base import InputFile
+from recprep.pipelines.sources.text.streams import TEXT_DAMAGE, decompressing
+from recprep.schemas.errors import DataError
+from recprep.schemas.inputs import Inputs
+
+PARQUET, ARROW_FILE, ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
+_MAGIC = {PARQUET: "parquet", ARROW_FILE: "arrow", ARROW_STREAM: "arrow", b"\x89HDF\r\n": "hdf5"}
+_UNSUPPORTED = {
+    rb"ORC[\x00-\x08\x0a-\x1f]": "an ORC file. Export the table as Parquet",
+    rb"Obj\x01": "an Avro file. Export it as Parquet, or give recprep a PCollection from Beam's ReadFromAvro",
+    rb"SEQ\x06": "a Hadoop SequenceFile. Export the table as Parquet",
+    rb"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
+    rb"(?s).{257}ustar[\x00 ]": "a tar archive. Unpack it",
+}
+_ARROW_SIDECAR = re.compile(r"(dataset_info|dataset_dict|state)\.json|cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
+_HEAD = 64 << 10
+
+
+def is_arrow_sidecar(file: InputFile) -> bool:
+    """Hugging Face keeps these beside the rows. The caches hold changed copies of them."""
+    return bool(_ARROW_SIDECAR.fullmatch(posixpath.basename(file.path)))
+
+
+def is_token_sidecar(file: InputFile) -> bool:
+    """Cerebras's tools leave their settings and progress beside the token files."""
+    return file.path.endswith((".json", ".txt", ".dat", ".yaml", ".log"))
+
+
+def data_files(files: Sequence[InputFile]) -> list[InputFile]:
+    """The files that are neither empty nor sidecars."""
+    filled = [file for file in files if file.size]
+    if any(file.path.endswith((".h5", ".hdf5")) for file in filled):
+        return [file for file in filled if not is_token_sidecar(file)]
+    return [file for file in filled if not is_arrow_sidecar(file)] or filled
+
+
+def detect_format(config: Inputs, files: Sequence[InputFile]) -> str:
+    # A compressed file may turn out to be empty.
+    file, head = next(((file, head) for file in data_files(files) if (head := _head(file))), (None, b""))
+    if file is None:
+        return "tfrecord" if config.seg_dense_schema else "csv"
+    if len(head) >= framing.HEADER and framing.is_header(address(np.frombuffer(head, np.uint8))):
+        return "batch_tfrecord" if _has_feature_lists(head) else "tfrecord"
+    for magic, name in _MAGIC.items():
+        if head.startswith(magic):
+            return name
+    for pattern, what in _UNSUPPORTED.items():
+        if re.match(pattern, head):
+            raise DataError(f"{file.path}: recprep does not read {what}.")
+    if file.path.endswith(".bin") and len(files) % 3 == 0:
+        return "criteo"
+    text = head.decode(config.encoding, "replace").lstrip("\ufeff \t\r\n")
+    if "\0" in text[:8] and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return "tfrecord"  # Its first length is damaged, or it is nothing that we know; the reader says so.
+    if re.match(r'\{\s*["}]|\[\s*\{', text):
+        return "jsonl"
+    return "rtp" if config.selected_cols else "rtp_v2" if re.match(r"[\w.]+\x03", text) else "csv"
+
+
+def _head(file: InputFile) -> bytes:
+    buffer = bytearray(_HEAD)
+    with storage.open_read(file.path) as stored:
+        buffer[: framing.HEADER] = stored.read(framing.HEADER).ljust(framing.HEADER)
+        stored.seek(0)
+        # A plain TFRecord's first length may look like any magic number.
+        stream = stored if framing.is_header(address(np.frombuffer(buffer, np.uint8))) else decompressing(stored)
+        with contextlib.suppress(*TEXT_DAMAGE):
+            stream.readinto(memoryview(buffer))
+        return bytes(buffer[: stream.tell()])
+
+
+def _has_feature_lists(head: bytes) -> bool:
+    """Whether the first record has the second field that only a `SequenceExample` has."""
+    data = np.frombuffer(head + bytes(16), np.uint8)
+    at = address(data) + framing.HEADER
+    end, seen = at + min(int.from_bytes(head[:8], "little"), framing.MAX_RECORD_BYTES), address(data) + len(head)
+    while at < min(end, seen):
+        tag, _, at = read_field(at, end)
+        if tag == 16 + DELIMITED:
+            return True
+    return False

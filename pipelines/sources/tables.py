@@ -1,0 +1,142 @@
+"""The base of the formats that a library decodes to Arrow."""
+
+import abc
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from recprep.pipelines import storage
+from recprep.pipelines.sources.base import CHUNK_BYTES, Chunk, InputFile, Origins, Piece, Source, TableChunk
+from recprep.pipelines.sources.columns.conform import Entries, conform, conform_all
+from recprep.pipelines.sources.columns.nested import Route, find_routes, follow, leaves
+from recprep.pipelines.sources.columns.partitions import fill_from_folders, require_columns
+from recprep.pipelines.sources.columns.values import WrongType
+from recprep.schemas.errors import DataError
+from recprep.schemas.features import Field
+from recprep.schemas.manifest import UnreadRest
+
+_SMALL_FILE = 1 << 20
+DAMAGE = (pa.ArrowException, OSError, UnicodeError)
+
+
+class Part(NamedTuple):
+    """Consecutive rows of one file, in the file's own types."""
+
+    batch: pa.RecordBatch
+    first_row: int
+    input_bytes: int
+
+
+@contextlib.contextmanager
+def open_file(file: InputFile) -> Iterator[Any]:
+    """A file for Arrow's readers. A small one is fetched whole, which saves a round trip for each of its parts."""
+    with storage.open_read(file.path) as stored:
+        yield pa.BufferReader(stored.read()) if file.size <= _SMALL_FILE else pa.PythonFile(stored, "r")
+
+
+def damage(file: InputFile, place: str, error: Exception, rows: int) -> UnreadRest:
+    if getattr(error, "errno", None):  # The disk or the network failed, not the data.
+        raise error
+    reason = f"{place}: the file is damaged or cut short ({str(error).strip()[:200]})"
+    return UnreadRest(path=file.path, reason=reason, estimated_rows=max(rows, 1))
+
+
+def match_schema(path: str, schema: pa.Schema, fields: Mapping[str, Field]) -> dict[str, Route]:
+    """The route to each field that a file has. Refuses a file that does not fit."""
+    routes = find_routes(schema, list(fields))
+    if len(routes) < len(fields):
+        require_columns(path, fields, routes, [name for name, _, _ in leaves(pa.struct(schema))])
+    for name, route in routes.items():
+        if len(schema.get_all_field_indices(route[0])) > 1:
+            raise DataError(f"{path}: two columns are named {route[0]!r}; rename one")
+        stored = follow(pa.nulls(0, schema.field(route[0]).type), route[1:]).values
+        try:
+            conform(Entries(stored), fields[name])
+        except WrongType:
+            inside = [leaf for leaf, _, _ in leaves(stored.type, f"{name}.") if leaf != name]
+            remedy = f"Name what is in it, such as {inside[0]!r}." if inside else "Declare another input_type for it."
+            raise DataError(
+                f"{path}: column {name!r} holds {stored.type}, which cannot be read as {fields[name].dtype}. {remedy}"
+            ) from None
+    return routes
+
+
+def table_entries(
+    batch: pa.RecordBatch, routes: Mapping[str, Route], fields: Mapping[str, Field]
+) -> dict[str, Entries]:
+    lacking = Entries(pa.nulls(len(batch)))
+    return {name: follow(batch[routes[name][0]], routes[name][1:]) if name in routes else lacking for name in fields}
+
+
+class Matcher:
+    """`match_schema` for one reader, which is quick for a file like the one before it."""
+
+    def __init__(self, fields: Mapping[str, Field]) -> None:
+        self.fields = fields
+        self.schema: pa.Schema | None = None
+        self.routes: dict[str, Route] = {}
+
+    def match(self, path: str, schema: pa.Schema) -> dict[str, Route]:
+        if self.schema is None or not schema.equals(self.schema):
+            self.routes, self.schema = match_schema(path, schema, self.fields), schema
+        elif len(self.routes) < len(self.fields):
+            require_columns(path, self.fields, self.routes, schema.names)
+        return self.routes
+
+
+class TableSource(Source):
+    @abc.abstractmethod
+    def parts(self, piece: Piece, matcher: Matcher) -> Iterator[Part | UnreadRest]:
+        """The piece's rows, once `matcher` has accepted the file's schema."""
+
+    def read(self, pieces: Sequence[Piece]) -> Iterator[Chunk]:
+        files, matcher, most = [piece.file for piece in pieces], Matcher(self.fields), self.chunk_rows
+        waiting: list[tuple[int, Part]] = []
+        unread: list[UnreadRest] = []
+        routes: dict[str, Route] = {}
+        rows = size = 0
+        for index, piece in enumerate(pieces):
+            for part in self.parts(piece, matcher) if piece.file.size else ():
+                if isinstance(part, UnreadRest):
+                    unread.append(part)
+                    continue
+                for start in range(0, len(part.batch), most):
+                    batch = part.batch.slice(start, most)
+                    alike = matcher.routes is routes and waiting and batch.schema.equals(waiting[0][1].batch.schema)
+                    if waiting and (rows + len(batch) > most or size >= CHUNK_BYTES or not alike):
+                        yield self._chunk(files, waiting, routes, unread)
+                        waiting, unread, rows, size = [], [], 0, 0
+                    share = part.input_bytes * len(batch) // len(part.batch)
+                    waiting.append((index, Part(batch, part.first_row + start, share)))
+                    routes, rows = matcher.routes, rows + len(batch)
+                    size += part.batch.get_total_buffer_size() * len(batch) // len(part.batch)
+        if waiting or unread:
+            yield self._chunk(files, waiting, routes if waiting else {}, unread)
+
+    def _chunk(
+        self,
+        files: list[InputFile],
+        waiting: list[tuple[int, Part]],
+        routes: dict[str, Route],
+        unread: list[UnreadRest],
+    ) -> TableChunk:
+        batches = [part.batch for _, part in waiting] or [pa.record_batch({})]
+        batch = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+        runs = [(index, part.first_row, len(part.batch)) for index, part in waiting]
+        indices, firsts, sizes = np.array(runs, np.int64).reshape(-1, 3).T
+        ordinals = (firsts - np.cumsum(sizes) + sizes).repeat(sizes) + np.arange(sizes.sum())
+        origins = Origins(files, indices.repeat(sizes), ordinals, ordinals + 1, "row")
+        columns, bad_rows = conform_all(table_entries(batch, routes, self.fields), self.fields, self.config.null_values)
+        input_bytes = sum(part.input_bytes for _, part in waiting)
+        return fill_from_folders(
+            TableChunk(origins, input_bytes, columns, bad_rows=bad_rows, unread=unread), self.fields
+        )
+
+
+def cut_evenly(file: InputFile, rows: int, size: int) -> list[Piece]:
+    """Pieces, counted in rows, of a file in which any row can be reached directly."""
+    step = max(1, rows * size // max(file.size, 1))
+    return [Piece(file, start, min(start + step, rows), start) for start in range(0, rows, step)] or [Piece(file)]

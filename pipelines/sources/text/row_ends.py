@@ -1,0 +1,72 @@
+"""Finds where rows end. A row ends at LF, CRLF or CR, unless that lies in a quoted cell."""
+
+import numpy as np
+
+from recprep.pipelines.records.memory import kernel, peek8
+from recprep.pipelines.sources.text.scan import CR, LF, QUOTE, SPACE, closing_quote, find, starts_with
+
+MAX_ROW_BYTES = 16 << 20
+
+
+@kernel
+def _count_breaks(at: int, end: int) -> int:
+    count, at = 0, find(at, end, LF, CR, CR)
+    while at < end:
+        count += peek8(at) == LF or peek8(at + 1) != LF
+        at = find(at + 1, end, LF, CR, CR)
+    return count
+
+
+@kernel
+def _row_end(start: int, end: int, final: bool, separator: np.ndarray) -> tuple[int, int]:
+    """Where the row's text stops, or `end` if that is not yet known, and the line breaks inside it."""
+    at, breaks, size = start, 0, len(separator)
+    while True:
+        at = find(at, end, LF, CR, QUOTE if size else LF)
+        if at == end or peek8(at) != QUOTE:
+            return at, breaks
+        if at == start or (at - size >= start and starts_with(at - size, at, separator)):
+            after = closing_quote(at + 1, end) + 1
+            if after + size > end and not final:
+                return end, 0
+            ends_line = after == end or (after < end and (peek8(after) == LF or peek8(after) == CR))
+            if not ends_line and not starts_with(after, end, separator):
+                # A stray quote spoils its own line, not all those up to the next quote.
+                return find(at, end, LF, CR, CR), breaks
+            breaks += _count_breaks(at, after - 1)
+            at = after
+        else:
+            at += 1
+
+
+@kernel
+def find_rows(
+    base: int,
+    position: int,
+    end: int,
+    final: bool,
+    separator: np.ndarray,
+    line: int,
+    spans: np.ndarray,
+    lines: np.ndarray,
+) -> tuple[int, int, int]:
+    """Fills `spans` and `lines` for the whole rows from `position`, leaving out blank lines.
+
+    Quotes count only if there is a `separator`. Returns the number of rows, and the position and line after them.
+    """
+    count = 0
+    while count < len(spans) and position < end:
+        start, limit = base + position, min(end, position + MAX_ROW_BYTES)
+        stop, breaks = _row_end(start, base + limit, final or limit < end, separator)
+        unsure = stop == base + end or (stop + 1 == base + end and peek8(stop) == CR)
+        if stop - start >= MAX_ROW_BYTES or (unsure and not final):
+            break
+        text = start
+        while text < stop and peek8(text) == SPACE:
+            text += 1
+        if text < stop:
+            spans[count, 0], spans[count, 1], lines[count] = position, stop - base, line
+            count += 1
+        crlf = stop + 1 < base + end and peek8(stop) == CR and peek8(stop + 1) == LF
+        position, line = min(stop - base + 1 + crlf, end), line + 1 + breaks
+    return count, position, line

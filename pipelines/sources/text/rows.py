@@ -1,0 +1,195 @@
+"""Reads text files as chunks of whole rows, whatever the rows hold."""
+
+import codecs
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recprep.pipelines import storage
+from recprep.pipelines.records.memory import address
+from recprep.pipelines.sources.base import InputFile, Origins, Piece
+from recprep.pipelines.sources.columns.cells import Cells
+from recprep.pipelines.sources.text.row_ends import MAX_ROW_BYTES, find_rows
+from recprep.pipelines.sources.text.scan import SLACK, as_bytes
+from recprep.pipelines.sources.text.streams import TEXT_DAMAGE, open_text
+from recprep.schemas.errors import DataError
+from recprep.schemas.manifest import UnreadRest
+
+_STEP = 256 << 10
+_TEXT_BYTES = 16 << 20
+_TOO_LONG = f"a row is longer than the limit of {MAX_ROW_BYTES >> 20} MiB"
+
+
+class Dialect(NamedTuple):
+    encoding: str = "utf-8"
+    skip_rows: int = 0
+    header: bool = False
+    quoted_by: str = ""
+    """The separator next to which a double quote opens or closes a cell; empty where quotes mean nothing."""
+
+
+@dataclass
+class Rows:
+    """Rows in a buffer that is reused for the next `Rows`."""
+
+    cells: Cells
+    """One cell a row."""
+    origins: Origins
+    first_rows: dict[int, bytes]
+    """By index into `origins.files`: the file's header, or else its first row."""
+    input_bytes: int
+    unread: list[UnreadRest]
+
+
+def read_rows(pieces: Sequence[Piece], dialect: Dialect, max_rows: int) -> Iterator[Rows]:
+    """Every row of the pieces, at most `max_rows` at a time."""
+    reader = _Reader([piece.file for piece in pieces], dialect, max_rows)
+    for index, piece in enumerate(pieces):
+        with storage.open_read(piece.file.path) as stored:
+            for _ in reader.read(index, piece, stored):
+                yield reader.flush()
+    if reader.count or reader.unread:
+        yield reader.flush()
+
+
+def first_row(file: InputFile, dialect: Dialect) -> bytes | None:
+    """A file's header or first row, if it has one."""
+    reader = _Reader([file], dialect, 1)
+    with storage.open_read(file.path) as stored:
+        next(reader.read(0, Piece(file), stored), None)
+    return reader.first_rows.get(0)
+
+
+def cut_rows(file: InputFile, dialect: Dialect, size: int) -> list[Piece]:
+    """Cuts a plain file at row ends. Only a scan from its start can tell those from line breaks inside quotes."""
+    pieces = [Piece(file)]
+    reader = _Reader([file], dialect, max(1, min(size >> 12, 4096)))
+    with storage.open_read(file.path) as stored:
+        for _ in reader.read(0, pieces[0], stored):
+            if reader.stream is not stored:
+                break
+            position = stored.tell() - (reader.end - reader.parsed)
+            if pieces[-1].start + size <= position < file.size:
+                rest = Piece(file, position, None, reader.ordinal, reader.line)
+                pieces[-1:] = pieces[-1]._replace(stop=position), rest
+            reader.count = 0
+    return pieces
+
+
+class _Reader:
+    """Fills one buffer from file after file. `buffer[:parsed]` holds found rows, and the rest up to `end` waits."""
+
+    def __init__(self, files: Sequence[InputFile], dialect: Dialect, max_rows: int) -> None:
+        self.files, self.dialect, self.separator = files, dialect, as_bytes(dialect.quoted_by)
+        self.buffer = np.empty(2 * (_TEXT_BYTES + MAX_ROW_BYTES + 2 * _STEP + SLACK), np.uint8)
+        self.base, self.view = address(self.buffer), self.buffer.data
+        self.spans = np.empty((max_rows, 2), np.int32)
+        self.lines = np.empty(max_rows, np.int64)
+        self.runs: list[tuple[int, int, int]] = []  # file, first ordinal less its place in the chunk, rows
+        self.first_rows: dict[int, bytes] = {}
+        self.unread: list[UnreadRest] = []
+        self.count = self.parsed = self.end = self.input_bytes = self.line = self.ordinal = 0
+        self.stream: Any = None
+        self.stop: int | None = None
+        self.ended, self.damage = False, ""
+
+    def read(self, index: int, piece: Piece, stored: io.BufferedIOBase) -> Iterator[None]:
+        """Pauses whenever the chunk is full."""
+        self.stream = open_text(stored, self.dialect.encoding)
+        self.stop, self.line, self.ended, self.damage = piece.stop, 1, False, ""
+        self._read_top(index)
+        if piece.start:
+            stored.seek(piece.start)
+            self.end, self.line, self.ended = self.parsed, piece.first_line, False
+        self.ordinal, counted = piece.first_row, piece.start
+        while True:
+            if found := self._find(self.separator, len(self.spans) - self.count):
+                self.runs.append((index, self.ordinal - self.count, found))
+                self.count, self.ordinal = self.count + found, self.ordinal + found
+            if self.count == len(self.spans) or (self.count and self.parsed >= _TEXT_BYTES):
+                self.input_bytes, counted = self.input_bytes + stored.tell() - counted, stored.tell()
+                yield
+                if self.parsed >= min(self.end - self.parsed, _TEXT_BYTES):
+                    self._drop_parsed()
+            elif not self._fill():
+                break
+        if self.damage:
+            lost = 1 + self.ordinal * max(piece.file.size - stored.tell(), 0) // max(stored.tell(), 1)
+            reason = f"line {self.line}: {self.damage}"
+            self.unread.append(UnreadRest(path=piece.file.path, reason=reason, estimated_rows=lost))
+        self.end = self.parsed
+        self.input_bytes += (piece.stop or piece.file.size) - counted
+
+    def _read_top(self, index: int) -> None:
+        """Passes a byte order mark, the rows to skip and the header."""
+        self._fill()
+        if self.view[self.parsed : min(self.parsed + 3, self.end)] == codecs.BOM_UTF8:
+            self.parsed += 3
+        for _ in range(self.dialect.skip_rows):
+            self._next_row(as_bytes(""))
+        if (row := self._next_row(self.separator)) is None:
+            return
+        if b"\0" in row[:8] and "\0" not in self.dialect.quoted_by:
+            raise DataError(
+                f"{self.files[index].path}: this is not {self.dialect.encoding} text. "
+                "Check input_type, or set `encoding`, for example to utf-16."
+            )
+        self.first_rows[index] = row
+        if not self.dialect.header:
+            self.parsed, self.line = int(self.spans[self.count, 0]), int(self.lines[self.count])
+
+    def _next_row(self, separator: np.ndarray) -> bytes | None:
+        while not self._find(separator, 1):
+            if not self._fill():
+                return None
+        start, stop = self.spans[self.count].tolist()
+        return bytes(self.view[start:stop])
+
+    def _find(self, separator: np.ndarray, most: int) -> int:
+        spans, lines = self.spans[self.count : self.count + most], self.lines[self.count :]
+        found, self.parsed, self.line = find_rows(
+            self.base, self.parsed, self.end, self.ended and not self.damage, separator, self.line, spans, lines
+        )
+        return found
+
+    def _fill(self) -> bool:
+        """Reads on. False if there was nothing more to learn."""
+        if self.end - self.parsed > MAX_ROW_BYTES + 1 or (self.ended and self.parsed < self.end and not self.damage):
+            self.ended, self.damage = True, _TOO_LONG
+        if self.ended:
+            return False
+        if self.parsed >= _TEXT_BYTES:  # Only blank lines get this far without ending the chunk.
+            self._drop_parsed(int(self.spans[self.count - 1, 1]) if self.count else 0)
+        before = self.stream.tell()
+        size = _STEP if self.stop is None else min(_STEP, self.stop - before)
+        try:
+            self.stream.readinto(self.view[self.end : self.end + size])
+        except UnicodeError as error:
+            self.damage = f"the text from here on is not {self.dialect.encoding} ({error}); set `encoding`"
+        except EOFError:
+            self.damage = "the file is cut short"
+        except TEXT_DAMAGE as error:
+            if getattr(error, "errno", None):  # The disk or the network failed, not the data.
+                raise
+            self.damage = f"the compressed data is damaged ({error})"
+        size = self.stream.tell() - before
+        self.end, self.ended = self.end + size, bool(self.damage) or not size
+        return True
+
+    def _drop_parsed(self, keep: int = 0) -> None:
+        waiting = self.end - self.parsed
+        self.buffer[keep : keep + waiting] = self.buffer[self.parsed : self.end]
+        self.parsed, self.end = keep, keep + waiting
+
+    def flush(self) -> Rows:
+        files, shifts, sizes = np.array(self.runs, np.int64).reshape(-1, 3).T
+        ordinals = shifts.repeat(sizes) + np.arange(self.count)
+        origins = Origins(self.files, files.repeat(sizes), ordinals, self.lines[: self.count].copy(), "line")
+        rows = Rows(
+            Cells(self.buffer, self.spans[: self.count]), origins, self.first_rows, self.input_bytes, self.unread
+        )
+        self.count, self.input_bytes, self.runs, self.unread = 0, 0, [], []
+        return rows

@@ -1,0 +1,107 @@
+"""Kernels that look for bytes, many at a time. They may read up to `SLACK` bytes past the end that they are given."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from recprep.pipelines.records.memory import kernel, peek8
+
+SLACK = 64
+LF, CR, TAB, SPACE, QUOTE = b'\n\r\t "'
+
+
+def as_bytes(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode(), np.uint8)
+
+
+def _matcher(width: int) -> Any:
+    @intrinsic
+    def matches(typing: Any, at: Any, byte: Any) -> Any:
+        """A bit for each of the next `width` bytes, set where it equals `byte`."""
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            vector, index = ir.VectorType(ir.IntType(8), width), ir.IntType(32)
+            data = builder.load(builder.inttoptr(args[0], vector.as_pointer()), align=1)
+            one = builder.insert_element(vector(None), builder.trunc(args[1], ir.IntType(8)), index(0))
+            equal = builder.icmp_unsigned(
+                "==", data, builder.shuffle_vector(one, one, ir.VectorType(index, width)(None))
+            )
+            return builder.zext(builder.bitcast(equal, ir.IntType(width)), ir.IntType(64))
+
+        return types.int64(types.int64, types.int64), emit
+
+    return matches
+
+
+matches32, matches64 = _matcher(32), _matcher(64)
+
+
+@intrinsic
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.cttz(args[0], ir.IntType(1)(0))
+
+
+@intrinsic
+def _prefetch(typing: Any, at: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        number = ir.IntType(32)
+        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        builder.call(function, [builder.inttoptr(args[0], cgutils.voidptr_t), number(0), number(3), number(1)])
+
+    return types.void(types.int64), emit
+
+
+@kernel
+def look_ahead(base: int, spans: np.ndarray, cell: int) -> None:
+    """Starts to fetch a later cell. A column's cells lie too far apart for the CPU to foresee them."""
+    _prefetch(base + spans[np.uint64(min(cell + 32, len(spans) - 1)), 0])
+
+
+@kernel
+def find(at: int, end: int, first: int, second: int, third: int) -> int:
+    """The position of any of three bytes, or `end`."""
+    while at < end:
+        found = matches32(at, first) | matches32(at, second) | matches32(at, third)
+        if found:
+            return min(at + lowest_bit(found), end)
+        at += 32
+    return end
+
+
+@kernel
+def starts_with(at: int, end: int, text: np.ndarray) -> bool:
+    same = 0
+    while same < len(text) and at + same < end and peek8(at + same) == text[same]:
+        same += 1
+    return same == len(text)
+
+
+@kernel
+def find_text(at: int, end: int, text: np.ndarray) -> int:
+    while True:
+        at = find(at, end, text[0], text[0], text[0])
+        if at == end or len(text) == 1 or starts_with(at, end, text):
+            return at
+        at += 1
+
+
+@kernel
+def closing_quote(at: int, end: int) -> int:
+    """The first quote from `at` that is not doubled, or `end`."""
+    while True:
+        at = find(at, end, QUOTE, QUOTE, QUOTE)
+        if at + 1 >= end or peek8(at + 1) != QUOTE:
+            return at
+        at += 2
+
+
+@kernel
+def skip_blanks(at: int, end: int) -> int:
+    while at < end and (peek8(at) == SPACE or peek8(at) == TAB):
+        at += 1
+    return at

@@ -1,0 +1,104 @@
+"""Cuts delimited rows into cells."""
+
+import numpy as np
+
+from recprep.pipelines.records.memory import address, kernel, peek8, poke8
+from recprep.pipelines.sources.base import BadRow
+from recprep.pipelines.sources.columns.cells import Cells
+from recprep.pipelines.sources.text import scan
+from recprep.pipelines.sources.text.scan import (
+    QUOTE,
+    closing_quote,
+    find,
+    find_text,
+    lowest_bit,
+    matches64,
+    starts_with,
+)
+
+MAX_COLUMNS = 1 << 17
+_STRAY_QUOTE = -1
+
+
+def split_rows(
+    rows: Cells, separator: str, quoting: bool, slots: np.ndarray, out: np.ndarray, first: int = 0
+) -> np.ndarray:
+    """Puts the spans of the rows' cell `i` in `out[slots[i], first:]`, unless that slot is -1. Returns cell counts."""
+    counts = np.empty(len(rows), np.int64)
+    base, text = address(rows.buffer), scan.as_bytes(separator)
+    _split_rows(base, rows.mirror, rows.spans, text, quoting, np.append(slots, -1), out, first, counts)
+    return counts
+
+
+def misshapen(counts: np.ndarray, expected: int, separator: str, what: str = "cells") -> dict[int, BadRow]:
+    """The rows that `split_rows` could not cut into `expected` cells."""
+    stray = "a quoted cell does not end at its closing quote; if quotes are plain text here, set `quoting: false`"
+    return {
+        row: BadRow("stray quote", None, stray)
+        if counts[row] == _STRAY_QUOTE
+        else BadRow("wrong number of cells", None, f"found {counts[row]} {what} split by {separator!r}, not {expected}")
+        for row in np.flatnonzero(counts != expected).tolist()
+    }
+
+
+def split_line(line: bytes, separator: str, quoting: bool) -> list[bytes]:
+    """One row's cells, up to `MAX_COLUMNS`; none if it has a stray quote."""
+    row = Cells.of_bytes(np.frombuffer(line, np.uint8), np.array([0, len(line)]))
+    slots = np.arange(min(line.count(separator.encode()) + 1, MAX_COLUMNS))
+    out = np.zeros((len(slots), 1, 2), np.int32)
+    count = max(split_rows(row, separator, quoting, slots, out)[0], 0)
+    return [row.buffer[start:stop].tobytes() for start, stop in out[:count, 0].tolist()]
+
+
+@kernel
+def _undouble(at: int, end: int, target: int) -> int:
+    while at < end:
+        poke8(target, peek8(at))
+        at, target = at + 1 + (peek8(at) == QUOTE), target + 1
+    return target
+
+
+@kernel
+def _split_rows(
+    base: int,
+    mirror: int,
+    rows: np.ndarray,
+    separator: np.ndarray,
+    quoting: bool,
+    slots: np.ndarray,
+    out: np.ndarray,
+    first: int,
+    counts: np.ndarray,
+) -> None:
+    spare = len(slots) - 1
+    for row in range(len(rows)):
+        at, end, count = base + rows[row, 0], base + rows[row, 1], 0
+        place = np.uint64(first + row)  # An unsigned index needs no check for counting from the end.
+        if len(separator) == 1 and not (quoting and find(at, end, QUOTE, QUOTE, QUOTE) < end):
+            for block in range(at, end + 1, 64):
+                found = matches64(block, separator[0])
+                if end - block < 64:  # The row's end closes its last cell.
+                    last = 1 << (end - block)
+                    found = found & (last - 1) | last
+                while found:
+                    stop, slot = block + lowest_bit(found), slots[np.uint64(min(count, spare))]
+                    if slot >= 0:
+                        out[slot, place, 0], out[slot, place, 1] = at - base, stop - base
+                    at, count, found = stop + 1, count + 1, found & (found - 1)
+        while at <= end:
+            if quoting and at < end and peek8(at) == QUOTE:
+                start, stop = at + 1, closing_quote(at + 1, end)
+                at = stop + 1
+                if at != end and not starts_with(at, end, separator):
+                    count = _STRAY_QUOTE
+                    break
+                if find(start, stop, QUOTE, QUOTE, QUOTE) < stop:
+                    start, stop = start + mirror, _undouble(start, stop, start + mirror)
+            else:
+                start, stop = at, find_text(at, end, separator)
+                at = stop
+            slot = slots[min(count, spare)]
+            if slot >= 0:
+                out[slot, place, 0], out[slot, place, 1] = start - base, stop - base
+            at, count = at + len(separator), count + 1
+        counts[row] = count
