@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from recprep.pipelines.layouts.columnar_format import BLOCK_BYTES, INTEGER_WIDTHS, ITEM_BYTES, block_rows
+from recprep.pipelines.layouts.columnar_format import BLOCK_BYTES, INTEGER_WIDTHS, ITEM_BYTES, block_rows, varies
 from recprep.pipelines.records import framing
 from recprep.schemas.features import Feature, Schema
 from recprep.transforms import arrow
@@ -19,7 +19,7 @@ class ColumnarEncoder:
 
     def __init__(self, schema: Schema) -> None:
         self._features = schema.columns
-        self._variable = {name: each for name, each in self._features.items() if each.ragged or each.dtype == "bytes"}
+        self._variable = {name: each for name, each in self._features.items() if varies(each)}
         self._block_rows = block_rows(schema)
         self._held: list[pa.RecordBatch] = []
         self._held_rows = self._held_bytes = 0

@@ -41,7 +41,7 @@ def batches(source: Source | None, schema: Schema, options: Options) -> Dataset:
 
 def finish(dataset: Dataset, options: Options, steps: int) -> Dataset:
     if options.map_fn:
-        dataset = dataset.map(options.map_fn, threads(options.map_num_parallel_calls), deterministic=True)
+        dataset = dataset.map(options.map_fn, **threads(options.map_num_parallel_calls))
     if options.data_service_dispatcher and steps:
         compression = "AUTO" if (options.dataset_service_compression or "").upper() == "AUTO" else None
         policy = tf.data.experimental.service.ShardingPolicy.DYNAMIC
@@ -90,7 +90,7 @@ def _decoded(source: Source, schedule: Schedule, schema: Schema, options: Option
     if len(own := options.own_replicas) > 1:
         replicas = tf.data.Dataset.range(own.start, own.stop)
         numbered = numbered.flat_map(lambda number, table: replicas.map(lambda replica: (number, table, replica)))
-    return numbered.map(decode, threads(options.map_num_parallel_calls), deterministic=True)
+    return numbered.map(decode, **threads(options.map_num_parallel_calls))
 
 
 def _service_tasks(source: Source, schedule: Schedule) -> Dataset:

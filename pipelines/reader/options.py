@@ -84,6 +84,9 @@ class Options(ReaderDefaults):
         """A seed for one purpose, small enough that counters can be added to it."""
         return int.from_bytes(hashlib.sha256(f"{self.seed}/{purpose}".encode()).digest()[:7])
 
+    def reseeded(self, purpose: str) -> Self:
+        return self.model_copy(update={"seed": self.key(purpose)})
+
 
 def _substitute(text: str, key: str) -> str:
     try:

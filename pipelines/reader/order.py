@@ -5,18 +5,19 @@ each window of consecutive rows. Any position thus lies in a known window, which
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from recprep.pipelines.layouts.columnar_format import block_rows, row_bytes
+from recprep.pipelines.layouts.columnar_format import block_rows, row_bytes, varies
 from recprep.pipelines.reader.columnar import ColumnarDecoder
 from recprep.pipelines.reader.example import ExampleDecoder
 from recprep.pipelines.reader.files import checked_folder
 from recprep.pipelines.reader.options import Options
 from recprep.pipelines.reader.selection import Selection
 from recprep.pipelines.reader.shards import MemoryReader, ShardReader
-from recprep.pipelines.reader.tables import Dataset, Decoder, Table, between, count, int64, overlaps, take
+from recprep.pipelines.reader.tables import Dataset, LayoutDecoder, Table, between, count, int64, overlaps, take
 from recprep.schemas.config import TRAIN
 from recprep.schemas.features import Feature
 from recprep.transforms.lazy import Tensor
@@ -33,11 +34,11 @@ class SplitRows:
     def __init__(self, selection: Selection, columns: dict[str, Feature], options: Options, epoch_rows: int) -> None:
         manifest, split = selection.manifest, selection.split
         self.epoch_rows = epoch_rows
-        self.decoder: Decoder = (
+        self.decoder: LayoutDecoder = (
             ColumnarDecoder(manifest.schema, columns) if manifest.layout == "columnar" else ExampleDecoder(columns)
         )
         self._options = options
-        self._shuffle = selection.name == TRAIN if options.shuffle is None else options.shuffle
+        self.shuffles = selection.name == TRAIN if options.shuffle is None else options.shuffle
         sizes = np.array([piece.stop - piece.first for piece in selection.pieces], np.int64)
         self._sizes, self._pieces, self._pass_rows = int64(sizes), len(sizes), int(sizes.sum())
 
@@ -50,7 +51,12 @@ class SplitRows:
         self._window = 1 << int(math.log2(max(fitting, 1))) if chosen is None else chosen
         turn = self._window // self._streams if self._window > 1 else int(fitting)
         self._turn = max(min(block_rows(manifest.schema), turn), 1)
-        self.seek_rows = int(sizes.max()) * (self._streams if self._shuffle else 1)
+        full_blocks = self._turn == block_rows(manifest.schema) and not any(
+            map(varies, manifest.schema.columns.values())
+        )
+        whole_tables = options.cache or manifest.layout == "example" or full_blocks
+        self._tables_are_turns = whole_tables and not any(piece.first for piece in selection.pieces)
+        self.seek_rows = int(sizes.max()) * (self._streams if self.shuffles else 1)
 
         reader = ShardReader(selection, checked_folder(selection, options.cache_dir), self.decoder, self._turn)
         self._read = MemoryReader(reader, sizes, self._turn).read if options.cache else reader.read
@@ -62,7 +68,7 @@ class SplitRows:
 
         def part(number: Tensor, first: Tensor, stop: Tensor) -> Dataset:
             identity = epoch * (whole + 1) + number
-            if not (self._shuffle and rest):
+            if not (self.shuffles and rest):
                 return self._pass(identity, first, stop)
             # A partial pass starts anywhere and wraps around, or the ends of shards would never be seen.
             anywhere = tf.random.stateless_uniform([], self._seed("offset", identity), 0, self._pass_rows, tf.int64)
@@ -76,7 +82,7 @@ class SplitRows:
         return tf.stack([self._options.key(purpose) + identity, int64(number)])
 
     def _pass(self, identity: Tensor, first: Tensor, stop: Tensor) -> Dataset:
-        if not self._shuffle:
+        if not self.shuffles:
             return self._stored(first, stop)
         order = permutation(self._pieces, self._seed("shards", identity))
         if self._window <= 1:
@@ -103,14 +109,19 @@ class SplitRows:
         def group(number: Tensor, first: Tensor, stop: Tensor) -> Dataset:
             members = tf.data.Dataset.from_tensor_slices(order[bounds[number] : bounds[number + 1]])
             turns = members.interleave(
-                lambda piece: self._read(piece, int64(0), self._sizes[piece]).rebatch(self._turn),
+                self._turns,
                 cycle_length=self._streams,
-                num_parallel_calls=threads(self._options.interleave_num_parallel_calls, self._streams),
-                deterministic=True,
+                **threads(self._options.interleave_num_parallel_calls, self._streams),
             )
             return between(turns, first, stop)
 
         return tf.data.Dataset.from_tensor_slices(spanned(sizes, first, stop)).flat_map(group)
+
+    def _turns(self, piece: Tensor) -> Dataset:
+        """A piece in tables of one size, so that the order does not depend on the layout."""
+        turns = self._read(piece, int64(0), self._sizes[piece]).rebatch(self._turn)
+        # Where `rebatch` splits a table it gives views, which need copying for the reason given in `cut`.
+        return turns if self._tables_are_turns else turns.map(lambda table: take(table, tf.range(count(table))))
 
 
 def permutation(size: Tensor | int, seed: Tensor) -> Tensor:
@@ -125,8 +136,9 @@ def spanned(sizes: Tensor, first: Tensor, stop: Tensor) -> tuple[Tensor, Tensor,
     return numbers, tf.gather(firsts, numbers), tf.gather(stops, numbers)
 
 
-def threads(setting: int | None, most: int | None = None) -> int | None:
-    """A `num_parallel_calls` from a config's value: unset or -1 leaves it to tf.data, and 0 means no threads."""
-    if setting in (None, -1):
-        return most or tf.data.AUTOTUNE
-    return min(setting, most or setting) or None
+def threads(setting: int | None, most: int | None = None) -> dict[str, Any]:
+    """Arguments of `map` or `interleave` for a config's value: 0 means no threads, and unset or -1 as many as help."""
+    if setting == 0:
+        return {}
+    calls = most or tf.data.AUTOTUNE if setting in (None, -1) else min(setting, most or setting)
+    return {"num_parallel_calls": calls, "deterministic": True}

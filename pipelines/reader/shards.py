@@ -6,18 +6,18 @@ import tensorflow as tf
 from recprep.pipelines import storage
 from recprep.pipelines.reader.files import REMEDY
 from recprep.pipelines.reader.selection import Selection
-from recprep.pipelines.reader.tables import Dataset, Decoder, Table, blank, count, cut, int64
+from recprep.pipelines.reader.tables import Dataset, LayoutDecoder, Table, blank, count, cut, int64
 from recprep.transforms.lazy import Tensor
-
-_BUFFER_BYTES = 256 << 10
 
 
 class ShardReader:
-    def __init__(self, selection: Selection, folder: str, decoder: Decoder, table_rows: int) -> None:
+    def __init__(self, selection: Selection, folder: str, decoder: LayoutDecoder, table_rows: int) -> None:
         shards = [piece.shard for piece in selection.pieces]
         self._prefix = f"{folder}/"
         self._local = storage.is_local(folder)
         self._compression = "GZIP" if selection.manifest.compression == "gzip" else ""
+        # Blocks are large enough to be read straight into place.
+        self._buffer_bytes = 0 if selection.manifest.layout == "columnar" and not self._compression else None
         self._decoder = decoder
         self._table_rows = table_rows
         self._paths = tf.constant([shard.path for shard in shards], tf.string)
@@ -30,7 +30,7 @@ class ShardReader:
         size, rows, offset = tf.unstack(self._numbers[piece])
         first, stop = offset + first, offset + stop
         with tf.control_dependencies([self._check(path, size, self._tails[piece])]):
-            records = tf.data.TFRecordDataset(tf.identity(path), self._compression, _BUFFER_BYTES)
+            records = tf.data.TFRecordDataset(tf.identity(path), self._compression, self._buffer_bytes)
         # TensorFlow's error does not name the file. It also ends the file, so the count below fails in its place.
         tables = self._decoder.tables(records.ignore_errors(log_warning=True), self._table_rows)
         end = tf.data.Dataset.from_tensors(blank(self._decoder.spec, 0))

@@ -14,6 +14,11 @@ Dataset = Any
 
 
 class Decoder(Protocol):
+    def decode(self, table: Table) -> dict[str, Tensor]:
+        """The columns, in their final shapes and dtypes."""
+
+
+class LayoutDecoder(Decoder, Protocol):
     """Reads some columns of one layout."""
 
     @property
@@ -22,9 +27,6 @@ class Decoder(Protocol):
 
     def tables(self, records: Dataset, rows: int) -> Dataset:
         """A shard's records as tables, of `rows` rows where the layout leaves the choice."""
-
-    def decode(self, table: Table) -> dict[str, Tensor]:
-        """The columns, in their final shapes and dtypes."""
 
 
 class Source(Protocol):
@@ -58,8 +60,10 @@ def take(table: Table, rows: Tensor) -> Table:
 
 def cut(table: Table, first: Tensor, stop: Tensor) -> Table:
     """The rows from `first` up to `stop` that the table has. Either may lie outside it."""
-    first, stop = tf.maximum(first, 0), tf.maximum(stop, 0)
-    return {key: column[first:stop] for key, column in table.items()}
+    first, stop = tf.maximum(first, 0), tf.minimum(stop, count(table))
+    whole = tf.equal(stop - first, count(table))
+    # Not a slice, which is a view: `rebatch` logs an error for each view that it joins to another.
+    return tf.cond(whole, lambda: table, lambda: take(table, tf.range(first, tf.maximum(first, stop))))
 
 
 def blank(spec: dict[str, tf.TensorSpec], rows: Tensor | int) -> Table:
