@@ -1,0 +1,33 @@
+"""Training data for ranking and retrieval models, from one YAML file. Names are imported on first use."""
+
+import pkgutil
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from recprep.job import run as run
+    from recprep.pipelines.reader.dataset import load as load
+    from recprep.pipelines.reader.mixture import mix as mix
+
+_PUBLIC = {
+    "run": "job:run",
+    "load": "pipelines.reader.dataset:load",
+    "mix": "pipelines.reader.mixture:mix",
+    "torch_dataset": "pipelines.reader.pytorch:TorchDataset",
+    "manifest": "pipelines.dataset:open_manifest",
+    "MISSING": "schemas.features:MISSING",
+    "RecprepError": "schemas.errors:RecprepError",
+    "ConfigError": "schemas.errors:ConfigError",
+    "DataError": "schemas.errors:DataError",
+    "DatasetError": "schemas.errors:DatasetError",
+    "transforms": "transforms",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return pkgutil.resolve_name(f"{__name__}.{_PUBLIC[name]}{'' if ':' in _PUBLIC[name] else ':'}")
+
+
+def __dir__() -> list[str]:
+    return list(_PUBLIC)

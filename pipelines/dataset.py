@@ -24,3 +24,8 @@ def read_manifest(folder: str) -> Manifest:
         raise DatasetError(
             f"{folder} is not a dataset: it has no {MANIFEST}. Check the path, and that the job that writes it ended."
         ) from None
+
+
+def open_manifest(folder: str | os.PathLike[str]) -> Manifest:
+    """The manifest of the dataset in `folder`: its schema, with each id feature's cardinality, and its row counts."""
+    return read_manifest(locate(folder))

@@ -14,6 +14,9 @@ Scalar = int | float | bytes
 VARIABLE = -1
 """The length of a list that differs from row to row."""
 
+LENGTHS = "_lengths"
+"""A ragged feature crosses a serving signature as its values end to end, and under this suffix as its rows' lengths."""
+
 MISSING: dict[str, Scalar] = {
     "int64": -7_777_777_777_777_777_777,
     "float32": struct.unpack("f", struct.pack("f", -7.777777e37))[0],

@@ -11,6 +11,8 @@ from recprep.schemas.features import Schema
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 
+Order = Literal["input", "shuffled", "clustered"]
+
 
 class _Record(pydantic.BaseModel, frozen=True, defer_build=True, populate_by_name=True, serialize_by_alias=True):
     pass
@@ -40,7 +42,7 @@ class Shard(_Record):
 class Split(_Record):
     rows: int
     shards: list[Shard]
-    order: Literal["input", "shuffled", "clustered"] = "input"
+    order: Order = "input"
 
 
 class UnreadRest(_Record):

@@ -12,7 +12,7 @@ Buckets = Annotated[int, Field(gt=0, le=2**62)]
 
 
 class Fill(Section):
-    value: Value = Field("0", description="What a missing or non-finite value becomes.")
+    value: Value | None = Field(None, description="What such a value becomes; by default zero or empty bytes.")
 
 
 class Clip(Section):
@@ -107,6 +107,11 @@ class Operation(Section):
     def options(self) -> Any:
         return getattr(self, self.name)
 
+    @property
+    def others(self) -> list[str]:
+        """The further features that it reads."""
+        return self.cross.others if self.cross else []
+
 
 class Chain(Section):
     """`[log1p, z_score]` in place, or `{from: price, operations: [log1p]}` under a new name."""
@@ -119,3 +124,7 @@ class Chain(Section):
     def _in_place(cls, data: Any) -> Any:
         named = isinstance(data, Mapping) and data.keys() & {"from", "source", "operations"}
         return data if named or isinstance(data, cls) else {"operations": data}
+
+    @property
+    def others(self) -> list[str]:
+        return [name for operation in self.operations for name in operation.others]

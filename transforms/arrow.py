@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from recprep.schemas.features import VARIABLE
+from recprep.schemas.features import MISSING, VARIABLE, Feature
+from recprep.transforms.lazy import Tensor, tf
 
 _VALUE_TYPES = {
     "int64": pa.int64(),
@@ -60,3 +61,72 @@ def from_values(values: pa.Array, length: int, splits: np.ndarray | None = None,
 def from_byte_ranges(data: Any, bounds: np.ndarray) -> pa.Array:
     """The inverse of `byte_ranges`."""
     return pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, [None, pa.py_buffer(bounds), pa.py_buffer(data)])
+
+
+def to_tensor(column: pa.Array, spec: Feature) -> Tensor:
+    """A column as steps take it: nulls become `MISSING`, bools int64, and a vector is cut to the spec's length."""
+    values, splits = flat_values(column)
+    length = column.type.list_size if pa.types.is_fixed_size_list(column.type) else 1
+    null = _nulls(values)
+    if length > 1 and column.null_count:
+        null = np.repeat(_nulls(column), length) | (False if null is None else null)
+    if spec.dtype == "bytes":
+        flat = _strings_to_tensor(values, null)
+    else:
+        flat = _numbers(values.cast(pa.int64()) if spec.dtype == "bool" else values)
+        if null is not None:
+            flat = np.where(null, flat.dtype.type(MISSING.get(flat.dtype.name, 0)), flat)
+    if splits is not None:
+        return tf.RaggedTensor.from_row_splits(flat, splits, validate=False)
+    if not spec.scalar:
+        flat = tf.reshape(flat, [-1, length]) if spec.dtype == "bytes" else flat.reshape(-1, length)
+    tensor = tf.convert_to_tensor(flat[:, : spec.length] if spec.length < length else flat)
+    return tf.bitcast(tensor, tf.bfloat16) if spec.dtype == "bfloat16" else tensor
+
+
+def _nulls(values: pa.Array) -> Any:
+    return values.is_null().to_numpy(zero_copy_only=False) if values.null_count else None
+
+
+def _numbers(values: pa.Array) -> np.ndarray:
+    """A view of the values, with whatever lies under the nulls."""
+    dtype = np.dtype(values.type.to_pandas_dtype())
+    return np.frombuffer(values.buffers()[1] or b"", dtype, len(values), values.offset * dtype.itemsize)
+
+
+def _strings_to_tensor(values: pa.Array, null: np.ndarray | None) -> Tensor:
+    data, bounds = byte_ranges(values)
+    marker: Any = MISSING["bytes"]
+    starts, sizes = bounds[:-1], np.diff(bounds)
+    if null is not None:
+        starts, sizes = np.where(null, len(data), starts), np.where(null, len(marker), sizes)
+    if not len(values):
+        return tf.zeros([0], tf.string)
+    return tf.raw_ops.Substr(input=tf.constant(b"".join([data.data, marker])), pos=starts, len=sizes)
+
+
+def to_numpy(tensor: Tensor) -> np.ndarray:
+    """A numeric tensor's values without a copy. bfloat16 comes as its bits."""
+    return np.asarray(tf.bitcast(tensor, tf.uint16) if tensor.dtype == tf.bfloat16 else tensor)
+
+
+def to_values(tensor: Tensor) -> pa.Array:
+    """A dense tensor's values end to end."""
+    if tensor.dtype != tf.string:
+        return pa.array(to_numpy(tensor).reshape(-1))
+    sizes = to_numpy(tf.strings.length(tensor)).reshape(-1)
+    bounds = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=bounds[1:])
+    return from_byte_ranges(tf.strings.reduce_join(tf.reshape(tensor, [-1]), axis=0).numpy(), bounds)
+
+
+def to_column(tensor: Tensor) -> pa.Array:
+    if isinstance(tensor, tf.RaggedTensor):
+        return from_values(to_values(tensor.values), VARIABLE, to_numpy(tensor.row_splits))
+    return from_values(to_values(tensor), tensor.shape[1] if len(tensor.shape) == 2 else 1)
+
+
+def tensor_spec(spec: Feature, name: str | None = None) -> Any:
+    """What `to_tensor` gives for a field."""
+    dtype = {"bytes": "string", "bool": "int64"}.get(spec.dtype, spec.dtype)
+    return tf.RaggedTensorSpec([None, None], dtype, 1) if spec.ragged else tf.TensorSpec(spec.shape, dtype, name)

@@ -2,6 +2,8 @@
 
 import io
 import posixpath
+import re
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import BinaryIO
@@ -15,6 +17,14 @@ parent = posixpath.dirname
 
 def is_local(path: str) -> bool:
     return "://" not in path
+
+
+def without_credentials(path: str) -> str:
+    """
+    >>> without_credentials("azfs://key:secret@host/logs/*.gz?sig=secret")
+    'azfs://host/logs/*.gz'
+    """
+    return path if is_local(path) else re.sub(r"(?<=://)[^/@]*:[^/@]*@|\?\w+=.*", "", path)
 
 
 def _system(path: str) -> FileSystem:
@@ -66,3 +76,10 @@ def read(path: str) -> bytes:
 def write(path: str, data: bytes) -> None:
     with create(path) as stream:
         stream.write(data)
+
+
+def copy_tree(source: str, target: str) -> None:
+    """Copies a folder's files, from any file system to any other."""
+    for file in walk(source):
+        with open_read(file.path) as reader, create(join(target, file.path[len(source) + 1 :])) as writer:
+            shutil.copyfileobj(reader, writer, 1 << 20)

@@ -1,0 +1,3 @@
+from recprep.cli import main
+
+main()

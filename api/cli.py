@@ -1,0 +1,48 @@
+"""The command line. A command is a module in `recprep.commands`, which imports what is heavy only when it runs."""
+
+import argparse
+import importlib
+import os
+import pkgutil
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from recprep import commands
+from recprep.schemas.errors import RecprepError
+
+
+def execute(argv: Sequence[str]) -> int:
+    """Runs a command and returns its exit code."""
+    parser = argparse.ArgumentParser(prog="recprep", description="Training data for ranking and retrieval models.")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for found in pkgutil.iter_modules(commands.__path__):
+        command = importlib.import_module(f"{commands.__name__}.{found.name}")
+        subparser = subparsers.add_parser(found.name, help=command.HELP, description=command.HELP, allow_abbrev=False)
+        subparser.set_defaults(main=command.main)
+        command.add_arguments(subparser)
+    args, rest = parser.parse_known_args(argv)
+    if rest and "beam_options" not in args:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    args.beam_options = rest
+    try:
+        return args.main(args) or 0
+    except BrokenPipeError:
+        return 141
+    except (RecprepError, OSError) as error:
+        if getattr(args, "verbose", False):
+            raise
+        print(f"recprep: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("recprep: interrupted", file=sys.stderr)
+        return 130
+
+
+def main() -> NoReturn:
+    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "-1")  # No command needs a GPU, or should take its memory.
+    code = execute(sys.argv[1:])
+    try:
+        sys.stdout.flush()
+    finally:
+        os._exit(code)  # Unloading TensorFlow takes half a second, and after Ctrl-C workers are still busy.

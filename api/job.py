@@ -1,0 +1,60 @@
+"""`recprep.run`."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from recprep import quiet
+from recprep.pipelines.config_file import ConfigSource
+from recprep.pipelines.dataset import locate
+from recprep.pipelines.prepared import prepare
+from recprep.progress_display import ProgressDisplay
+from recprep.schemas.manifest import Manifest
+from recprep.transforms.lazy import tf
+
+
+def run(
+    config: ConfigSource,
+    output: str | os.PathLike[str],
+    *,
+    section: str | None = None,
+    workers: int | None = None,
+    overwrite: bool = False,
+    transform_from: str | os.PathLike[str] | None = None,
+    rows: Any = None,
+    beam_options: Sequence[str] | Any = (),
+    progress: bool = True,
+    verbose: bool = False,
+) -> Manifest:
+    """Runs a job and returns the manifest of the dataset that it wrote.
+
+    Args:
+        config: A YAML file, or the same as a dict.
+        output: The dataset's folder.
+        section: The part of the file to use, such as `train_data`.
+        workers: Threads on the DirectRunner; by default one a core.
+        overwrite: Whether to replace a dataset in `output`, once the new one is complete.
+        transform_from: An earlier dataset whose statistics and vocabularies to apply, instead of fitting.
+        rows: Instead of `inputs`: a PCollection of dicts or Arrow batches, or a PTransform or function that makes one
+            from a pipeline.
+        beam_options: Beam's command-line flags, or `PipelineOptions`.
+        progress: Whether to show progress on standard error.
+        verbose: Whether to let TensorFlow and Beam log.
+
+    Raises:
+        RecprepError: The config, the data or the output folder is wrong. No dataset was written or replaced.
+    """
+    folder = locate(output)
+    with contextlib.nullcontext() if verbose else quiet.libraries():
+        prepared = prepare(config, section, transform_from, from_files=rows is None)
+        if rows is None:
+            prepared = prepared.with_files(folder)
+        with quiet.fast_imports():
+            tf.constant(0)  # Loaded through `tf` first, it loads quietly.
+            from recprep.pipelines.job.driver import run_job
+            from recprep.pipelines.job.runner import Runner
+        runner = Runner(getattr(getattr(rows, "pipeline", None), "options", None) or beam_options, workers)
+        with ProgressDisplay() as display:
+            listener = display.advance if progress else None
+            return run_job(prepared, folder, runner, overwrite=overwrite, rows=rows, listener=listener)

@@ -1,0 +1,155 @@
+"""From a YAML file, or a dict, to a validated config."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from recprep.pipelines import storage
+from recprep.schemas.config import TRAIN, Config
+from recprep.schemas.errors import ConfigError
+from recprep.schemas.model import ResolvedPath, resolve
+from recprep.schemas.names import suggest
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
+
+MAX_BYTES = 16 << 20
+MAX_DEPTH = 32
+MAX_VALUES = 2_000_000
+VARIABLE = re.compile(r"\$\{(\w+)\}|^\$(\w+)(?=/)")
+_SECTIONS = ("train_data", "validation_data")
+
+
+@dataclass(frozen=True)
+class LoadedConfig:
+    config: Config
+    split: str
+    """The name of the only split, where the config has none of its own."""
+    shareable: dict[str, Any]
+    """The config as JSON, without credentials or values of environment variables other than paths."""
+
+
+def load_config(source: ConfigSource, section: str | None = None, overrides: Mapping[str, Any] = {}) -> LoadedConfig:
+    if isinstance(source, Mapping):
+        document, folder = source, os.getcwd()
+    else:
+        path = resolve(os.fspath(source), "")
+        document, folder = _read_yaml(path), storage.parent(path)
+    keys, written = _select(document, section)
+    config = Config.parse({**_substitute(written, ()), **overrides}, folder)
+    split = (keys[1:] or ["validation"])[-1] if keys[:1] == ["validation_data"] else TRAIN
+    dumped = config.model_dump(by_alias=True, exclude_none=True, exclude=set(overrides))
+    return LoadedConfig(config, split, _scrub(written, dumped))
+
+
+class _Loader(yaml.CSafeLoader):
+    """Leaves scalars as text for the models to convert, so that `no`, `007` and `1e-3` mean what their key says."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+def _read_yaml(path: str) -> Any:
+    try:
+        with storage.open_read(path) as stream:
+            text = stream.read(MAX_BYTES + 1)
+        if len(text) > MAX_BYTES:
+            raise ConfigError(f"{path}: a config may have at most {MAX_BYTES >> 20} MiB")
+        _check_shape(text)
+        return yaml.load(text, _Loader)
+    except OSError as error:
+        raise ConfigError(f"cannot read the config {path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        raise ConfigError(f"{path}{place}: {error.problem}{f' ({error.context})' if error.context else ''}") from None
+    except yaml.reader.ReaderError as error:
+        raise ConfigError(f"{path}, byte {error.position}: {error.reason}; save the file as UTF-8") from None
+
+
+@dataclass
+class _Open:
+    """A mapping or list that the parser is inside."""
+
+    anchor: str | None
+    values_before: int
+    keys: set[str] | None
+    children: int = 0
+
+
+def _check_shape(text: bytes) -> None:
+    """Refuses repeated keys, which YAML lets win silently, and more nesting or alias expansion than a config needs."""
+    stack, values, anchors = [_Open(None, 0, None)], 0, dict[str | None, int]()
+    for event in yaml.parse(text, _Loader):
+        problem, inside = None, stack[-1]
+        if isinstance(event, yaml.CollectionEndEvent):
+            anchors[inside.anchor] = values - stack.pop().values_before
+        elif isinstance(event, yaml.NodeEvent):
+            if isinstance(event, yaml.ScalarEvent) and inside.keys is not None and inside.children % 2 == 0:
+                problem = f"the key {event.value!r} is set twice" if event.value in inside.keys else None
+                inside.keys |= {event.value} - {"<<"}
+            inside.children += 1
+            if isinstance(event, yaml.CollectionStartEvent):
+                stack.append(_Open(event.anchor, values, set() if isinstance(event, yaml.MappingStartEvent) else None))
+                anchors[event.anchor] = MAX_VALUES  # Until it is closed, an alias of it never ends.
+            values += anchors.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(stack) > MAX_DEPTH or values > MAX_VALUES:
+            problem = f"a config may nest {MAX_DEPTH} deep and hold {MAX_VALUES:,} values, aliases included"
+        if problem:
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)  # type: ignore[arg-type]
+
+
+def _select(document: Any, section: str | None) -> tuple[list[str], Mapping[str, Any]]:
+    """Follows a dotted path whose keys may themselves hold dots."""
+    keys: list[str] = []
+    rest = section or ""
+    while rest and isinstance(document, Mapping):
+        matches = [key for key in map(str, document) if f"{rest}.".startswith(f"{key}.")]
+        if not matches:
+            raise ConfigError(f"--section {section}: there is no {rest!r}.{suggest(rest, map(str, document))}")
+        keys.append(max(matches, key=len))
+        document, rest = document[keys[-1]], rest[len(keys[-1]) + 1 :]
+    if not isinstance(document, Mapping):
+        raise ConfigError(f"{section or 'the config'} must hold keys and values, not {document!r:.60}")
+    if keys == ["validation_data"] and all(isinstance(value, Mapping) for value in document.values()):
+        raise ConfigError(f"--section {section}: name one of its sections.{suggest('', map(str, document))}")
+    if not keys and any(key in document for key in _SECTIONS):
+        raise ConfigError("this is a whole model config; pick --section train_data or --section validation_data.NAME")
+    return keys, document
+
+
+def _substitute(value: Any, keys: tuple[Any, ...]) -> Any:
+    if len(keys) > MAX_DEPTH:
+        raise ConfigError(f"{keys[0]}: a config may nest {MAX_DEPTH} deep")
+    if isinstance(value, Mapping):
+        return {_substitute(key, keys): _substitute(each, (*keys, key)) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_substitute(each, (*keys, number)) for number, each in enumerate(value)]
+    try:
+        return VARIABLE.sub(lambda match: os.environ[match[1] or match[2]], value) if isinstance(value, str) else value
+    except KeyError as error:
+        raise ConfigError(f"{'.'.join(map(str, keys))}: the environment variable {error} is not set") from None
+
+
+def _scrub(written: Any, dumped: Any) -> Any:
+    """`dumped`, but as `written` wherever a variable went into something other than a path."""
+    if isinstance(dumped, dict):
+        if not isinstance(written, Mapping) or not written.keys() <= dumped.keys():
+            if VARIABLE.search(repr(written)):
+                return written
+            written = {}
+        return {key: _scrub(written.get(key), value) for key, value in dumped.items()}
+    if isinstance(dumped, list):
+        if not isinstance(written, list | tuple) or len(written) != len(dumped):
+            if VARIABLE.search(repr(written)) and not all(isinstance(each, ResolvedPath) for each in dumped):
+                return written
+            written = [None] * len(dumped)
+        return list(map(_scrub, written, dumped))
+    if not isinstance(dumped, ResolvedPath) and isinstance(written, str) and VARIABLE.search(written):
+        return written
+    return storage.without_credentials(dumped) if isinstance(dumped, str) else dumped

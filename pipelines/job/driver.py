@@ -1,0 +1,86 @@
+"""One run of a job: everything around the Beam pipeline."""
+
+import hashlib
+import importlib.metadata
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+import apache_beam as beam
+
+from recprep.pipelines import fit_files, storage
+from recprep.pipelines.job import graph, progress
+from recprep.pipelines.job.context import Job
+from recprep.pipelines.job.finish import finish_dataset
+from recprep.pipelines.job.incoming import Incoming, StageRows
+from recprep.pipelines.job.output_folder import OutputFolder
+from recprep.pipelines.job.runner import Runner
+from recprep.pipelines.job.summary import read_summary
+from recprep.pipelines.job.units import ListUnits, write_listing
+from recprep.pipelines.prepared import Prepared
+from recprep.pipelines.sources import open_source
+from recprep.schemas.errors import RecprepError
+from recprep.schemas.manifest import Manifest
+
+
+def run_job(
+    prepared: Prepared,
+    output: str,
+    runner: Runner,
+    *,
+    overwrite: bool,
+    rows: Incoming | None,
+    listener: progress.Listener | None,
+) -> Manifest:
+    folder, plan, fingerprint = OutputFolder(output), prepared.plan, _fingerprint(prepared, rows)
+    with folder.claim():
+        if folder.finished and folder.finished[0] == fingerprint:
+            return folder.finished[1]
+        folder.check_writable(overwrite)
+        source = open_source(plan.config, plan.fields, prepared.files)
+        size = sum(file.size for file in prepared.files)
+        job = Job(uuid.uuid4().hex, plan, source, folder.work_folder(fingerprint), size, runner.local)
+        try:
+            with progress.listening(job, listener):
+                _run_pipeline(job, prepared, runner, rows)
+            manifest, moves = finish_dataset(job, prepared, read_summary(job))
+            folder.commit(fingerprint, moves, manifest)
+        except RecprepError:
+            folder.discard_work()  # The mistake must be mended, and then this work no longer applies.
+            raise
+        finally:
+            job.release()
+    return manifest
+
+
+def _run_pipeline(job: Job, prepared: Prepared, runner: Runner, rows: Incoming | None) -> None:
+    def build(pipeline: beam.Pipeline) -> None:
+        units = pipeline | "Units" >> (ListUnits(job) if rows is None else StageRows(job, [rows]))
+        graph.build(job, units, fit=bool(job.plan.recipes) and not prepared.earlier_fit)
+
+    write_listing(job, prepared.files)
+    if prepared.earlier_fit:
+        storage.copy_tree(prepared.earlier_fit, job.fit_folder)
+    try:
+        runner.run(job, build, rows.pipeline if isinstance(rows, beam.PCollection) else None)
+    except KeyboardInterrupt:
+        job.stop(RecprepError("interrupted"))
+        raise
+    except Exception:
+        if failure := job.failure():
+            raise failure from None
+        raise
+
+
+def _fingerprint(prepared: Prepared, rows: Incoming | None) -> str:
+    """Equal for two runs only if the work of one is right for the other."""
+    parts: Sequence[Any] = [
+        importlib.metadata.version("recprep"),
+        prepared.plan.config.model_dump_json(),
+        prepared.plan.splits,
+        prepared.files_read_digest,
+        prepared.earlier_fit and fit_files.digest(prepared.earlier_fit),
+        None if rows is None else uuid.uuid4(),
+        *prepared.files,
+    ]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

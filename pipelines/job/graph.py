@@ -1,0 +1,28 @@
+"""The Beam pipeline, from top to bottom. Its size does not depend on the number of features or files."""
+
+import apache_beam as beam
+
+from recprep.pipelines.job.assemble import AssembleShards
+from recprep.pipelines.job.context import Job
+from recprep.pipelines.job.fitting import FitStatistics
+from recprep.pipelines.job.summary import write_summary
+from recprep.pipelines.job.transform import transform_unit
+
+
+def build(job: Job, units: beam.PCollection, fit: bool) -> None:
+    """`fit` is false where an earlier fit is already in the job's folder."""
+    fitted = beam.pvalue.AsList(units | "Fit" >> FitStatistics(job)) if fit else None
+    receipts = units | "Transform" >> beam.Map(transform_unit, job, fitted)
+
+    runs = receipts | "Runs" >> beam.FlatMap(lambda each: by_split(each.runs)).with_output_types(tuple[str, object])
+    assembled = runs | "Assemble" >> AssembleShards(job)
+    direct = receipts | "Direct shards" >> beam.FlatMap(lambda each: by_split(each.shards))
+    shards = (assembled, direct) | beam.Flatten()
+
+    tallies = receipts | "Tallies" >> beam.Map(lambda each: (each.unit, each.tally))
+    sides = map(beam.pvalue.AsIter, (tallies, shards))
+    _ = units.pipeline | "Once" >> beam.Impulse() | "Summarize" >> beam.Map(write_summary, job, *sides)
+
+
+def by_split(lists: dict[str, list]) -> list[tuple[str, object]]:
+    return [(split, item) for split, items in lists.items() for item in items]

@@ -1,0 +1,128 @@
+"""The fields that a config declares, in either of its two ways."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import pydantic
+
+from recprep.schemas.config import Config
+from recprep.schemas.errors import ConfigError
+from recprep.schemas.features import Feature, Field, RawDtype, parse_value
+from recprep.schemas.inputs import Length, SegDenseSchema
+from recprep.schemas.names import suggest
+from recprep.transforms.functions import UserFunction
+from recprep.transforms.slicing import ReadFile
+from recprep.transforms.step import Specs
+
+_DTYPES: dict[str, RawDtype] = {"int64_list": "int64", "float_list": "float32", "bytes_list": "bytes"}
+
+
+class _SchemaEntry(pydantic.BaseModel):
+    feature_name: str
+    dtype: Literal["int64_list", "float_list", "bytes_list"]
+    length: Length
+
+
+class _SchemaFile(pydantic.BaseModel):
+    entries: list[_SchemaEntry] = pydantic.Field(alias="schema")
+
+
+@dataclass(frozen=True)
+class Fields:
+    stored: Mapping[str, Field]
+    named: Mapping[str, Field]
+    """By every name that the config may use, new or stored."""
+    listed: list[str]
+    """The names that the config asks to have as features."""
+
+
+def specs_of(fields: Mapping[str, Field]) -> Specs:
+    return {name: Feature(field.dtype, field.length) for name, field in fields.items()}
+
+
+def declare_fields(config: Config, read_file: ReadFile) -> Fields:
+    seg_dense = config.seg_dense_schema
+    declared = _read_schema(seg_dense.schema_path, read_file) if seg_dense else config.declared_fields()
+    stored = {field.name: field for field in declared}
+    renames = seg_dense.renamed_features if seg_dense else {}
+    for key, names in (("features", seg_dense.features), ("renamed_features", renames.values())) if seg_dense else ():
+        for name in names:
+            _lookup(f"seg_dense_schema.{key}", name, stored)
+    logged = [name for name, task in config.tasks.items() if not task.derive]
+    for name in logged:
+        label = _as_label(config, name, _lookup("tasks", renames.get(name, name), stored))
+        stored[label.name] = label
+    named = stored | {name: stored[source] for name, source in renames.items()}
+    if not seg_dense:
+        return Fields(stored, named, list(stored))
+    named |= {name: replace(named[name], default=0) for name in logged}  # These logs leave out false labels.
+    return Fields(stored, named | _with_defaults(seg_dense, named), _listed(seg_dense))
+
+
+def user_function(key: str, name: str, read_file: ReadFile) -> UserFunction:
+    path = name.rpartition(":")[0]
+    try:
+        return UserFunction(key, str(name), read_file(path) if path.endswith(".py") else None)
+    except OSError as error:
+        raise ConfigError(f"{key}: cannot read {path}: {error.strerror}") from None
+
+
+def _read_schema(path: str, read_file: ReadFile) -> list[Field]:
+    key = "seg_dense_schema.schema_path"
+    try:
+        entries = _SchemaFile.model_validate_json(read_file(path).decode("utf-8-sig")).entries
+    except OSError as error:
+        raise ConfigError(f"{key}: cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise ConfigError(f"{key}: {path} is not UTF-8 text") from None
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        raise ConfigError(f"{key}: {path}: {'.'.join(map(str, first['loc'])) or 'JSON'}: {first['msg']}") from None
+    fields: dict[str, Field] = {}
+    for entry in entries:
+        field = Field(entry.feature_name, _DTYPES[entry.dtype], entry.length)
+        if not entry.length or fields.setdefault(field.name, field) != field:
+            raise ConfigError(f"{key}: {path} gives {field.name!r} a length of 0, or two different types")
+    return list(fields.values())
+
+
+def _lookup(key: str, name: str, fields: Mapping[str, Field]) -> Field:
+    if name not in fields:
+        raise ConfigError(f"{key}: {name!r} is not a declared field.{suggest(name, fields)}")
+    return fields[name]
+
+
+def _as_label(config: Config, name: str, field: Field) -> Field:
+    """A label that is declared as text is read as floats."""
+    task = config.tasks[name]
+    if task.label_dim and field.length not in (1, task.label_dim):
+        raise ConfigError(f"tasks.{name}.label_dim: it is {task.label_dim}, but the field's length is {field.length}")
+    field = replace(field, length=task.label_dim or field.length, separator=task.label_sep or field.separator)
+    if field.length < 1:
+        raise ConfigError(f"tasks.{name}: a label must have a fixed length")
+    if field.dtype != "bytes":
+        return field
+    try:
+        default, ignore = (float(text) if text else None for text in (field.default, field.ignore))
+    except ValueError as error:
+        raise ConfigError(f"tasks.{name}: a label's default_val and ignore_val must be numbers: {error}") from None
+    return replace(field, dtype="float32", default=default, ignore=ignore)
+
+
+def _with_defaults(seg_dense: SegDenseSchema, named: Mapping[str, Field]) -> dict[str, Field]:
+    key, fields = "seg_dense_schema.default_values", {}
+    for name, text in seg_dense.default_values.items():
+        field = _lookup(key, name, named)
+        try:
+            fields[name] = replace(field, default=parse_value(text, field.dtype))
+        except ValueError as error:
+            raise ConfigError(f"{key}.{name}: {error}") from None
+    return fields
+
+
+def _listed(seg_dense: SegDenseSchema) -> list[str]:
+    for name in seg_dense.features:
+        if seg_dense.renamed_features.get(name, name) != name:
+            raise ConfigError(f"seg_dense_schema.renamed_features: {name!r} is already the name of a listed feature")
+    return list(dict.fromkeys([*seg_dense.features, *seg_dense.renamed_features]))

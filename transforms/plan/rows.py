@@ -1,0 +1,76 @@
+"""The steps that decide a row's fate, labels and weights. They read few fields, so they run before the rest is decoded."""
+
+from collections.abc import Sequence
+
+from recprep.schemas.config import TRAIN, Config
+from recprep.schemas.errors import ConfigError
+from recprep.schemas.features import Feature, weight_column
+from recprep.transforms.absent import rename_fields, use_defaults
+from recprep.transforms.downsample import downsample_negatives
+from recprep.transforms.filter import filter_rows
+from recprep.transforms.identity import Key, OrderRows
+from recprep.transforms.labels import CheckLabels, ComputeLabel
+from recprep.transforms.plan.fields import Fields, specs_of, user_function
+from recprep.transforms.program import Program, ProgramBuilder
+from recprep.transforms.rectify import flipped_column, rectify_labels
+from recprep.transforms.slicing import ReadFile
+from recprep.transforms.split import split_rows
+from recprep.transforms.step import FILE, FILTERED, ORDER, ORDINAL, SAMPLED_OUT, SPLIT, require, stackable
+from recprep.transforms.weights import SourceWeights
+
+
+def compile_rows(config: Config, fields: Fields, splits: Sequence[str], read_file: ReadFile, ordered: bool) -> Program:
+    preprocess = config.preprocess
+    logged = {name: task for name, task in config.tasks.items() if not task.derive}
+    derived = {name: task for name, task in config.tasks.items() if task.derive}
+    build = ProgramBuilder({**specs_of(fields.stored), **dict.fromkeys((FILE, ORDINAL, SPLIT), Feature("int64"))})
+    specs = build.specs
+    build.add(rename_fields(fields.named))
+    build.add(*use_defaults(fields.named, specs))
+
+    identity = Key(config.seed)
+    if config.key_fields:
+        identity = Key.of_fields("key_fields", config.key_fields, config.seed, specs, required=True)
+    elif not ordered:
+        raise ConfigError(
+            "key_fields: rows from a PCollection have no file or ordinal, so name the fields that identify one"
+        )
+    build.add(*filter_rows(preprocess.filter, specs), *split_rows(config.splits, identity, specs))
+    if config.output.cluster_by:
+        build.add(OrderRows(Key.of_fields("output.cluster_by", config.output.cluster_by, config.seed, specs)))
+    elif (config.output.shuffle and TRAIN in splits) or not ordered:
+        build.add(OrderRows(identity))
+
+    build.add(*(CheckLabels(*group) for group in stackable({name: specs[name].dtype for name in logged}, specs)))
+    if config.sample_weight:
+        require("sample_weight", config.sample_weight, specs, "float32", "int64", single=True)
+    if logged:
+        build.add(SourceWeights(logged, config.sample_weight))
+    if preprocess.rectify_labels:
+        build.add(*rectify_labels(preprocess.rectify_labels, {name: specs[name] for name in logged}, specs))
+
+    known = list(logged)
+    for name, task in (logged | derived).items():
+        if task.derive:
+            function = user_function(f"tasks.{name}.derive", task.derive, read_file)
+            if name in specs or not known:
+                raise ConfigError(f"{function.key}: a derived label needs a new name, and a logged label to start from")
+            build.add(ComputeLabel.traced(name, function, tuple(known), specs))
+            known.append(name)
+        if task.label_fn:
+            build.add(
+                ComputeLabel.traced(
+                    name, user_function(f"tasks.{name}.label_fn", task.label_fn, read_file), None, specs
+                )
+            )
+    if derived:
+        build.add(SourceWeights(derived, config.sample_weight))
+
+    if preprocess.downsample_negatives:
+        train = splits.index(TRAIN) if TRAIN in splits else None
+        labels = {name: specs[name] for name in config.tasks}
+        steps = downsample_negatives(preprocess.downsample_negatives, labels, identity, train)
+        build.add(*steps if TRAIN in splits else ())
+
+    steering = [SPLIT, ORDER, FILTERED, SAMPLED_OUT, *map(flipped_column, logged)]
+    return build.program([*config.tasks, *map(weight_column, config.tasks), *filter(specs.__contains__, steering)])

@@ -1,0 +1,111 @@
+"""Makes a Beam PTransform of any steps. Elements are `pyarrow.RecordBatch`es."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import apache_beam as beam
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recprep.schemas.errors import DataError
+from recprep.schemas.features import MISSING, VARIABLE, Dtype, Feature
+from recprep.transforms import arrow
+from recprep.transforms.lazy import Tensor
+from recprep.transforms.program import Program, ProgramBuilder
+from recprep.transforms.step import SAMPLED_OUT, Specs, Step
+from recprep.transforms.traced import TracedProgram
+
+Build = Callable[[Specs], Sequence[Step]]
+_BFLOAT16 = {b"recprep.dtype": b"bfloat16"}
+_DTYPES: dict[Dtype, Sequence[Callable[[pa.DataType], bool]]] = {
+    "bool": [pa.types.is_boolean],
+    "uint8": [pa.types.is_uint8],
+    "float16": [pa.types.is_float16],
+    "int64": [pa.types.is_integer],
+    "float32": [pa.types.is_floating],
+    "bytes": [pa.types.is_string, pa.types.is_large_string, pa.types.is_binary, pa.types.is_large_binary],
+}
+
+
+class StepTransform(beam.PTransform):
+    """Runs the steps that `build` makes for a batch's columns. Other columns pass through, and a bad row raises."""
+
+    def __init__(self, build: Build) -> None:
+        super().__init__()
+        self._build = build
+
+    def expand(self, batches: beam.PCollection) -> beam.PCollection:
+        return batches | beam.ParDo(_ApplySteps(self._build))
+
+
+class _ApplySteps(beam.DoFn):
+    def __init__(self, build: Build) -> None:
+        self._build = build
+        self._programs: dict[tuple[tuple[str, Feature], ...], tuple[Program, TracedProgram]] = {}
+
+    def process(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        if not len(batch):
+            return
+        specs = {field.name: spec for field in batch.schema if (spec := _spec(field, batch.column(field.name)))}
+        program, traced = self._compile(specs)
+        outputs, bad_rows = traced({name: _conform(batch.column(name), spec) for name, spec in program.inputs.items()})
+        for row, bad in bad_rows.items():
+            raise DataError(bad.describe(f"row {row} of a batch"))
+        fields = {field.name: (field, batch.column(field.name)) for field in batch.schema}
+        for name, spec in program.outputs.items():
+            if name != SAMPLED_OUT:
+                column = _with_nulls(outputs[name], spec)
+                if name in fields and _is_list(fields[name][0].type):
+                    column = _as_list(column)
+                fields[name] = (
+                    pa.field(name, column.type, metadata=_BFLOAT16 if spec.dtype == "bfloat16" else None),
+                    column,
+                )
+        result = pa.record_batch([column for _, column in fields.values()], pa.schema(f for f, _ in fields.values()))
+        yield result.filter(pc.invert(arrow.to_column(outputs[SAMPLED_OUT]))) if SAMPLED_OUT in outputs else result
+
+    def _compile(self, specs: Specs) -> tuple[Program, TracedProgram]:
+        key = tuple(specs.items())
+        if key not in self._programs:
+            build = ProgramBuilder(specs)
+            written = build.add(*self._build(specs))
+            program = build.program([*written, *build.specs.keys() & {SAMPLED_OUT}])
+            self._programs[key] = program, TracedProgram(program)
+        return self._programs[key]
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind)
+
+
+def _as_list(column: pa.Array) -> pa.Array:
+    if not column.type.num_fields:
+        column = pa.FixedSizeListArray.from_arrays(column, 1, mask=column.is_null())
+    return column.cast(pa.large_list(column.type.value_type))
+
+
+def _spec(field: pa.Field, column: pa.Array) -> Feature | None:
+    """A list column whose rows are equally long, as tfx-bsl decodes fixed-length features, counts as a vector."""
+    kind, length = field.type, 1
+    if pa.types.is_fixed_size_list(kind):
+        kind, length = kind.value_type, kind.list_size
+    elif _is_list(kind):
+        lengths = column.value_lengths().drop_null().unique().to_pylist()
+        kind, length = kind.value_type, lengths[0] if len(lengths) == 1 and lengths[0] else VARIABLE
+    if field.metadata == _BFLOAT16:
+        return Feature("bfloat16", length)
+    dtype = next((dtype for dtype, tests in _DTYPES.items() if any(test(kind) for test in tests)), None)
+    return dtype and Feature(dtype, length, scalar=field.name.startswith("weight/") and length == 1)
+
+
+def _conform(column: pa.Array, spec: Feature) -> pa.Array:
+    if spec.length == 1 and column.type.num_fields:
+        column = pc.list_element(column, 0)
+    return column.cast(arrow.arrow_type(spec.dtype, spec.length))
+
+
+def _with_nulls(tensor: Tensor, spec: Feature) -> pa.Array:
+    values, splits = arrow.flat_values(arrow.to_column(tensor))
+    marker = "int64" if values.type == pa.int64() else spec.dtype
+    if marker in MISSING:
+        values = pc.if_else(pc.equal(values, pa.scalar(MISSING[marker], values.type)), None, values)
+    return arrow.from_values(values.cast(arrow.arrow_type(spec.dtype, 1)), spec.length, splits)
