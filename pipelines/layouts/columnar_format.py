@@ -11,8 +11,8 @@ from recprep.schemas.features import Feature, Schema
 Role = Literal["row_lengths", "value_lengths", "values"]
 
 INTEGER_WIDTHS = (1, 2, 4, 8)
-BLOCK_BYTES = 2 << 20
-MAX_BLOCK_ROWS = 4000  # With a power of two, columns collide in the CPU's cache and transpose three times slower.
+BLOCK_BYTES = 4 << 20
+MAX_BLOCK_ROWS = 8000  # With a power of two, columns collide in the CPU's cache and transpose three times slower.
 
 # For bytes, the size of a length.
 ITEM_BYTES = {"int64": 8, "float32": 4, "bfloat16": 2, "float16": 2, "uint8": 1, "bool": 1, "bytes": 8}

@@ -6,7 +6,9 @@ a second string of the values' lengths if they are bytes.
 
 import functools
 from collections import defaultdict
+from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from recprep.pipelines.layouts.columnar_format import INTEGER_WIDTHS, roles
@@ -31,8 +33,28 @@ class ColumnarDecoder:
         self._groups = {f"group{number}": names for number, names in enumerate(groups.values())}
         self.spec = {key: _group_spec(columns[names[0]], len(names)) for key, names in self._groups.items()}
 
-    def tables(self, records: Dataset, rows: int) -> Dataset:
-        return records.map(self._table)
+    def chunks(self, records: Dataset, rows: int) -> Dataset:
+        empty = np.array([0] * (1 + len(self._index)) + [1] * len(self._index), "<i4")
+        return records.concatenate(tf.data.Dataset.from_tensors(empty.tobytes()))
+
+    def table(self, chunk: Tensor) -> Table:
+        header_bytes = 4 * (1 + 2 * len(self._index))
+        header = tf.io.decode_raw(tf.strings.substr(chunk, 4, header_bytes - 4), tf.int32)
+        sizes, widths = tf.split(header, 2)
+        offsets = header_bytes + tf.cumsum(sizes, exclusive=True)
+        wanted = [
+            [self._index[name, role] for name in names]
+            for names in self._groups.values()
+            for role in roles(self._columns[names[0]])
+        ]
+        numbers, counts = np.concatenate(wanted), [len(each) for each in wanted]
+        places = zip(*(tf.split(tf.gather(each, numbers), counts) for each in (offsets, sizes, widths)), strict=True)
+        table = {}
+        for key, names in self._groups.items():
+            feature = self._columns[names[0]]
+            arrays = {role: _Arrays(chunk, *next(places)) for role in roles(feature)}
+            table[key] = _ragged(feature, **arrays) if feature.ragged else _fixed(feature, **arrays)
+        return table
 
     def decode(self, table: Table) -> dict[str, Tensor]:
         columns = {}
@@ -45,70 +67,64 @@ class ColumnarDecoder:
                 columns.update(zip(names, tf.unstack(by_column), strict=True))
         return columns
 
-    def _table(self, record: Tensor) -> Table:
-        block = _Block(record, len(self._index))
-        table = {}
-        for key, names in self._groups.items():
-            feature = self._columns[names[0]]
-            arrays = {role: [self._index[name, role] for name in names] for role in roles(feature)}
-            rows = block.ragged(feature, **arrays) if feature.ragged else block.fixed(feature, **arrays)
-            table[key] = tf.reshape(rows, [-1, *self.spec[key].shape[1:]])
-        return table
 
+class _Arrays(NamedTuple):
+    """Where a record has the arrays of one role, for each column of a group."""
 
-class _Block:
-    """One record. Its methods take the numbers of arrays, one for each column of a group."""
+    record: Tensor
+    offsets: Tensor
+    sizes: Tensor
+    widths: Tensor
 
-    def __init__(self, record: Tensor, arrays: int) -> None:
-        header_bytes = 4 * (1 + 2 * arrays)
-        header = tf.io.decode_raw(tf.strings.substr(record, 0, header_bytes), tf.int32)
-        self._record, self._rows = record, header[0]
-        self._sizes, self._widths = header[1 : 1 + arrays], header[1 + arrays :]
-        self._offsets = header_bytes + tf.cumsum(self._sizes, exclusive=True)
+    def numbers(self, dtype: tf.DType) -> Tensor:
+        return tf.io.decode_raw(tf.strings.substr(self.record, self.offsets, self.sizes), dtype)
 
-    def fixed(self, feature: Feature, values: list[int], value_lengths: list[int] | None = None) -> Tensor:
-        items = self._rows * feature.length
-
-        def by_row(columns: Tensor) -> Tensor:
-            return tf.transpose(tf.reshape(columns, [len(values), self._rows, feature.length]), [1, 0, 2])
-
-        if value_lengths is None:
-            integers = feature.dtype == "int64"
-            return by_row(self._integers(values, items) if integers else self._numbers(values, tf_dtype(feature)))
-        lengths = tf.cast(self._integers(value_lengths, items), tf.int32)
-        starts = tf.gather(self._offsets, values)[:, None] + tf.cumsum(lengths, axis=1, exclusive=True)
-        return tf.strings.substr(self._record, tf.reshape(by_row(starts), [-1]), tf.reshape(by_row(lengths), [-1]))
-
-    def ragged(
-        self, feature: Feature, row_lengths: list[int], values: list[int], value_lengths: list[int] | None = None
-    ) -> Tensor:
-        lengths = self._integers(row_lengths, self._rows)[0]
-        splits = _bounds(lengths)
-        if feature.dtype == "int64":
-            return _pack(self._integers(values, tf.cast(splits[-1], tf.int32))[0], splits)
-        offset = tf.cast(self._offsets[values[0]], tf.int64)
-        if value_lengths is None:
-            return _strings(self._record, offset + splits * tf_dtype(feature).size)
-        sizes = self._integers(value_lengths, tf.cast(splits[-1], tf.int32))[0]
-        return tf.stack([_strings(self._record, offset + tf.gather(_bounds(sizes), splits)), _pack(sizes, splits)], 1)
-
-    def _numbers(self, arrays: Tensor, dtype: tf.DType) -> Tensor:
-        stored = tf.strings.substr(self._record, tf.gather(self._offsets, arrays), tf.gather(self._sizes, arrays))
-        return tf.io.decode_raw(stored, dtype)
-
-    def _integers(self, arrays: list[int], items: Tensor) -> Tensor:
-        """`[arrays, items]` in int64, from whatever width each array has in this block."""
-
-        def widened(some: Tensor, width: int) -> Tensor:
-            numbers = tf.cast(self._numbers(some, tf.as_dtype(f"int{8 * width}")), tf.int64)
-            return tf.reshape(numbers, [tf.size(some), items])
-
-        kinds = tf.searchsorted(INTEGER_WIDTHS, tf.gather(self._widths, arrays))
-        if len(arrays) == 1:
-            return tf.switch_case(kinds[0], [functools.partial(widened, arrays, width) for width in INTEGER_WIDTHS])
-        places = tf.dynamic_partition(tf.range(len(arrays)), kinds, len(INTEGER_WIDTHS))
-        parts = [widened(tf.gather(arrays, some), width) for some, width in zip(places, INTEGER_WIDTHS, strict=True)]
+    def integers(self) -> Tensor:
+        """`[columns, items]` in int64, from whatever width each array has in this record."""
+        kinds, dtypes = tf.searchsorted(INTEGER_WIDTHS, self.widths), [f"int{8 * width}" for width in INTEGER_WIDTHS]
+        if self.offsets.shape[0] == 1:
+            return tf.switch_case(kinds[0], [functools.partial(self._widened, dtype) for dtype in dtypes])
+        items = self.sizes[0] // self.widths[0]
+        places, offsets, sizes = (
+            tf.dynamic_partition(each, kinds, len(dtypes))
+            for each in (tf.range(self.offsets.shape[0]), self.offsets, self.sizes)
+        )
+        parts = [
+            tf.reshape(self._replace(offsets=offsets[kind], sizes=sizes[kind])._widened(dtype), [tf.size(some), items])
+            for kind, (some, dtype) in enumerate(zip(places, dtypes, strict=True))
+        ]
         return tf.dynamic_stitch(places, parts)
+
+    def _widened(self, dtype: str) -> Tensor:
+        return tf.cast(self.numbers(dtype), tf.int64)
+
+
+def _fixed(feature: Feature, values: _Arrays, value_lengths: _Arrays | None = None) -> Tensor:
+    columns = values.offsets.shape[0]
+
+    def by_row(by_column: Tensor) -> Tensor:
+        if columns == 1:
+            return tf.reshape(by_column, [-1, 1, feature.length])
+        return tf.transpose(tf.reshape(by_column, [columns, -1, feature.length]), [1, 0, 2])
+
+    if value_lengths is None:
+        return by_row(values.integers() if feature.dtype == "int64" else values.numbers(tf_dtype(feature)))
+    lengths = tf.cast(value_lengths.integers(), tf.int32)
+    starts = values.offsets[:, None] + tf.cumsum(lengths, axis=1, exclusive=True)
+    strings = tf.strings.substr(values.record, tf.reshape(by_row(starts), [-1]), tf.reshape(by_row(lengths), [-1]))
+    return tf.reshape(strings, [-1, columns, feature.length])
+
+
+def _ragged(feature: Feature, row_lengths: _Arrays, values: _Arrays, value_lengths: _Arrays | None = None) -> Tensor:
+    splits, offset = _bounds(row_lengths.integers()[0]), tf.cast(values.offsets[0], tf.int64)
+    if feature.dtype == "int64":
+        packed = [_pack(values.integers()[0], splits)]
+    elif value_lengths is None:
+        packed = [_strings(values.record, offset + splits * tf_dtype(feature).size)]
+    else:
+        sizes = value_lengths.integers()[0]
+        packed = [_strings(values.record, offset + tf.gather(_bounds(sizes), splits)), _pack(sizes, splits)]
+    return tf.stack(packed, axis=1)
 
 
 def _group_spec(feature: Feature, columns: int) -> tf.TensorSpec:

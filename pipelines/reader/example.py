@@ -19,8 +19,11 @@ class ExampleDecoder:
         self._columns = columns
         self.spec = {"example": tf.TensorSpec([None], tf.string)}
 
-    def tables(self, records: Dataset, rows: int) -> Dataset:
-        return records.batch(rows).map(lambda examples: {"example": examples})
+    def chunks(self, records: Dataset, rows: int) -> Dataset:
+        return records.batch(rows).concatenate(tf.data.Dataset.from_tensors(tf.zeros([0], tf.string)))
+
+    def table(self, chunk: Tensor) -> Table:
+        return {"example": chunk}
 
     def decode(self, table: Table) -> dict[str, Tensor]:
         parsed = tf.io.parse_example(table["example"], {name: _stored(each) for name, each in self._columns.items()})

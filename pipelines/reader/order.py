@@ -23,7 +23,7 @@ from recprep.schemas.features import Feature
 from recprep.transforms.lazy import Tensor
 
 # Shards read at once, and a window's size. Rows that were not shuffled when written need more of both.
-_SHUFFLED = (4, 16 << 20)
+_SHUFFLED = (4, 32 << 20)
 _UNSHUFFLED = (16, 128 << 20)
 _LONG_ROWS_BYTES = 256 << 20
 
@@ -113,7 +113,7 @@ class SplitRows:
                 cycle_length=self._streams,
                 **threads(self._options.interleave_num_parallel_calls, self._streams),
             )
-            return between(turns, first, stop)
+            return between(turns, first, stop, sizes[number])
 
         return tf.data.Dataset.from_tensor_slices(spanned(sizes, first, stop)).flat_map(group)
 

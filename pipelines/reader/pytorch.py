@@ -26,8 +26,8 @@ class Ragged(NamedTuple):
 class TorchDataset(torch.utils.data.IterableDataset):
     """Batches of `(features, labels, weights)`. Bytes, which PyTorch has no dtype for, come as NumPy object arrays.
 
-    Takes the arguments of `recprep.load`, or else a dataset that `load`, `mix` or `dummy` returned. Iterate it directly,
-    or through `DataLoader(dataset, batch_size=None)`.
+    Takes the arguments of `recprep.load`, or else a dataset that `load`, `mix` or `dummy` returned. Iterate it
+    directly, or through `DataLoader(dataset, batch_size=None)`.
     """
 
     def __init__(self, source: Any, *arguments: Any, **options: Any) -> None:

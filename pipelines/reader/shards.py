@@ -6,7 +6,7 @@ import tensorflow as tf
 from recprep.pipelines import storage
 from recprep.pipelines.reader.files import REMEDY
 from recprep.pipelines.reader.selection import Selection
-from recprep.pipelines.reader.tables import Dataset, LayoutDecoder, Table, blank, count, cut, int64
+from recprep.pipelines.reader.tables import Dataset, LayoutDecoder, Table, between, count, cut, int64
 from recprep.transforms.lazy import Tensor
 
 
@@ -28,33 +28,31 @@ class ShardReader:
         """Rows `first` up to `stop` of a piece, as tables."""
         path = self._prefix + self._paths[piece]
         size, rows, offset = tf.unstack(self._numbers[piece])
-        first, stop = offset + first, offset + stop
         with tf.control_dependencies([self._check(path, size, self._tails[piece])]):
             records = tf.data.TFRecordDataset(tf.identity(path), self._compression, self._buffer_bytes)
         # TensorFlow's error does not name the file. It also ends the file, so the count below fails in its place.
-        tables = self._decoder.tables(records.ignore_errors(log_warning=True), self._table_rows)
-        end = tf.data.Dataset.from_tensors(blank(self._decoder.spec, 0))
+        chunks = self._decoder.chunks(records.ignore_errors(log_warning=True), self._table_rows)
+        damaged = _message(path, "is damaged: it does not hold the manifest's rows")
 
-        def trim(seen: Tensor, table: Table) -> tuple[Tensor, tuple[Tensor, Table]]:
-            after = seen + count(table)
-            whole = tf.where(count(table) > 0, after <= rows, seen >= stop)
-            with tf.control_dependencies([_require(whole, path, "is damaged: it does not hold the manifest's rows")]):
-                return tf.identity(after), (seen < stop, cut(table, first - seen, stop - seen))
+        def counted(left: Tensor, chunk: Tensor) -> tuple[Tensor, Table]:
+            table = self._decoder.table(chunk)
+            found = count(table)
+            with tf.control_dependencies([_require(tf.where(found > 0, found <= left, left <= 0), damaged)]):
+                return left - found, table
 
-        trimmed = tables.concatenate(end).scan(int64(0), trim)
-        return trimmed.take_while(lambda wanted, _: wanted).map(lambda _, table: table)
+        return between(chunks.scan(rows, counted), offset + first, offset + stop, rows)
 
     def _check(self, path: Tensor, size: Tensor, tail: Tensor) -> tf.Operation:
         # No op gives a file's size, but one byte lies before a footer of `size - 1` only if the size is right.
         before_footer = tf.data.FixedLengthRecordDataset(path, 1, footer_bytes=size - 1, buffer_size=2)
         found = before_footer.take(2).reduce(0, lambda found, _: found + 1)
-        sized = _require(tf.equal(found, 1), path, "was cut or replaced: its size is not the manifest's")
+        sized = _require(tf.equal(found, 1), _message(path, "was cut or replaced: its size is not the manifest's"))
         if not self._local:  # Skipping a header reads through it, which would download the shard twice.
             return sized
         with tf.control_dependencies([sized]):
             length = tf.cast(tf.strings.length(tail), tf.int64)
             last = tf.data.FixedLengthRecordDataset(path, length, header_bytes=size - length).get_single_element()
-        return _require(tf.equal(last, tail), path, "was replaced: its last bytes are not the manifest's")
+        return _require(tf.equal(last, tail), _message(path, "was replaced: its last bytes are not the manifest's"))
 
 
 class MemoryReader:
@@ -73,5 +71,9 @@ class MemoryReader:
         return starts.map(lambda at: cut(self._table, at, tf.minimum(at + self._table_rows, stop)))
 
 
-def _require(condition: Tensor, path: Tensor, problem: str) -> tf.Operation:
-    return tf.raw_ops.Assert(condition=condition, data=["The shard " + path + f" {problem}. {REMEDY}"])
+def _message(path: Tensor, problem: str) -> Tensor:
+    return "The shard " + path + f" {problem}. {REMEDY}"
+
+
+def _require(condition: Tensor, message: Tensor) -> tf.Operation:
+    return tf.raw_ops.Assert(condition=condition, data=[message])  # `tf.Assert` would add a branch to the graph.

@@ -25,8 +25,10 @@ class LayoutDecoder(Decoder, Protocol):
     def spec(self) -> dict[str, tf.TensorSpec]:
         """The shapes and dtypes of its tables."""
 
-    def tables(self, records: Dataset, rows: int) -> Dataset:
-        """A shard's records as tables, of `rows` rows where the layout leaves the choice."""
+    def chunks(self, records: Dataset, rows: int) -> Dataset:
+        """A shard's records, `rows` rows at a time where the layout leaves the choice, and last a chunk of no rows."""
+
+    def table(self, chunk: Tensor) -> Table: ...
 
 
 class Source(Protocol):
@@ -61,18 +63,22 @@ def take(table: Table, rows: Tensor) -> Table:
 def cut(table: Table, first: Tensor, stop: Tensor) -> Table:
     """The rows from `first` up to `stop` that the table has. Either may lie outside it."""
     first, stop = tf.maximum(first, 0), tf.minimum(stop, count(table))
-    whole = tf.equal(stop - first, count(table))
     # Not a slice, which is a view: `rebatch` logs an error for each view that it joins to another.
-    return tf.cond(whole, lambda: table, lambda: take(table, tf.range(first, tf.maximum(first, stop))))
+    return take(table, tf.range(first, tf.maximum(first, stop)))
 
 
 def blank(spec: dict[str, tf.TensorSpec], rows: Tensor | int) -> Table:
     return {key: tf.zeros([rows, *column.shape[1:]], column.dtype) for key, column in spec.items()}
 
 
-def between(tables: Dataset, first: Tensor, stop: Tensor) -> Dataset:
-    """Rows `first` up to `stop` of a stream of tables. Tables outside that range come out empty."""
-    return tables.scan(int64(0), lambda seen, table: (seen + count(table), cut(table, first - seen, stop - seen)))
+def between(tables: Dataset, first: Tensor, stop: Tensor, rows: Tensor) -> Dataset:
+    """Rows `first` up to `stop` of a stream of tables that has `rows` in all. Some tables may come out empty."""
+
+    def trim(seen: Tensor, table: Table) -> tuple[Tensor, tuple[Tensor, Table]]:
+        return seen + count(table), (seen < stop, cut(table, first - seen, stop - seen))
+
+    trimmed = tables.scan(int64(0), trim).take_while(lambda wanted, _: wanted).map(lambda _, table: table)
+    return tf.cond(tf.equal(stop - first, rows), lambda: tables, lambda: trimmed)
 
 
 def overlaps(first: Tensor, stop: Tensor, size: int) -> Dataset:
