@@ -4,6 +4,7 @@ import os
 import posixpath
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, time, timedelta
+from itertools import takewhile
 
 from recprep.pipelines import storage
 from recprep.pipelines.dataset import read_manifest
@@ -32,7 +33,7 @@ def list_inputs(config: Config, output: str | None = None) -> list[InputFile]:
         root, files, splits = config.time_windows.root, *lister.time_windows(config.time_windows)
     else:
         patterns = [FilePattern(pattern) for pattern in config.inputs or ()]
-        root = storage.parent(os.path.commonprefix([f"{pattern.root}/" for pattern in patterns]))
+        root = _common_folder([pattern.root for pattern in patterns])
         files = [
             file for text, each in zip(config.inputs or (), patterns, strict=True) for file in lister.some(text, each)
         ]
@@ -40,6 +41,11 @@ def list_inputs(config: Config, output: str | None = None) -> list[InputFile]:
     if config.splits and config.splits.files:
         splits = _split_by_files(config.splits.files, files)
     return [InputFile(*file, file.path[len(root.rstrip("/")) :].lstrip("/"), splits.get(file.path)) for file in files]
+
+
+def _common_folder(folders: Sequence[str]) -> str:
+    levels = zip(*(folder.split("/") for folder in folders), strict=False)
+    return "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
 
 
 def _folders(end: datetime, step: timedelta, count: int, path_format: str) -> list[str]:
@@ -79,7 +85,7 @@ class _Lister:
         return [file for files in found.values() for file in files]
 
     def time_windows(self, windows: TimeWindows) -> tuple[list[File], dict[str, str]]:
-        """A split's data is `train.parquet`, `train-0.csv` or a folder `train`. A split that one window has, all need."""
+        """A split is `train.parquet`, `train-0.csv` or a folder `train`. If one window has it, all need it."""
         found: dict[tuple[str, str], list[File]] = {}
         folders = [f"{index:0{windows.pad_digits}}" for index in windows.indices]
         for folder in folders:

@@ -54,7 +54,7 @@ def prepare(
         earlier_fit = fit_files.matching_fit(locate(transform_from), plan)
     elif plan.recipes and TRAIN not in plan.splits:
         raise ConfigError(
-            f"preprocess: features are fitted on the split {TRAIN!r}, and this job writes only {', '.join(plan.splits)}. "
+            f"preprocess: features are fitted on the split {TRAIN!r}, which this job does not write. "
             "Pass --transform-from with the folder of the training dataset"
         )
     digest.update(repr(plan.recipes).encode())

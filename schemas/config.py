@@ -8,6 +8,7 @@ from pydantic import ByteSize, Field, NonNegativeInt, PositiveInt, field_validat
 from recprep.schemas.inputs import Inputs
 from recprep.schemas.model import ByName, Name, Names, Paths, Section, SplitName, Value
 from recprep.schemas.names import suggest
+from recprep.schemas.report import Report
 from recprep.schemas.steps import Preprocess, Task
 
 TRAIN = "train"
@@ -89,6 +90,7 @@ class Config(Inputs, ReaderDefaults):
     splits: Splits | None = Field(None, description="By default there is one split, `train`.")
     preprocess: Preprocess = Field(Preprocess(), description="The steps.")
     output: Output = Field(Output(), description="How shards are written.")
+    report: Report = Field(Report(), description="What the report holds.")
     ignore_data_errors: bool = Field(False, description="Put bad rows in `rejects/` instead of failing.")
     max_rejected_fraction: float = Field(0.01, ge=0, le=1, description="Fail all the same above this share.")
     repeat_files: bool | None = Field(None, description="Deprecated in recap; has no effect.")

@@ -15,7 +15,7 @@ from recprep.transforms.step import SAMPLED_OUT, SPLIT, Batch, Specs, Step, list
 
 @dataclass(frozen=True)
 class Downsampling(Step):
-    """Keeps every row that is positive for an engagement, and one in `multiplier` others, at that many times the weight.
+    """Keeps every positive row, and one in `multiplier` others at that many times the weight.
 
     >>> batch = Batch({"id": tf.range(4, dtype=tf.int64)[:, None], "fav": tf.constant([[1], [0], [0], [0]])})
     >>> batch.columns["weight/fav"] = tf.ones(4)

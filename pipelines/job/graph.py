@@ -14,13 +14,12 @@ def build(job: Job, units: beam.PCollection, fit: bool) -> None:
     fitted = beam.pvalue.AsList(units | "Fit" >> FitStatistics(job)) if fit else None
     receipts = units | "Transform" >> beam.Map(transform_unit, job, fitted)
 
-    runs = receipts | "Runs" >> beam.FlatMap(lambda each: by_split(each.runs)).with_output_types(tuple[str, object])
+    runs = receipts | "Runs" >> beam.FlatMap(lambda each: by_split(each.runs))
     assembled = runs | "Assemble" >> AssembleShards(job)
     direct = receipts | "Direct shards" >> beam.FlatMap(lambda each: by_split(each.shards))
-    shards = (assembled, direct) | beam.Flatten()
 
     tallies = receipts | "Tallies" >> beam.Map(lambda each: (each.unit, each.tally))
-    sides = map(beam.pvalue.AsIter, (tallies, shards))
+    sides = map(beam.pvalue.AsIter, (tallies, direct, assembled))
     _ = units.pipeline | "Once" >> beam.Impulse() | "Summarize" >> beam.Map(write_summary, job, *sides)
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions, StandardOptions, TypeOptions
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from recprep.pipelines.job.context import Job
+from recprep.pipelines.job.local_runner import LocalRunner
 from recprep.schemas.errors import ConfigError
 
 
@@ -30,9 +30,9 @@ class Runner:
 
     def run(self, job: Job, build: Callable[[beam.Pipeline], None], pipeline: beam.Pipeline | None = None) -> None:
         """Runs the graph that `build` adds to `pipeline`, or to a new one, to its end."""
-        pipeline = pipeline or beam.Pipeline(FnApiRunner() if self.local else None, self._options)
+        pipeline = pipeline or beam.Pipeline(LocalRunner() if self.local else None, self._options)
         if self.local:
-            pipeline.runner = FnApiRunner()  # `DirectRunner` would try to download Prism.
+            pipeline.runner = LocalRunner()
         build(pipeline)
         pipeline.run().wait_until_finish()
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain
 
 import pydantic
 
@@ -17,13 +18,13 @@ class Summary(pydantic.BaseModel):
 
 
 def write_summary(
-    _: bytes, job: Job, tallies: Iterable[tuple[str, Tally]], shards: Iterable[tuple[str, Shard]]
+    _: bytes, job: Job, tallies: Iterable[tuple[str, Tally]], *shards: Iterable[tuple[str, Shard]]
 ) -> None:
     summary = Summary(tally=Tally(), shards={})
     for _unit, tally in sorted(tallies, key=lambda pair: pair[0]):
         summary.tally.add(tally)
     by_split = defaultdict(list)
-    for split, shard in sorted(shards, key=lambda pair: pair[1].path):
+    for split, shard in sorted(chain(*shards), key=lambda pair: pair[1].path):
         by_split[split].append(shard)
         summary.tally.rows["written"] += shard.rows
     summary.shards = dict(by_split)

@@ -15,7 +15,8 @@ class Bucketize(Link):
 
     >>> from recprep.schemas.operations import Bucketize as Options
     >>> batch = Batch({"x": tf.constant([[0.1], [0.7], [float("nan")]])})
-    >>> Bucketize("bucketize", Options(boundaries=[0.7]), 0, {"x": "x"}).compute(batch.stack(["x"]), batch).numpy().ravel()
+    >>> step = Bucketize("bucketize", Options(boundaries=[0.7]), 0, {"x": "x"})
+    >>> step.compute(batch.stack(["x"]), batch).numpy().ravel()
     array([2, 3, 1])
     """
 

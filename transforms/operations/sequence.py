@@ -1,4 +1,4 @@
-"""`sequence`. A list is cut where the operation stands, and padded when its chain ends, so no statistic sees padding."""
+"""`sequence`. A list is cut where the operation stands, but padded at the chain's end, out of sight of statistics."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

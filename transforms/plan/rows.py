@@ -1,4 +1,4 @@
-"""The steps that decide a row's fate, labels and weights. They read few fields, so they run before the rest is decoded."""
+"""The steps that decide a row's fate, labels and weights. They run before other fields are decoded."""
 
 from collections.abc import Sequence
 

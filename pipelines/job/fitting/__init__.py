@@ -18,5 +18,5 @@ def FitStatistics(units: beam.PCollection, job: Job) -> beam.PCollection:
     if job.plan.function_inputs() and not fit_files.is_written(job.fit_folder, ENTRY):
         from recprep.pipelines.job.fitting.user_function import FitFunction
 
-        done = units | FitFunction(job, beam.pvalue.AsList(done))
+        done = units | "Function" >> FitFunction(job, beam.pvalue.AsList(done))
     return done

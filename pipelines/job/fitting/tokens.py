@@ -4,6 +4,7 @@ import hashlib
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -96,7 +97,7 @@ def _by_entry(rows: pa.RecordBatch, entries: int) -> list[pa.RecordBatch]:
     if (np.diff(numbers) < 0).any():
         rows = rows.take(pc.sort_indices(rows["entry"]))
     bounds = np.searchsorted(rows["entry"].to_numpy(), np.arange(entries + 1))
-    return [rows[start:stop] for start, stop in zip(bounds, bounds[1:], strict=False)]
+    return [rows[start:stop] for start, stop in pairwise(bounds)]
 
 
 def _top(rows: pa.RecordBatch, analysis: Analysis) -> pa.RecordBatch:
