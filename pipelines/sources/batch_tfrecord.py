@@ -63,7 +63,8 @@ def _unbatch(records: Records, span: slice, survey: np.ndarray, next_row: np.nda
     ordinal = next_row[file] + np.arange(len(file)) - np.searchsorted(file, file)
     next_row += np.bincount(file, minlength=len(next_row))
     origins = Origins(records.origins.files, file, ordinal, records.origins.place[span].repeat(counts), "offset")
-    bad_rows, ends = {}, counts.cumsum()
+    bad_rows: dict[int, BadRow] = {}
+    ends = counts.cumsum()
     for record in np.flatnonzero(statuses).tolist():
         bad = records.bad_rows.get(span.start + record, _PROBLEMS[statuses[record]])
         bad_rows |= dict.fromkeys(range(ends[record] - counts[record], ends[record]), bad)

@@ -68,7 +68,7 @@ class CriteoSource(TableSource):
             kinds = [kind for kind, names in CRITEO_COLUMNS.items() if wanted.keys() & names] or ["label"]
             streams = {kind: stack.enter_context(storage.open_read(triple[kind].path)) for kind in kinds}
             for start in range(piece.start, stop, step):
-                rows, columns = min(step, stop - start), {}
+                rows, columns = min(step, stop - start), dict[str, np.ndarray]()
                 for kind, stream in streams.items():
                     stream.seek(start * _WIDTHS[kind])
                     block = np.frombuffer(stream.read(rows * _WIDTHS[kind]), _DTYPES[kind]).reshape(rows, -1)

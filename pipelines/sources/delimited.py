@@ -18,11 +18,16 @@ from recprep.schemas.errors import ConfigError, DataError
 from recprep.schemas.features import Field
 from recprep.schemas.inputs import Inputs
 
-SEPARATORS = (",", "\t", ";", "|", "\x01")
+SEPARATORS = (",", "\t", ";", "|", "\x01", ", ", "; ")
 
 
 def column_names(header: bytes, separator: str, quoting: bool) -> list[str]:
     return [cell.decode(errors="replace").strip() for cell in split_line(header, separator, quoting)]
+
+
+def is_padded(line: bytes, separator: str, cells: int) -> bool:
+    """Whether `separator` ends in a space, and the line has that space after each of its separators."""
+    return separator.endswith(" ") and line.count(separator.encode()) >= cells - 1 > 0
 
 
 class DelimitedSource(TextSource):
@@ -45,7 +50,7 @@ class DelimitedSource(TextSource):
             if shape != last:
                 runs.append((start, self.layout(path, first)))
                 last = shape
-        bad_rows = {}
+        bad_rows: dict[int, BadRow] = {}
         for (start, layout), stop in zip(runs, [*(start for start, _ in runs[1:]), len(rows.cells)], strict=False):
             part = Cells(rows.cells.buffer, rows.cells.spans[start:stop])
             counts = split_rows(part, separator, quoting, layout, spans, start)
@@ -79,10 +84,10 @@ class CsvSource(DelimitedSource):
             return source
         first = next(filter(None, (first_row(file, source.dialect) for file in files if file.size)), b"")
 
-        def fit(separator: str) -> tuple[int, int]:
-            names = column_names(first, separator, config.quoting)
+        def fit(separator: str) -> tuple[int, int, bool]:
+            names = source.header_names(first, separator)
             matched = len(fields.keys() & names) if source.dialect.header else len(names) == len(source.declared)
-            return matched, len(names)
+            return matched, len(names), is_padded(first, separator, len(names))
 
         return cls(config.model_copy(update={"separator": max(SEPARATORS, key=fit)}), fields)
 
@@ -95,12 +100,18 @@ class CsvSource(DelimitedSource):
         quoted_by = self.separator if self.config.quoting else ""
         return super().dialect._replace(header=self.config.with_header is not False, quoted_by=quoted_by)
 
+    def header_names(self, first: bytes, separator: str) -> list[str]:
+        """A column that differs only in case from a field that no column matches exactly takes the field's name."""
+        names = column_names(first, separator, self.config.quoting)
+        lacking = {name.casefold(): name for name in sorted(self.fields.keys() - set(names))}
+        return [name if name in self.fields else lacking.get(name.casefold(), name) for name in names]
+
     def parse(self, rows: Rows) -> tuple[dict[str, Entries], dict[int, BadRow]]:
         spans, bad_rows = self.split(rows, self.separator, self.config.quoting, len(self.fields))
         return self.entries(rows, spans), bad_rows
 
     def layout(self, path: str, first: bytes) -> np.ndarray:
-        names = column_names(first, self.separator, self.config.quoting)
+        names = self.header_names(first, self.separator)
         if not self.dialect.header:
             if names == self.declared:
                 raise DataError(f"{path}: its first line is a header; set `with_header: true`")

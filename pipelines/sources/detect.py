@@ -65,7 +65,7 @@ def detect_format(config: Inputs, files: Sequence[InputFile]) -> str:
     text = head.decode(config.encoding, "replace").lstrip("\ufeff \t\r\n")
     if "\0" in text[:8] and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
         return "tfrecord"  # Its first length is damaged, or it is nothing that we know; the reader says so.
-    if re.match(r'\{\s*["}]|\[\s*\{', text):
+    if re.match(r'\{\s*["}]|\[\s*\{', text) or re.search(r"\.(jsonl?|ndjson)(\.\w+)?$", file.path):
         return "jsonl"
     return "rtp" if config.selected_cols else "rtp_v2" if re.match(r"[\w.]+\x03", text) else "csv"
 

@@ -66,11 +66,7 @@ class _ExampleChunk(Chunk):
     index: Mapping[str, np.ndarray]
 
     def load(self, names: Sequence[str], rows: np.ndarray | None = None) -> dict[str, pa.Array]:
-        everything = rows is None or len(rows) == len(self)
-        return {
-            name: self._decode(self.fields[name], self.index[name] if everything else self.index[name].take(rows, 0))
-            for name in names
-        }
+        return {name: self._decode(self.fields[name], self._index(name, rows)) for name in names}
 
     def absent(self) -> Mapping[str, np.ndarray]:
         absent = {name: entries[:, parser.KIND] == 0 for name, entries in self.index.items()}
@@ -78,6 +74,9 @@ class _ExampleChunk(Chunk):
 
     def raw(self, row: int) -> bytes:
         return self.records.payload(row)
+
+    def _index(self, name: str, rows: np.ndarray | None) -> np.ndarray:
+        return self.index[name] if rows is None or len(rows) == len(self) else self.index[name].take(rows, 0)
 
     def _decode(self, field: Field, index: np.ndarray) -> pa.Array:
         base, length = address(self.records.buffer), field.used_length or field.length

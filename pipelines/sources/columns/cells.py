@@ -8,7 +8,10 @@ import pyarrow as pa
 
 from recprep.pipelines.records.memory import address, copy, kernel, peek64, poke64
 from recprep.pipelines.sources.text.scan import SLACK, as_bytes, find_text, look_ahead
+from recprep.schemas.errors import DataError
 from recprep.transforms import arrow
+
+_MAX_BYTES = 1000 << 20  # Spans are int32, and reach into the mirror.
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Cells:
 
     @classmethod
     def of_bytes(cls, data: np.ndarray, bounds: np.ndarray, absent: np.ndarray | None = None) -> Self:
+        if len(data) > _MAX_BYTES:
+            raise DataError(f"a batch has more than {_MAX_BYTES >> 20} MiB of text to parse; write smaller batches")
         buffer = np.empty(2 * (len(data) + SLACK), np.uint8)
         buffer[: len(data)] = data
         spans = np.stack([bounds[:-1], bounds[1:]], axis=1, dtype=np.int32, casting="same_kind")

@@ -22,7 +22,7 @@ _WORDS = {b"true": b"1", b"false": b"0"}
 _MISSING_WORDS = (b"", b"\\n", b"na", b"n/a", b"#n/a", b"<na>", b"null", b"none")
 _NUMERAL = re.compile(rb"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d{1,9})?")
 _NOT_FINITE = re.compile(rb"[+-]?(nan|inf|infinity)")
-_TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z| UTC|[+-]\d\d(:?\d\d)?)?)?$"
+_TIME = r"^ *\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z| UTC|[+-]\d\d(:?\d\d)?)?)? *$"
 
 
 def parse_numbers(cells: Cells, floats: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -44,7 +44,7 @@ def parse_numbers(cells: Cells, floats: bool) -> tuple[np.ndarray, np.ndarray]:
 def parse_times(texts: pa.Array) -> pa.Array:
     """ISO 8601 dates and times as milliseconds, in UTC unless they say otherwise; null for other text."""
     matched = pc.match_substring_regex(texts, _TIME).fill_null(False)
-    times = texts.filter(matched).cast(pa.large_string())
+    times = pc.ascii_trim_whitespace(texts.filter(matched).cast(pa.large_string()))
     for pattern, replacement in (
         (r"^(.{10})$", r"\1T00:00"),
         (r"(\.\d{3})\d+", r"\1"),

@@ -16,7 +16,10 @@ _BYTES = arrow.arrow_type("bytes", 1)
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.binary_view(), _BYTES)
 _PER_MILLISECOND = {"us": 1_000, "ns": 1_000_000}
 _PROBLEMS = {
-    NOT_A_NUMBER: ("wrong kind", "is not a plain number like 1234.5; correct it, or list it under null_values"),
+    NOT_A_NUMBER: (
+        "wrong kind",
+        "is not a plain number like 1234.5{or_time}; correct it, or list it under null_values",
+    ),
     FRACTION: ("wrong kind", "is not a whole number; declare the field FLOAT"),
     TOO_LARGE: ("out of range", "does not fit {dtype} exactly"),
 }
@@ -72,7 +75,8 @@ def convert(values: pa.Array | Cells, field: Field) -> tuple[pa.Array, dict[int,
     for index in np.flatnonzero(states > FINE).tolist():
         shown = repr(values.text(index)[:80].decode(errors="replace")) if isinstance(values, Cells) else values[index]
         reason, detail = _PROBLEMS[states[index]]
-        problems[index] = BadRow(reason, field.name, f"{shown} {detail.format(dtype=field.dtype)}")
+        detail = detail.format(dtype=field.dtype, or_time=" or a time like 2024-01-31T05:00" * (field.dtype == "int64"))
+        problems[index] = BadRow(reason, field.name, f"{shown} {detail}")
     return pa.Array.from_buffers(kind, len(states), [validity(states == FINE), pa.py_buffer(numbers)]), problems
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from recprep.pipelines.records.memory import kernel, peek8
-from recprep.pipelines.sources.text.scan import CR, LF, QUOTE, SPACE, closing_quote, find, starts_with
+from recprep.pipelines.sources.text.scan import CR, LF, QUOTE, SPACE, closing_quote, find, starts_with, without_padding
 
 MAX_ROW_BYTES = 16 << 20
 
@@ -20,12 +20,16 @@ def _count_breaks(at: int, end: int) -> int:
 @kernel
 def _row_end(start: int, end: int, final: bool, separator: np.ndarray) -> tuple[int, int]:
     """Where the row's text stops, or `end` if that is not yet known, and the line breaks inside it."""
+    separator, padded = without_padding(separator)
     at, breaks, size = start, 0, len(separator)
     while True:
         at = find(at, end, LF, CR, QUOTE if size else LF)
         if at == end or peek8(at) != QUOTE:
             return at, breaks
-        if at == start or (at - size >= start and starts_with(at - size, at, separator)):
+        cell = at
+        while padded and cell > start and peek8(cell - 1) == SPACE:
+            cell -= 1
+        if cell == start or (cell - size >= start and starts_with(cell - size, cell, separator)):
             after = closing_quote(at + 1, end) + 1
             if after + size > end and not final:
                 return end, 0

@@ -91,6 +91,13 @@ def find_text(at: int, end: int, text: np.ndarray) -> int:
 
 
 @kernel
+def without_padding(separator: np.ndarray) -> tuple[np.ndarray, bool]:
+    """A separator such as ", " stands for its mark and any spaces after it, also none."""
+    padded = len(separator) > 1 and separator[-1] == SPACE and separator[-2] != SPACE
+    return separator[: len(separator) - padded], padded
+
+
+@kernel
 def closing_quote(at: int, end: int) -> int:
     """The first quote from `at` that is not doubled, or `end`."""
     while True:

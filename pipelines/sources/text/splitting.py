@@ -8,12 +8,14 @@ from recprep.pipelines.sources.columns.cells import Cells
 from recprep.pipelines.sources.text import scan
 from recprep.pipelines.sources.text.scan import (
     QUOTE,
+    SPACE,
     closing_quote,
     find,
     find_text,
     lowest_bit,
     matches64,
     starts_with,
+    without_padding,
 )
 
 MAX_COLUMNS = 1 << 17
@@ -44,7 +46,7 @@ def misshapen(counts: np.ndarray, expected: int, separator: str, what: str = "ce
 def split_line(line: bytes, separator: str, quoting: bool) -> list[bytes]:
     """One row's cells, up to `MAX_COLUMNS`; none if it has a stray quote."""
     row = Cells.of_bytes(np.frombuffer(line, np.uint8), np.array([0, len(line)]))
-    slots = np.arange(min(line.count(separator.encode()) + 1, MAX_COLUMNS))
+    slots = np.arange(min(line.count(separator.encode()[:1]) + 1, MAX_COLUMNS))
     out = np.zeros((len(slots), 1, 2), np.int32)
     count = max(split_rows(row, separator, quoting, slots, out)[0], 0)
     return [row.buffer[start:stop].tobytes() for start, stop in out[:count, 0].tolist()]
@@ -71,10 +73,11 @@ def _split_rows(
     counts: np.ndarray,
 ) -> None:
     spare = len(slots) - 1
+    separator, padded = without_padding(separator)
     for row in range(len(rows)):
         at, end, count = base + rows[row, 0], base + rows[row, 1], 0
         place = np.uint64(first + row)  # An unsigned index needs no check for counting from the end.
-        if len(separator) == 1 and not (quoting and find(at, end, QUOTE, QUOTE, QUOTE) < end):
+        if len(separator) == 1 and not padded and not (quoting and find(at, end, QUOTE, QUOTE, QUOTE) < end):
             for block in range(at, end + 1, 64):
                 found = matches64(block, separator[0])
                 if end - block < 64:  # The row's end closes its last cell.
@@ -86,6 +89,8 @@ def _split_rows(
                         out[slot, place, 0], out[slot, place, 1] = at - base, stop - base
                     at, count, found = stop + 1, count + 1, found & (found - 1)
         while at <= end:
+            while padded and at < end and peek8(at) == SPACE:
+                at += 1
             if quoting and at < end and peek8(at) == QUOTE:
                 start, stop = at + 1, closing_quote(at + 1, end)
                 at = stop + 1

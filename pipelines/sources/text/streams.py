@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from recprep.pipelines.records.inflate import DAMAGE, inflating
 
-TEXT_DAMAGE = (*DAMAGE, lzma.LZMAError, OSError)
+TEXT_DAMAGE: Any = (*DAMAGE, lzma.LZMAError, OSError)
 _ARROW_CODECS = {b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4"}
 _ZLIB_OR_GZIP = (b"\x1f\x8b", b"\x78\x01", b"\x78\x9c", b"\x78\xda")
 
