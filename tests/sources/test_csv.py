@@ -83,12 +83,19 @@ def test_a_bad_row_takes_no_other_with_it(tmp_path):
         ('1\x02"a\n', {"separator": r"\002", "with_header": False, "quoting": False}),
         ('1\t"""a"\n', {"with_header": False}),
         ('\ufeff y ;other;"s"\n 1 ;;"""a"\n', {}),
+        ('Y, S\n1, """a"\n', {}),
         ('Report "1\n\ny|s\n1|"""a"\n', {"skip_rows": 1}),
         ('y\ts\n1\t"""a"\n'.encode("utf-16"), {"encoding": "utf-16", "input_type": "tsv"}),
     ],
 )
 def test_dialects(tmp_path, text, options):
     assert read(write(tmp_path / "data", text), "y:INT64 s", **options).rows == [[1, b'"a']]
+
+
+def test_spaces_after_separators_are_padding_only_if_the_header_has_them(tmp_path):
+    padded = write(tmp_path / "a.csv", 'y, s\n1,  a\n2,"b, c"\n3, "d\ne"\n4, \n')
+    assert read(padded, "y:INT64 s").columns["s"] == [b"a", b"b, c", b"d\ne", None]
+    assert read(write(tmp_path / "b.csv", "y,s\n1, a\n"), "y:INT64 s").columns["s"] == [b" a"]
 
 
 def _arrow_codec(name):
