@@ -1,15 +1,13 @@
 """The arguments of `load` and `mix` that say how rows become batches."""
 
 import hashlib
-import os
-import re
 from collections.abc import Callable
 from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from recprep.pipelines.config_file import _substitute
 from recprep.schemas.config import ReaderDefaults
-from recprep.schemas.errors import ConfigError
 from recprep.schemas.model import Name, Names, Path
 
 
@@ -36,12 +34,8 @@ class Options(ReaderDefaults):
     @classmethod
     def over(cls, defaults: dict[str, Any], arguments: dict[str, Any]) -> Self:
         """The caller's arguments over a manifest's defaults. A later release may store keys that are unknown here."""
-        stored = {
-            key: _substitute(value, key) if isinstance(value, str) else value
-            for key, value in defaults.items()
-            if key in ReaderDefaults.model_fields and key not in arguments
-        }
-        return cls.parse(stored | arguments)
+        known = ReaderDefaults.model_fields.keys() - arguments.keys()
+        return cls.parse(_substitute({key: value for key, value in defaults.items() if key in known}, ()) | arguments)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -86,10 +80,3 @@ class Options(ReaderDefaults):
 
     def reseeded(self, purpose: str) -> Self:
         return self.model_copy(update={"seed": self.key(purpose)})
-
-
-def _substitute(text: str, key: str) -> str:
-    try:
-        return re.sub(r"\$\{(\w+)\}", lambda match: os.environ[match[1]], text)
-    except KeyError as error:
-        raise ConfigError(f"{key}: the environment variable {error} is not set. Set it, or pass {key}=.") from None

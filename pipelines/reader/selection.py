@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 
 from recprep.pipelines.dataset import locate, read_manifest
 from recprep.schemas.config import TRAIN
-from recprep.schemas.errors import ConfigError
-from recprep.schemas.manifest import Manifest, Shard, Split
+from recprep.schemas.errors import ConfigError, DatasetError
+from recprep.schemas.manifest import MANIFEST, Manifest, Shard, Split
 from recprep.schemas.names import suggest
 
 _RANGE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*-\s*(\d+\.?\d*|\.\d+)\s*")
@@ -45,6 +45,11 @@ class Selection:
             within = [(max(first - offset, 0), min(stop - offset, shard.rows)) for first, stop in ranges]
             pieces += [Piece(shard, first, stop) for first, stop in within if first < stop]
             offset += shard.rows
+        if offset != manifest.splits[split].rows:
+            raise DatasetError(
+                f"{folder}/{MANIFEST} is damaged: the shards of {split!r} hold {offset:,} rows, "
+                f"not {manifest.splits[split].rows:,}. Copy it again, or rerun the job that wrote it."
+            )
         return cls(folder, manifest, split, pieces)
 
     @property

@@ -9,6 +9,8 @@ from recprep.pipelines.reader.selection import Selection
 from recprep.pipelines.reader.tables import Dataset, LayoutDecoder, Table, between, count, cut, int64
 from recprep.transforms.lazy import Tensor
 
+_CHECKED_FIRST_BYTES = 16 << 20
+
 
 class ShardReader:
     def __init__(self, selection: Selection, folder: str, decoder: LayoutDecoder, table_rows: int) -> None:
@@ -28,10 +30,7 @@ class ShardReader:
         """Rows `first` up to `stop` of a piece, as tables."""
         path = self._prefix + self._paths[piece]
         size, rows, offset = tf.unstack(self._numbers[piece])
-        with tf.control_dependencies([self._check(path, size, self._tails[piece])]):
-            records = tf.data.TFRecordDataset(tf.identity(path), self._compression, self._buffer_bytes)
-        # TensorFlow's error does not name the file. It also ends the file, so the count below fails in its place.
-        chunks = self._decoder.chunks(records.ignore_errors(log_warning=True), self._table_rows)
+        chunks = self._decoder.chunks(self._records(path, size, self._tails[piece]), self._table_rows)
         damaged = _message(path, "is damaged: it does not hold the manifest's rows")
 
         def counted(left: Tensor, chunk: Tensor) -> tuple[Tensor, Table]:
@@ -42,17 +41,18 @@ class ShardReader:
 
         return between(chunks.scan(rows, counted), offset + first, offset + stop, rows)
 
-    def _check(self, path: Tensor, size: Tensor, tail: Tensor) -> tf.Operation:
-        # No op gives a file's size, but one byte lies before a footer of `size - 1` only if the size is right.
-        before_footer = tf.data.FixedLengthRecordDataset(path, 1, footer_bytes=size - 1, buffer_size=2)
-        found = before_footer.take(2).reduce(0, lambda found, _: found + 1)
-        sized = _require(tf.equal(found, 1), _message(path, "was cut or replaced: its size is not the manifest's"))
-        if not self._local:  # Skipping a header reads through it, which would download the shard twice.
-            return sized
-        with tf.control_dependencies([sized]):
-            length = tf.cast(tf.strings.length(tail), tf.int64)
-            last = tf.data.FixedLengthRecordDataset(path, length, header_bytes=size - length).get_single_element()
-        return _require(tf.equal(last, tail), _message(path, "was replaced: its last bytes are not the manifest's"))
+    def _records(self, path: Tensor, size: Tensor, tail: Tensor) -> Dataset:
+        with tf.control_dependencies([_check_size(path, size)]):
+            records = tf.data.TFRecordDataset(tf.identity(path), self._compression, self._buffer_bytes)
+        # TensorFlow's error does not name the file. It also ends the file, so the count of rows fails in its place.
+        records = records.ignore_errors(log_warning=True)
+        # TensorFlow reaches a file's tail only by reading through it. That would download a remote shard twice, and
+        # would hold up the first rows of a large one, which is therefore checked last, from the page cache.
+        if not self._local:
+            return records
+        check = tf.data.Dataset.from_tensors("").filter(lambda _: _check_tail(path, size, tail))
+        first = tf.cast(size <= _CHECKED_FIRST_BYTES, tf.int64)
+        return check.take(first).concatenate(records).concatenate(check.take(1 - first))
 
 
 class MemoryReader:
@@ -69,6 +69,22 @@ class MemoryReader:
         first, stop = self._offsets[piece] + first, self._offsets[piece] + stop
         starts = tf.data.Dataset.range(first, stop, self._table_rows)
         return starts.map(lambda at: cut(self._table, at, tf.minimum(at + self._table_rows, stop)))
+
+
+def _check_size(path: Tensor, size: Tensor) -> tf.Operation:
+    # No op gives a file's size, but exactly one byte lies before a footer of `size - 1` only if the size is right.
+    before_footer = tf.data.FixedLengthRecordDataset(path, 1, footer_bytes=size - 1, buffer_size=2)
+    found = before_footer.take(2).reduce(0, lambda found, _: found + 1)
+    return _require(tf.equal(found, 1), _message(path, "was cut or replaced: its size is not the manifest's"))
+
+
+def _check_tail(path: Tensor, size: Tensor, tail: Tensor) -> Tensor:
+    """Fails, or else gives False."""
+    length = tf.cast(tf.strings.length(tail), tf.int64)
+    last = tf.data.FixedLengthRecordDataset(path, length, header_bytes=size - length).get_single_element()
+    problem = _message(path, "was replaced: its last bytes are not the manifest's")
+    with tf.control_dependencies([_require(tf.equal(last, tail), problem)]):
+        return tf.not_equal(last, tail)
 
 
 def _message(path: Tensor, problem: str) -> Tensor:
