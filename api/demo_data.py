@@ -55,7 +55,7 @@ def write(folder: str) -> tuple[str, bytes]:
     ]
     storage.write(f"{folder}/schema.json", json.dumps({"schema": entries}, indent=1).encode())
     storage.write(f"{folder}/job.yaml", _CONFIG.encode())
-    record = b"".join(ExampleEncoder(schema).encode(rows[:1]))
+    record = np.concatenate(list(ExampleEncoder(schema).encode(rows[:1]))).tobytes()
     return f"{folder}/job.yaml", record[framing.HEADER : framing.HEADER - framing.OVERHEAD]
 
 
@@ -63,7 +63,7 @@ def _impressions(random: np.random.Generator, rows: int) -> dict[str, np.ndarray
     continuous = random.standard_normal((rows, 300), np.float32) * (random.random((rows, 300)) < 0.3)
     continuous[:, 0] = random.standard_normal(rows)
     served = 1_700_000_000_000 + random.integers(0, 24 * _HOUR, (rows, 1))
-    columns = {
+    columns: dict[str, np.ndarray] = {
         "meta.user_id": random.integers(0, 2_000, (rows, 1)),
         "raw.continuous": continuous,
         "raw.binary": (random.random((rows, 32)) < 0.2).astype(np.int64),

@@ -89,7 +89,7 @@ def _unflatten(given: Mapping[str, Tensor], argument: str, spec: Any) -> Tensor:
 
 
 def _flatten(features: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    flat = {}
+    flat: dict[str, Tensor] = {}
     for name, tensor in features.items():
         ragged = isinstance(tensor, tf.RaggedTensor)
         flat |= {name: tensor.values, name + LENGTHS: tensor.row_lengths()} if ragged else {name: tensor}

@@ -62,7 +62,7 @@ def judge_rows(job: Job, unit: Unit, stage: str) -> Iterator[Judged]:
             judged.outputs, faults = program(chunk.load(fields) | _origin_columns(job, chunk))
             filtered = judged.flag(FILTERED)
             faults = {row: bad for row, bad in faults.items() if not filtered[row]}
-            judged.reject(faults | {row: BadRow(*bad) for row, bad in chunk.bad_rows.items()})
+            judged.reject(faults | chunk.bad_rows)
         if chunk.unread and not job.plan.config.ignore_data_errors:
             raise DataError(f"{chunk.unread[0].path}, {chunk.unread[0].reason}")
         yield judged

@@ -2,7 +2,7 @@
 
 import gzip
 import io
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 from isal import isal_zlib
@@ -10,7 +10,7 @@ from isal import isal_zlib
 from recprep.pipelines.records import framing
 from recprep.pipelines.records.memory import address
 
-DAMAGE = (EOFError, gzip.BadGzipFile, isal_zlib.error)
+DAMAGE: tuple[Any, ...] = (EOFError, gzip.BadGzipFile, isal_zlib.error)
 _READ_SIZE = 128 << 10
 
 
@@ -49,7 +49,8 @@ def inflating(stored: io.BufferedIOBase) -> Any:
     if len(head) < 2 or (len(head) == framing.HEADER and framing.is_header(address(head))):
         return stored
     if head[:3].tobytes() == b"\x1f\x8b\x08":
-        return isal_zlib._GzipReader(stored, _READ_SIZE)  # Unlike `IGzipFile`, it inflates into our buffer.
+        # Unlike `IGzipFile`, it inflates straight into our buffer.
+        return isal_zlib._GzipReader(cast(BinaryIO, stored), _READ_SIZE)
     if head[0] == 0x78 and int.from_bytes(head[:2].tobytes()) % 31 == 0:
         return _ZlibReader(stored)
     return stored

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
+from recprep.schemas.errors import BadRow
 from recprep.schemas.features import Field
 from recprep.schemas.inputs import Inputs
 from recprep.schemas.manifest import UnreadRest
@@ -36,14 +37,6 @@ class Piece(NamedTuple):
     first_row: int = 0
     """The ordinal of the piece's first row in its file, from 0."""
     first_line: int = 1
-
-
-class BadRow(NamedTuple):
-    reason: str
-    """A few fixed words, by which bad rows are counted: "wrong length"."""
-    feature: str | None
-    detail: str
-    """What was found and what was expected."""
 
 
 @dataclass

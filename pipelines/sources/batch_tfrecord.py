@@ -11,9 +11,10 @@ import numpy as np
 from recprep.pipelines.records.framing import MAX_RECORD_BYTES
 from recprep.pipelines.records.memory import address, copy, kernel
 from recprep.pipelines.records.wire import DELIMITED, delimited_size, read_field, write_delimited
-from recprep.pipelines.sources.base import CHUNK_BYTES, BadRow, InputFile, Origins, Piece
+from recprep.pipelines.sources.base import CHUNK_BYTES, InputFile, Origins, Piece
 from recprep.pipelines.sources.records import Records, cut_records, read_records
 from recprep.pipelines.sources.tfrecord import TFRecordSource
+from recprep.schemas.errors import BadRow
 
 _FIRST, _SECOND = 8 + DELIMITED, 16 + DELIMITED
 _MAX_LISTS = 1 << 16

@@ -7,14 +7,14 @@ from typing import Self
 
 import numpy as np
 
-from recprep.pipelines.sources.base import BadRow, InputFile
+from recprep.pipelines.sources.base import InputFile
 from recprep.pipelines.sources.columns.cells import Cells
 from recprep.pipelines.sources.columns.conform import Entries
 from recprep.pipelines.sources.columns.partitions import partitions, require_columns
 from recprep.pipelines.sources.text.rows import Dialect, Rows, first_row
 from recprep.pipelines.sources.text.source import TextSource
 from recprep.pipelines.sources.text.splitting import MAX_COLUMNS, misshapen, split_line, split_rows
-from recprep.schemas.errors import ConfigError, DataError
+from recprep.schemas.errors import BadRow, ConfigError, DataError
 from recprep.schemas.features import Field
 from recprep.schemas.inputs import Inputs
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from recprep.pipelines.sources.base import BadRow
 from recprep.pipelines.sources.columns.cells import Cells
 from recprep.pipelines.sources.columns.conform import Entries
 from recprep.pipelines.sources.text import json_values
@@ -14,7 +13,7 @@ from recprep.pipelines.sources.text.json_syntax import MAX_DEPTH, OPEN_ARRAY, OP
 from recprep.pipelines.sources.text.rows import Rows
 from recprep.pipelines.sources.text.scan import QUOTE
 from recprep.pipelines.sources.text.source import TextSource
-from recprep.schemas.errors import DataError
+from recprep.schemas.errors import BadRow, DataError
 from recprep.schemas.features import Field
 
 _MALFORMED = BadRow("malformed row", None, f"the line is not one whole JSON object, at most {MAX_DEPTH} levels deep")

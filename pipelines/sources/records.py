@@ -12,7 +12,8 @@ from recprep.pipelines import storage
 from recprep.pipelines.records import framing
 from recprep.pipelines.records.inflate import DAMAGE, inflating
 from recprep.pipelines.records.memory import address
-from recprep.pipelines.sources.base import CHUNK_BYTES, BadRow, InputFile, Origins, Piece
+from recprep.pipelines.sources.base import CHUNK_BYTES, InputFile, Origins, Piece
+from recprep.schemas.errors import BadRow
 from recprep.schemas.manifest import UnreadRest
 
 _STEP = 512 << 10  # Small enough that the checksum finds freshly inflated bytes in the cache.

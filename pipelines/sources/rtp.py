@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from recprep.pipelines.sources.base import BadRow
 from recprep.pipelines.sources.columns.cells import Cells
 from recprep.pipelines.sources.columns.conform import Entries
 from recprep.pipelines.sources.columns.partitions import partitions
 from recprep.pipelines.sources.delimited import DelimitedSource, column_names
 from recprep.pipelines.sources.text.rows import Dialect, Rows
 from recprep.pipelines.sources.text.splitting import misshapen, split_rows
-from recprep.schemas.errors import ConfigError, DataError
+from recprep.schemas.errors import BadRow, ConfigError, DataError
 from recprep.schemas.names import suggest
 
 

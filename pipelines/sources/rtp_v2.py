@@ -5,13 +5,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recprep.pipelines.records.memory import address, kernel
-from recprep.pipelines.sources.base import BadRow
 from recprep.pipelines.sources.columns.cells import Cells
 from recprep.pipelines.sources.columns.conform import Entries
 from recprep.pipelines.sources.text.keys import Keys, find_key
 from recprep.pipelines.sources.text.rows import Rows
 from recprep.pipelines.sources.text.scan import find
 from recprep.pipelines.sources.text.source import TextSource
+from recprep.schemas.errors import BadRow
 from recprep.schemas.features import Field
 from recprep.transforms import arrow
 

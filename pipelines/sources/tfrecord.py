@@ -9,8 +9,9 @@ import pyarrow as pa
 from recprep.pipelines.records import example_parser as parser
 from recprep.pipelines.records import wire
 from recprep.pipelines.records.memory import address
-from recprep.pipelines.sources.base import BadRow, Chunk, InputFile, Piece, Source
+from recprep.pipelines.sources.base import Chunk, InputFile, Piece, Source
 from recprep.pipelines.sources.records import Records, cut_records, read_records
+from recprep.schemas.errors import BadRow
 from recprep.schemas.features import VARIABLE, Field
 from recprep.transforms import arrow
 

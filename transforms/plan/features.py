@@ -51,7 +51,7 @@ def compile_features(
         bits |= {name: max(count, bits.get(name, 0)) for name, count in preprocess.mask_mantissa.features.items()}
 
     recipes = {
-        name: f"{field.name} {field.dtype}[{field.length}] default {field.default} ignore {field.ignore}"
+        name: f"{field.name} {field.dtype}[{field.length}] default {field.default!r} ignore {field.ignore!r}"
         + (f" mantissa {bits[name]}" if name in bits else "")
         + (f" columns {hashing.hash_text(slices[name].columns):x}" if name in slices else "")
         for name, field in named.items()
@@ -89,7 +89,7 @@ def compile_features(
 
 def _leaks(config: Config, fields: Fields) -> set[str]:
     """The stored fields that give the outcome away."""
-    names = [*config.tasks, config.sample_weight]
+    names = [*config.tasks, *filter(None, [config.sample_weight])]
     if rectify := config.preprocess.rectify_labels:
         names += [rectify.impressed_timestamp_field, *rectify.label_to_engaged_timestamp_field.values()]
     return {fields.named[name].name for name in names if name in fields.named}

@@ -1,6 +1,5 @@
 """One pass that fits all the built-in statistics that do not depend on each other."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -41,17 +40,15 @@ def FitPass(units: beam.PCollection, job: Job, number: int, earlier: Any) -> bea
         | beam.GroupByKey()
         | "Merge numbers" >> beam.MapTuple(lambda key, found: (key, _merge(found)))
     )
-    kept = outputs.counts | "Sum counts" >> Regroup(job, _range_count, partial(tokens.sum_counts, job, vocabularies))
+    kept = outputs.counts | "Sum counts" >> Regroup(
+        job, tokens.range_count, partial(tokens.sum_counts, job, vocabularies)
+    )
     sides = map(beam.pvalue.AsIter, (numbers, kept))
     return units.pipeline | beam.Impulse() | "Write" >> beam.Map(_write, job, number, *sides)
 
 
 def _vocabularies(job: Job, number: int) -> tokens.Vocabularies:
     return {entry: each for entry, each in job.plan.passes[number].items() if each.statistic == "vocabulary"}
-
-
-def _range_count(rows: int, size: int) -> int:
-    return math.ceil(size / (16 << 20))
 
 
 class _Summarize(beam.DoFn):

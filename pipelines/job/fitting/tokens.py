@@ -1,6 +1,7 @@
 """Exact token counts, in bounded memory: workers spill them as runs sorted by key, which are merged range by range."""
 
 import hashlib
+import math
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,7 +17,7 @@ from recprep.pipelines.job import runs
 from recprep.pipelines.job.context import Job
 from recprep.pipelines.job.regroup import Part
 from recprep.schemas.errors import DataError
-from recprep.schemas.features import MISSING, Feature
+from recprep.schemas.features import MISSING, Dtype, Feature
 from recprep.transforms import arrow, hashing
 from recprep.transforms.fit import FIRST_ID, vocabulary_salt
 from recprep.transforms.lazy import tf
@@ -26,6 +27,7 @@ from recprep.transforms.step import ORDER
 MAX_TOKENS = 100_000_000
 """All vocabularies together. Their table must fit in a SavedModel's 2 GB."""
 _PENDING_BYTES = 96 << 20
+_RANGE_BYTES = 16 << 20
 _SIGN = np.int64(-(2**63))
 _BY_RANK = [("count", "descending"), ("token", "ascending")]
 
@@ -55,7 +57,7 @@ class TokenCounter:
         return self._runs
 
     def _count(self, entry: str, tokens: pa.ChunkedArray) -> pa.RecordBatch:
-        dtype = "int64" if tokens.type == pa.int64() else "bytes"
+        dtype: Dtype = "int64" if tokens.type == pa.int64() else "bytes"
         counted = pc.value_counts(tokens)
         distinct, counts = counted.filter(
             pc.not_equal(counted.field(0), pa.scalar(MISSING[dtype], tokens.type))
@@ -69,6 +71,10 @@ class TokenCounter:
         return pa.record_batch(
             {ORDER: keys ^ vocabulary_salt(entry), "entry": numbers, "token": distinct, "count": counts}
         )
+
+
+def range_count(rows: int, size: int) -> int:
+    return math.ceil(size / _RANGE_BYTES)
 
 
 def sum_counts(job: Job, vocabularies: Vocabularies, part: Part) -> str:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from recprep.pipelines.sources.base import BadRow
 from recprep.pipelines.sources.columns.cells import Cells
 from recprep.pipelines.sources.columns.values import as_cells, convert, is_text, without_null_values
+from recprep.schemas.errors import BadRow
 from recprep.schemas.features import VARIABLE, Field
 from recprep.transforms import arrow
 

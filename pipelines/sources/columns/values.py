@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recprep.pipelines.sources.base import BadRow
 from recprep.pipelines.sources.columns.cells import Cells, validity
 from recprep.pipelines.sources.columns.numerals import EMPTY, FINE, FRACTION, NOT_A_NUMBER, TOO_LARGE, parse_numbers
+from recprep.schemas.errors import BadRow
 from recprep.schemas.features import Field
 from recprep.transforms import arrow
 

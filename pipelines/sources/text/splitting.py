@@ -3,7 +3,6 @@
 import numpy as np
 
 from recprep.pipelines.records.memory import address, kernel, peek8, poke8
-from recprep.pipelines.sources.base import BadRow
 from recprep.pipelines.sources.columns.cells import Cells
 from recprep.pipelines.sources.text import scan
 from recprep.pipelines.sources.text.scan import (
@@ -17,6 +16,7 @@ from recprep.pipelines.sources.text.scan import (
     starts_with,
     without_padding,
 )
+from recprep.schemas.errors import BadRow
 
 MAX_COLUMNS = 1 << 17
 _STRAY_QUOTE = -1

@@ -1,0 +1,82 @@
+"""The package as a whole: its layers, its docstrings' examples, and installing it."""
+
+import ast
+import doctest
+import importlib
+import os
+import pathlib
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+ROOT = pathlib.Path(__file__).parents[1]
+LAYERS = ["api", "pipelines", "transforms", "schemas"]
+SOURCES = [path.relative_to(ROOT) for layer in LAYERS for path in sorted((ROOT / layer).rglob("*.py"))]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse((ROOT / path).read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from (f"{prefix}{alias.name}".split(".") for alias in node.names)
+
+
+def test_imports_point_one_way():
+    for path in SOURCES:
+        for name in imports(path):
+            if name[0] == "recprep":
+                layer = name[1] if name[1:] and name[1] in LAYERS else "api"
+                assert LAYERS.index(layer) >= LAYERS.index(path.parts[0]), path
+            if path.parts[0] == "schemas":
+                assert name[0] not in ("tensorflow", "apache_beam"), path
+            if path.parts[0] == "transforms" and path.name != "wrapper.py":
+                assert name[0] != "apache_beam", path
+
+
+@pytest.mark.parametrize("path", [path for path in SOURCES if ">>>" in (ROOT / path).read_text()], ids=str)
+def test_docstring_examples(path):
+    name = ".".join(["recprep", *(part for part in path.with_suffix("").parts if part not in ("api", "__init__"))])
+    result = doctest.testmod(importlib.import_module(name))
+    assert result.attempted and not result.failed
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_the_demo_runs_when_installed_outside_the_checkout(tmp_path, origin):
+    def call(*arguments, **options):
+        return subprocess.run(arguments, check=True, capture_output=True, text=True, cwd=tmp_path, **options).stdout
+
+    source, site = tmp_path / "source", tmp_path / "site"
+    for layer in LAYERS:
+        shutil.copytree(ROOT / layer, source / layer, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("setup.py", "pyproject.toml"):
+        shutil.copy(ROOT / name, source)
+    if origin == "wheel":
+        call(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", "dist", source)
+        (package,) = (tmp_path / "dist").iterdir()
+    else:
+        for command in ("init", "add .", "-c user.name=test -c user.email=test@example.com commit -m source"):
+            call("git", "-C", source, *command.split())
+        package = f"git+file://{source}"
+    call(
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-build-isolation",
+        "--no-index",
+        "--target",
+        site,
+        package,
+    )
+    shutil.rmtree(source)
+    shipped = {path.relative_to(site / "recprep") for path in (site / "recprep").rglob("*") if path.is_file()}
+    for layer in LAYERS:
+        for path in (ROOT / layer).rglob("*.*"):
+            assert "__pycache__" in path.parts or path.relative_to(ROOT / "api" if layer == "api" else ROOT) in shipped
+    environment = os.environ | {"PYTHONPATH": str(site)}
+    where = call(sys.executable, "-c", "import recprep.schemas as s; print(s.__file__)", env=environment)
+    assert where.startswith(str(site))
+    assert "one raw request gives 5 features" in call(site / "bin" / "recprep", "demo", env=environment)
