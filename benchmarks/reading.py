@@ -23,6 +23,7 @@ _LISTS = {"int64": tf.int64, "float32": tf.float32}
 
 
 def main(scale: float, workdir: Path) -> None:
+    tf.get_logger().setLevel("ERROR")  # It mistakes a new function for each contender for retracing.
     seconds = _SECONDS * min(scale, 1)
     wide = workloads.wide(workdir, max(400, round(_WIDE_ROWS * scale)))
     narrow = workloads.narrow(workdir, max(400, round(workloads.NARROW_ROWS * scale)))

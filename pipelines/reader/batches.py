@@ -8,13 +8,10 @@ from recprep.pipelines.reader.options import Options
 from recprep.pipelines.reader.order import threads
 from recprep.pipelines.reader.outputs import arrange, zeros
 from recprep.pipelines.reader.schedule import Schedule
-from recprep.pipelines.reader.tables import Dataset, Source, Table, count, int64, take
+from recprep.pipelines.reader.tables import Dataset, Source, Table, count, int64, take, without_autograph
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Schema, weight_column
 from recprep.transforms.lazy import Tensor
-
-# The reader's functions branch on Python values alone, and converting them would triple the time that `load` takes.
-without_autograph = tf.autograph.experimental.do_not_convert
 
 _SEEKS_PER_SERVICE_TASK = 4
 

@@ -59,7 +59,7 @@ class _EitherDecoder:
         self._decoders = decoders
 
     def widen(self, table: Table) -> Table:
-        wide = {}
+        wide: Table = {}
         for number, decoder in enumerate(self._decoders):
             if decoder.spec.keys() == table.keys():
                 wide |= table | {"decoder": tf.fill([count(table)], number)}

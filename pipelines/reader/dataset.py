@@ -3,7 +3,7 @@
 import os
 from typing import Any, Literal
 
-from recprep.pipelines.reader.batches import batches, without_autograph
+from recprep.pipelines.reader.batches import batches
 from recprep.pipelines.reader.options import Options
 from recprep.pipelines.reader.order import SplitRows
 from recprep.pipelines.reader.outputs import chosen_schema
@@ -58,5 +58,5 @@ def load(
         if options.num_samples:
             raise ConfigError(f"num_samples: the split {selection.name!r} of {selection.folder} has no rows to draw.")
         return batches(None, schema, options)
-    source = without_autograph(SplitRows)(selection, schema.columns, options, options.num_samples or selection.rows)
+    source = SplitRows(selection, schema.columns, options, options.num_samples or selection.rows)
     return batches(source, schema, options)

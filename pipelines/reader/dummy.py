@@ -29,7 +29,7 @@ def dummy(
 
     Args:
         source: A dataset's folder, of which only the manifest is read, or a config as a file or a dict.
-        split: Has no effect, like `subset` and the arguments that order rows, so that this call can stand in for `load`.
+        split: Has no effect, like `subset` and the arguments that order rows, so that this can stand in for `load`.
         batch_size: As for `load`.
         section: The part of a config file to use, such as `train_data`.
         **more: The other arguments of `load`.

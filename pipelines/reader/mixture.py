@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import NonNegativeFloat
 
-from recprep.pipelines.reader.batches import batches, without_autograph
+from recprep.pipelines.reader.batches import batches
 from recprep.pipelines.reader.blend import Blend
 from recprep.pipelines.reader.options import Options
 from recprep.pipelines.reader.order import SplitRows
@@ -62,7 +62,7 @@ def mix(
     schema = chosen_schema(manifest.schema, options)
     counts = epoch_counts([each.rows for each in selections], [each.weight for each in entries], options.num_samples)
     parts = [
-        without_autograph(SplitRows)(selection, schema.columns, options.reseeded(f"source {number}"), rows)
+        SplitRows(selection, schema.columns, options.reseeded(f"source {number}"), rows)
         for number, (selection, rows) in enumerate(zip(selections, counts, strict=True))
         if rows
     ]

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from recprep.pipelines import storage
 from recprep.pipelines.config_file import _substitute
 from recprep.schemas.config import ReaderDefaults
 from recprep.schemas.model import Name, Names, Path
@@ -50,6 +51,8 @@ class Options(ReaderDefaults):
                 f"batch_size: {self.global_batch} rows do not divide among {self.replicas} ranks. "
                 f"The size is global, so choose a multiple of {self.replicas}."
             )
+        if self.cache_dir and not storage.is_local(self.cache_dir):
+            raise ValueError(f"cache_dir: {self.cache_dir} is a URL. Name a folder on a local disk.")
         if self.data_service_dispatcher and (clash := [k for k in ("start", "cache", "cache_dir") if getattr(self, k)]):
             raise ValueError(
                 f"{clash[0]}: the tf.data service reads on other machines and in no fixed order, so it can neither "

@@ -6,7 +6,7 @@ import tensorflow as tf
 from recprep.pipelines import storage
 from recprep.pipelines.reader.files import REMEDY
 from recprep.pipelines.reader.selection import Selection
-from recprep.pipelines.reader.tables import Dataset, LayoutDecoder, Table, between, count, cut, int64
+from recprep.pipelines.reader.tables import Dataset, LayoutDecoder, Table, between, count, cut, int64, without_autograph
 from recprep.transforms.lazy import Tensor
 
 _CHECKED_FIRST_BYTES = 16 << 20
@@ -58,6 +58,7 @@ class ShardReader:
 class MemoryReader:
     """Reads the pieces once, and then gives the same tables from memory."""
 
+    @without_autograph
     def __init__(self, reader: ShardReader, sizes: np.ndarray, table_rows: int) -> None:
         rows = int64(sizes)
         pieces = tf.data.Dataset.range(len(sizes)).flat_map(lambda piece: reader.read(piece, int64(0), rows[piece]))

@@ -12,6 +12,9 @@ Table = dict[str, Tensor]
 Dataset = Any
 """A `tf.data.Dataset`."""
 
+# The reader's functions branch on Python values alone, and converting them would only slow `load` down.
+without_autograph = tf.autograph.experimental.do_not_convert
+
 
 class Decoder(Protocol):
     def decode(self, table: Table) -> dict[str, Tensor]:

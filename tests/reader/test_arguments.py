@@ -59,6 +59,7 @@ def test_stacked_tasks_keep_their_order_and_reach_the_map_function(tmp_path):
         ({"subset": "0.5-0.2"}, "subset: '0.5-0.2'"),
         ({"subset": "0-0.5,0.4-1"}, "subset: '0.4-1'"),
         ({"subset": "0-0.1", "num_samples": 3}, "no rows to draw"),
+        ({"cache_dir": "far://cache"}, "cache_dir: .* is a URL"),
         ({"row_id": "click"}, "already has a column"),
         ({"stack_tasks": True}, "the label 'watch' is float32"),
         ({"data_service_dispatcher": "grpc://localhost:1", "start": 1}, "start: .*neither resume"),
