@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from recprep import quiet
@@ -43,7 +45,8 @@ def run(
         verbose: Whether to let TensorFlow and Beam log.
 
     Raises:
-        RecprepError: The config, the data or the output folder is wrong. No dataset was written or replaced.
+        RecprepError: The config, the data or the output folder is wrong, or the runner or storage failed. After a
+            failure, the same call goes on from the work that was finished.
     """
     folder = locate(output)
     with contextlib.nullcontext() if verbose else quiet.libraries():
@@ -53,8 +56,9 @@ def run(
         with quiet.fast_imports():
             tf.constant(0)  # Loaded through `tf` first, it loads quietly.
             from recprep.pipelines.job.driver import run_job
-            from recprep.pipelines.job.runner import Runner
-        runner = Runner(getattr(getattr(rows, "pipeline", None), "options", None) or beam_options, workers)
+            from recprep.pipelines.job.runner import choose_runner
+        options = getattr(getattr(rows, "pipeline", None), "options", None) or beam_options
+        runner = choose_runner(options, workers, partial(print, file=sys.stderr) if progress else lambda _: None)
         with ProgressDisplay() as display:
             listener = display.advance if progress else None
             return run_job(prepared, folder, runner, overwrite=overwrite, rows=rows, listener=listener)

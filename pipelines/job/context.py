@@ -2,20 +2,21 @@
 
 import contextlib
 import json
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from recprep.pipelines import fit_files, storage
+from recprep.pipelines.job import presence
+from recprep.pipelines.job.failures import JobFailed
 from recprep.pipelines.sources.base import Source
 from recprep.schemas import errors
 from recprep.transforms.plan import Plan
 
 T = TypeVar("T")
 
-_shared: dict[tuple[str, ...], Any] = {}
-_shared_lock = threading.RLock()
+PERMITS = "attempts"
+_GRACE_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -52,34 +53,67 @@ class Job:
 
     def shared(self, name: str, make: Callable[[], T]) -> T:
         """One object for all the threads of a worker process."""
-        with _shared_lock:
-            if (self.attempt, name) not in _shared:
-                _shared[self.attempt, name] = make()
-            return _shared[self.attempt, name]
+        return self._here.shared(name, make)
 
     def release(self) -> None:
-        with _shared_lock:
-            for key in [key for key in _shared if key[0] == self.attempt]:
-                del _shared[key]
+        presence.release(self.attempt)
+
+    def begin(self) -> None:
+        """Lets this attempt's tasks run, ends those of earlier ones, and clears away their half-written files."""
+        storage.write(self._permit, b"")
+        left = (file.path for file in storage.walk(self.work) if file.path != self._permit)
+        storage.each(storage.delete, [p for p in left if storage.is_partial(p) or p.startswith(self.path(PERMITS))])
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
         """Surrounds a worker's task. Runners mangle exceptions, so a user's mistake reaches the driver as a file."""
-        if failure := self.failure():
-            raise failure
-        try:
-            yield
-        except errors.RecprepError as error:
-            self.stop(error)
-            raise
+        with self._here.task():
+            if self._require_permit().size:
+                raise self.failure() or JobFailed("the job has ended")
+            try:
+                yield
+            except Exception as error:
+                self._require_permit()
+                if isinstance(error, errors.RecprepError) and not isinstance(error, JobFailed):
+                    self.stop(error)
+                raise
+            self._require_permit()
+
+    def check_running(self) -> None:
+        """Ends a task early if a thread of this process stopped the job. It costs no request."""
+        if self._here.stopped:
+            raise JobFailed("the job has been stopped")
 
     def stop(self, error: errors.RecprepError) -> None:
-        """Makes every task that starts from now on fail at once."""
-        storage.write(self.path("failures", self.attempt), json.dumps([type(error).__name__, str(error)]).encode())
+        """Makes every task that starts from now on fail at once. The first error is the one that is kept."""
+        self._here.stopped = True
+        if (permit := storage.stat(self._permit)) and not permit.size:
+            storage.write(self._permit, json.dumps([type(error).__name__, str(error)]).encode())
+
+    def wait_for_tasks(self) -> None:
+        """Lets the tasks in this process notice `stop`, so that none writes after the folder has been cleared."""
+        self._here.wait_for_tasks(_GRACE_SECONDS)
 
     def failure(self) -> errors.RecprepError | None:
-        path = self.path("failures", self.attempt)
-        if not storage.stat(path):
+        if not (permit := storage.stat(self._permit)) or not permit.size:
             return None
-        kind, message = json.loads(storage.read(path))
-        return getattr(errors, kind)(message)
+        kind, message = json.loads(storage.read(self._permit))
+        return getattr(errors, kind, JobFailed)(message)
+
+    @property
+    def _here(self) -> presence.Presence:
+        return presence.of(self.attempt, self.local)
+
+    @property
+    def _permit(self) -> str:
+        """A file that is empty while the attempt runs, holds the error once it is stopped, and is gone after it."""
+        return self.path(PERMITS, self.attempt)
+
+    def _require_permit(self) -> storage.File:
+        """A task can outlive its job: a runner's spare copy, or one whose driver was killed. It leaves nothing."""
+        if permit := storage.stat(self._permit):
+            return permit
+        if not next(storage.walk(self.path(PERMITS)), None):
+            storage.delete_tree(self.work)
+            storage.prune(storage.parent(self.work))
+        raise JobFailed(f"A worker does not find the job in {self.work}: it has ended, or they share no file system")

@@ -1,16 +1,17 @@
 """One run of a job: everything around the Beam pipeline."""
 
+import contextlib
 import hashlib
 import importlib.metadata
 import uuid
-from collections.abc import Sequence
-from typing import Any
+from itertools import chain
 
 import apache_beam as beam
 
 from recprep.pipelines import fit_files, storage
-from recprep.pipelines.job import graph, progress
+from recprep.pipelines.job import graph, progress, user_modules
 from recprep.pipelines.job.context import Job
+from recprep.pipelines.job.failures import RERUN, JobFailed, LaunchRefused, system_error
 from recprep.pipelines.job.finish import finish_dataset
 from recprep.pipelines.job.incoming import Incoming, StageRows
 from recprep.pipelines.job.output_folder import OutputFolder
@@ -32,6 +33,7 @@ def run_job(
     rows: Incoming | None,
     listener: progress.Listener | None,
 ) -> Manifest:
+    runner.check(prepared, output)
     folder, plan, fingerprint = OutputFolder(output), prepared.plan, _fingerprint(prepared, rows)
     with folder.claim():
         if folder.finished and folder.finished[0] == fingerprint:
@@ -45,8 +47,14 @@ def run_job(
                 _run_pipeline(job, prepared, runner, rows)
             manifest, moves = finish_dataset(job, prepared, read_summary(job))
             folder.commit(fingerprint, moves, manifest)
-        except RecprepError:
-            folder.discard_work()  # The mistake must be mended, and then this work no longer applies.
+        except RecprepError as error:
+            # A mistake must be mended, and then this work no longer applies.
+            if not (isinstance(error, JobFailed) or (isinstance(error, LaunchRefused) and folder.resumed)):
+                folder.discard_work()
+            raise
+        except Exception as error:
+            if cause := system_error(error):
+                raise JobFailed(f"{cause.filename or output}: {cause.strerror}. {RERUN}") from error
             raise
         finally:
             job.release()
@@ -58,29 +66,36 @@ def _run_pipeline(job: Job, prepared: Prepared, runner: Runner, rows: Incoming |
         units = pipeline | "Units" >> (ListUnits(job) if rows is None else StageRows(job, [rows]))
         graph.build(job, units, fit=bool(job.plan.recipes) and not prepared.earlier_fit)
 
+    job.begin()
     write_listing(job, prepared.files)
     if prepared.earlier_fit:
         storage.copy_tree(prepared.earlier_fit, job.fit_folder)
     try:
         runner.run(job, build, rows.pipeline if isinstance(rows, beam.PCollection) else None)
-    except KeyboardInterrupt:
-        job.stop(RecprepError("interrupted"))
-        raise
-    except Exception:
-        if failure := job.failure():
-            raise failure from None
+    except BaseException as error:
+        failure = None
+        with contextlib.suppress(OSError):  # The storage may be what failed.
+            failure = job.failure()
+            job.stop(JobFailed("the job has been stopped"))
+        if not isinstance(error, KeyboardInterrupt):
+            job.wait_for_tasks()
+            if failure:
+                raise failure from None
         raise
 
 
 def _fingerprint(prepared: Prepared, rows: Incoming | None) -> str:
     """Equal for two runs only if the work of one is right for the other."""
-    parts: Sequence[Any] = [
+    parts = [
         importlib.metadata.version("recprep"),
         prepared.plan.config.model_dump_json(),
         prepared.plan.splits,
         prepared.files_read_digest,
+        [user_modules.imports_of(function).sources for function in user_modules.functions_in(prepared.plan)],
         prepared.earlier_fit and fit_files.digest(prepared.earlier_fit),
         None if rows is None else uuid.uuid4(),
-        *prepared.files,
     ]
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+    digest = hashlib.sha256()
+    for part in chain(parts, prepared.files):
+        digest.update(f"{part!r}\n".encode())
+    return digest.hexdigest()[:16]

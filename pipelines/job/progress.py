@@ -14,6 +14,7 @@ _listeners: dict[str, Listener] = {}
 
 
 def advance(job: Job, stage: str, total: int, size: int, rows: int) -> None:
+    job.check_running()
     Metrics.counter("recprep", f"{stage} bytes").inc(size)
     Metrics.counter("recprep", f"{stage} rows").inc(rows)
     if listener := _listeners.get(job.attempt):

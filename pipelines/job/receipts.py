@@ -18,5 +18,5 @@ def once(job: Job, name: str, kind: type[R], task: Callable[[], R]) -> R:
         return kind.model_validate_json(storage.read(path))
     with job.working():
         receipt = task()
-    storage.write(path, receipt.model_dump_json().encode())
+        storage.write(path, receipt.model_dump_json().encode())
     return receipt

@@ -8,7 +8,7 @@ import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
-from recprep.pipelines.job import runs
+from recprep.pipelines.job import runs, slices
 from recprep.pipelines.job.context import Job
 from recprep.pipelines.job.units import Deal
 
@@ -46,7 +46,7 @@ def Regroup(
         | Deal()
         | "Cut runs" >> beam.FlatMap(_cut_run, job, cuts).with_output_types(tuple[tuple[str, int], object])
         | "Gather slices" >> beam.GroupByKey()
-        | "Merge" >> beam.Map(_merge, task, cuts)
+        | "Merge" >> beam.Map(_merge, job, task, cuts)
     )
 
 
@@ -69,14 +69,15 @@ def _cut_run(run: Any, job: Job, all_cuts: Mapping[str, _Cuts]) -> Iterator[tupl
     group, path = run
     cuts = all_cuts[group]
     bounds = cuts.bounds[cuts.segments - 1 :: cuts.segments]
-    for number, part in runs.cut_run(path, bounds, cuts.first_rows.get(path), inline=job.moves_rows):
+    for number, part in slices.cut_run(job, path, bounds, cuts.first_rows.get(path)):
         yield (group, number), part
 
 
-def _merge(gathered: Any, task: Callable[[Part], Any], all_cuts: Mapping[str, _Cuts]) -> Any:
-    (group, number), slices = gathered
+def _merge(gathered: Any, job: Job, task: Callable[[Part], Any], all_cuts: Mapping[str, _Cuts]) -> Any:
+    (group, number), found = gathered
     cuts = all_cuts[group]
-    ordered = sorted(slices, key=lambda each: each.path)
+    readers = slices.in_order(job, found)
     inner = cuts.bounds[number * cuts.segments :][: cuts.segments - 1].tolist()
-    batches = map(runs.Slice.read, ordered) if cuts.first_rows else runs.merge_slices(ordered, inner)
-    return task(Part(group, number, cuts.bytes, batches))
+    batches = (read() for read in readers) if cuts.first_rows else slices.merge(readers, inner)
+    with job.working():
+        return task(Part(group, number, cuts.bytes, batches))

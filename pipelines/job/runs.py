@@ -1,10 +1,6 @@
-"""Sorting more rows than fit in memory: workers write sorted runs, and each reader takes one key range of all runs.
+"""Sorting more rows than fit in memory: workers write sorted runs, and each reader takes one key range of all runs."""
 
-Beam's GroupByKey carries only references to the ranges on the DirectRunner, which would hold the rows in memory.
-"""
-
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -26,17 +22,6 @@ class Run(pydantic.BaseModel):
     bytes: int
     histogram: list[int] = []
     """Rows by the highest bits of their `ORDER`."""
-
-
-class Slice(NamedTuple):
-    path: str
-    start: int
-    stop: int
-    content: pa.RecordBatch | None = None
-    """The rows themselves, where the runner moves them better than many small reads of the file would."""
-
-    def read(self) -> pa.RecordBatch:
-        return read_run(self.path)[self.start : self.stop] if self.content is None else self.content
 
 
 def keys_of(batch: pa.RecordBatch) -> np.ndarray:
@@ -77,26 +62,3 @@ def even_bounds(histogram: np.ndarray, parts: int) -> np.ndarray:
     bins = np.searchsorted(before + histogram, ranks, "right")
     within = ((ranks - before[bins]) / histogram[bins] * _BIN_WIDTH).astype(np.int64)
     return (bins - 2 ** (_BIN_BITS - 1)) * _BIN_WIDTH + within
-
-
-def cut_run(path: str, bounds: np.ndarray, first_row: int | None, inline: bool) -> Iterator[tuple[int, Slice]]:
-    """The run's share of each part. `bounds` are keys, or with the run's `first_row`, row numbers."""
-    rows = read_run(path)
-    cuts = np.searchsorted(keys_of(rows), bounds) if first_row is None else np.clip(bounds - first_row, 0, len(rows))
-    edges = np.concatenate([[0], cuts, [len(rows)]])
-    for part in np.flatnonzero(np.diff(edges)).tolist():
-        start, stop = int(edges[part]), int(edges[part + 1])
-        # A slice would pickle its whole parent.
-        yield part, Slice(path, start, stop, rows.take(np.arange(start, stop)) if inline else None)
-
-
-def merge_slices(slices: Sequence[Slice], bounds: Sequence[int]) -> Iterator[pa.RecordBatch]:
-    """The rows of sorted slices in order, holding only those between two `bounds` in memory."""
-    for low, high in zip([None, *bounds], [*bounds, None], strict=True):
-        parts = []
-        for rows in map(Slice.read, slices):
-            start, stop = (None if key is None else np.searchsorted(keys_of(rows), key) for key in (low, high))
-            if len(part := rows[start:stop]):
-                parts.append(pa.concat_batches([part]))  # A copy, so that the file is let go.
-        if parts:
-            yield merge(parts)

@@ -1,15 +1,25 @@
 """Files by path or URL. Everything that recprep reads or writes goes through here."""
 
+import contextlib
 import io
+import os
 import posixpath
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from recprep.pipelines.storage.base import File, FileSystem
+from recprep.pipelines.storage.base import is_partial as is_partial
 from recprep.pipelines.storage.local import LocalFileSystem
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_CONNECTIONS = 10
+"""As many as an HTTP session keeps open."""
 
 join = posixpath.join
 parent = posixpath.dirname
@@ -30,9 +40,13 @@ def without_credentials(path: str) -> str:
 def _system(path: str) -> FileSystem:
     if is_local(path):
         return LocalFileSystem()
+    if path.startswith("gs://"):
+        from recprep.pipelines.storage.gcs import GcsFileSystem
+
+        return GcsFileSystem()
     from recprep.pipelines.storage.beam import BeamFileSystem
 
-    return BeamFileSystem()
+    return BeamFileSystem(path)
 
 
 def open_read(path: str) -> io.BufferedIOBase:
@@ -50,7 +64,7 @@ def stat(path: str) -> File | None:
     return _system(path).stat(path)
 
 
-def walk(folder: str, descend: Callable[[str], bool] = lambda _: True) -> Iterator[File]:
+def walk(folder: str, descend: Callable[[str], bool] | None = None) -> Iterator[File]:
     """The files at any depth below `folder`. Sub-folders for which `descend` is false may be left out."""
     return _system(folder).walk(folder.rstrip("/") or "/", descend)
 
@@ -65,7 +79,23 @@ def delete(path: str) -> None:
 
 
 def delete_tree(folder: str) -> None:
-    _system(folder).delete_tree(folder)
+    if is_local(folder):
+        LocalFileSystem().delete_tree(folder)
+    else:
+        each(delete, [file.path for file in walk(folder)])
+
+
+def prune(folder: str) -> None:
+    """Removes a folder if it is empty. Only a disk has empty folders."""
+    if is_local(folder):
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
+
+
+def each(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """`request` for all the items, several at a time, since a request to an object store mostly waits."""
+    with ThreadPoolExecutor(_CONNECTIONS) as threads:
+        return list(threads.map(request, items))
 
 
 def read(path: str) -> bytes:

@@ -1,9 +1,25 @@
 """What a file system must offer. `recprep.pipelines.storage` documents each call."""
 
 import io
+import posixpath
+import re
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import BinaryIO, NamedTuple, Protocol
+
+_PARTIAL = re.compile(r"/\.[^/]+\.[0-9a-f]{32}$")
+
+
+def partial_path(path: str) -> str:
+    """A hidden name beside `path`, under which one writer fills it."""
+    folder, name = posixpath.split(path)
+    return posixpath.join(folder, f".{name}.{uuid.uuid4().hex}")
+
+
+def is_partial(path: str) -> bool:
+    """Whether a file is one that `create` is filling, or was when its process died."""
+    return bool(_PARTIAL.search(path))
 
 
 class File(NamedTuple):
@@ -19,10 +35,8 @@ class FileSystem(Protocol):
 
     def stat(self, path: str) -> File | None: ...
 
-    def walk(self, folder: str, descend: Callable[[str], bool]) -> Iterator[File]: ...
+    def walk(self, folder: str, descend: Callable[[str], bool] | None) -> Iterator[File]: ...
 
     def move(self, source: str, target: str) -> None: ...
 
     def delete(self, path: str) -> None: ...
-
-    def delete_tree(self, folder: str) -> None: ...

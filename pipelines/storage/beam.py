@@ -1,29 +1,36 @@
 """Any file system that Beam has."""
 
 import contextlib
+import errno
+import glob
 import io
-import uuid
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.io.filesystems import FileSystems
 
-from recprep.pipelines.storage.base import File
+from recprep.pipelines.storage.base import File, partial_path
 
 
 class BeamFileSystem:
+    def __init__(self, path: str) -> None:
+        try:
+            self._system = FileSystems.get_filesystem(path)
+        except ValueError:
+            problem = "Beam has no file system for this scheme (s3 needs apache-beam[aws], azfs apache-beam[azure])"
+            raise OSError(errno.EPROTONOSUPPORT, problem, path) from None
+
     def open_read(self, path: str) -> io.BufferedIOBase:
-        if not FileSystems.exists(path):
-            raise FileNotFoundError(2, "No such file", path)
-        return FileSystems.open(path, compression_type=CompressionTypes.UNCOMPRESSED)
+        if not self._system.exists(path):
+            raise FileNotFoundError(errno.ENOENT, "No such file", path)
+        return self._system.open(path, compression_type=CompressionTypes.UNCOMPRESSED)
 
     @contextlib.contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:
-        folder, name = path.rsplit("/", 1)
-        partial = f"{folder}/.{name}.{uuid.uuid4().hex}"
+        partial = partial_path(path)
         try:
-            with FileSystems.create(partial, compression_type=CompressionTypes.UNCOMPRESSED) as stream:
+            with self._system.create(partial, compression_type=CompressionTypes.UNCOMPRESSED) as stream:
                 yield stream
             self.move(partial, path)
         except BaseException:
@@ -31,23 +38,19 @@ class BeamFileSystem:
             raise
 
     def stat(self, path: str) -> File | None:
-        if not FileSystems.exists(path):
+        if not self._system.exists(path):
             return None
-        found = FileSystems.get_filesystem(path).metadata(path)
+        found = self._system.metadata(path)
         return File(path, found.size_in_bytes, found.last_updated_in_seconds)
 
-    def walk(self, folder: str, descend: Callable[[str], bool]) -> Iterator[File]:
-        for found in FileSystems.match([f"{folder}/**"])[0].metadata_list:
+    def walk(self, folder: str, descend: Callable[[str], bool] | None) -> Iterator[File]:
+        for found in self._system.match([f"{glob.escape(folder)}/**"])[0].metadata_list:
             if not found.path.endswith("/"):
                 yield File(found.path, found.size_in_bytes, found.last_updated_in_seconds)
 
     def move(self, source: str, target: str) -> None:
-        FileSystems.rename([source], [target])
+        self._system.rename([source], [target])
 
     def delete(self, path: str) -> None:
-        if FileSystems.exists(path):
-            FileSystems.delete([path])
-
-    def delete_tree(self, folder: str) -> None:
-        if paths := [file.path for file in self.walk(folder, lambda _: True)]:
-            FileSystems.delete(paths)
+        if self._system.exists(path):
+            self._system.delete([path])

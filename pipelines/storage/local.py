@@ -1,15 +1,15 @@
 """The local disk."""
 
 import contextlib
+import errno
 import io
 import os
 import shutil
 import stat
-import uuid
 from collections.abc import Callable, Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from recprep.pipelines.storage.base import File
+from recprep.pipelines.storage.base import File, partial_path
 
 
 class LocalFileSystem:
@@ -18,9 +18,8 @@ class LocalFileSystem:
 
     @contextlib.contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:
-        folder, name = os.path.split(path)
-        os.makedirs(folder, exist_ok=True)
-        partial = os.path.join(folder, f".{name}.{uuid.uuid4().hex}")
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        partial = partial_path(path)
         try:
             with open(partial, "wb") as stream:
                 yield stream
@@ -35,7 +34,7 @@ class LocalFileSystem:
             return None
         return None if stat.S_ISDIR(status.st_mode) else File(path, status.st_size, status.st_mtime)
 
-    def walk(self, folder: str, descend: Callable[[str], bool]) -> Iterator[File]:
+    def walk(self, folder: str, descend: Callable[[str], bool] | None) -> Iterator[File]:
         try:
             entries = list(os.scandir(folder))
         except (FileNotFoundError, NotADirectoryError):
@@ -43,9 +42,12 @@ class LocalFileSystem:
         for entry in entries:
             if not entry.is_dir():
                 # A dangling link is listed, so that reading it fails instead of its rows going unnoticed.
-                status = entry.stat(follow_symlinks=entry.is_file())
+                try:
+                    status = entry.stat(follow_symlinks=entry.is_file())
+                except FileNotFoundError:  # Renamed or deleted since the listing.
+                    continue
                 yield File(entry.path, status.st_size, status.st_mtime)
-            elif descend(entry.path) and not _loops(entry):
+            elif (not descend or descend(entry.path)) and not _loops(entry):
                 yield from self.walk(entry.path, descend)
 
     def move(self, source: str, target: str) -> None:
@@ -57,8 +59,13 @@ class LocalFileSystem:
             os.remove(path)
 
     def delete_tree(self, folder: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            shutil.rmtree(folder)
+        shutil.rmtree(folder, onerror=_unless_raced)
+
+
+def _unless_raced(_call: object, _path: str, failure: Any) -> None:
+    """A task that outlived its job may still be writing or deleting here. It removes what it leaves."""
+    if failure[1].errno not in (errno.ENOENT, errno.ENOTEMPTY):
+        raise failure[1]
 
 
 def _loops(entry: os.DirEntry[str]) -> bool:

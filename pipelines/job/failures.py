@@ -1,0 +1,34 @@
+"""Failures that are not the fault of the config or the data, and so leave the finished work valid."""
+
+import re
+
+from recprep.schemas.errors import ConfigError, RecprepError
+
+RERUN = "Finished work is kept: run the same command again to go on."
+
+_EXCEPTION_LINE = re.compile(r"^(?:Caused by: )?([\w.]+(?:Error|Exception|Failed|Rendezvous)\b.*)$", re.MULTILINE)
+
+
+class JobFailed(RecprepError):
+    """The runner, a worker, a disk or the network failed."""
+
+
+class LaunchRefused(ConfigError):
+    """The runner's flags are wrong, and no task has run."""
+
+
+def root_cause(error: BaseException) -> str:
+    """The line that matters in the tracebacks that a runner reports.
+
+    >>> root_cause(RuntimeError("Pipeline failed:\\nTraceback:\\n  File x\\nMemoryError: no room\\n\\tat org.Task.run"))
+    'MemoryError: no room'
+    """
+    lines = _EXCEPTION_LINE.findall(str(error)) or [" ".join(str(error).split()) or type(error).__name__]
+    return lines[-1][:1000]
+
+
+def system_error(error: BaseException | None) -> OSError | None:
+    """The disk's or network's error that Beam wrapped in `error`, if any."""
+    while error and not (isinstance(error, OSError) and error.errno):
+        error = error.__cause__ or error.__context__
+    return error
