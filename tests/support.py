@@ -46,7 +46,7 @@ def fields(**types):
 
 
 def table_config(folder, columns, files=1, **config):
-    """Writes `columns` as Parquet, and returns a config that declares them all, with the task `label` if there is one."""
+    """Writes `columns` as Parquet, and returns a config that declares them, with the task `label` if there is one."""
     table, declared = pa.table(columns), {}
     for field in table.schema:
         kind, dim = field.type, 1

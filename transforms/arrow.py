@@ -1,5 +1,6 @@
 """Arrow columns to tensors and back, with no Python a value."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,9 @@ import pyarrow as pa
 
 from recprep.schemas.features import MISSING, VARIABLE, Feature
 from recprep.transforms.lazy import Tensor, tf
+
+StringsToNumbers = Callable[[pa.Array, np.ndarray | None], np.ndarray]
+"""Called with strings and which of them are absent."""
 
 _VALUE_TYPES = {
     "int64": pa.int64(),
@@ -63,29 +67,56 @@ def from_byte_ranges(data: Any, bounds: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, [None, pa.py_buffer(bounds), pa.py_buffer(data)])
 
 
-def to_tensor(column: pa.Array, spec: Feature) -> Tensor:
+def to_tensor(column: pa.Array, spec: Feature, strings: StringsToNumbers | None = None) -> Tensor:
     """A column as steps take it: nulls become `MISSING`, bools int64, and a vector is cut to the spec's length."""
-    values, splits = flat_values(column)
-    length = column.type.list_size if pa.types.is_fixed_size_list(column.type) else 1
-    null = _nulls(values)
-    if length > 1 and column.null_count:
-        null = np.repeat(_nulls(column), length) | (False if null is None else null)
-    if spec.dtype == "bytes":
-        flat = _strings_to_tensor(values, null)
-    else:
-        flat = _numbers(values.cast(pa.int64()) if spec.dtype == "bool" else values)
-        if null is not None:
-            flat = np.where(null, flat.dtype.type(MISSING.get(flat.dtype.name, 0)), flat)
+    values, splits, null = _flatten(column)
+    as_text = spec.dtype == "bytes" and not strings
+    flat = _strings_to_tensor(values, null) if as_text else _to_numbers(values, null, strings)
     if splits is not None:
         return tf.RaggedTensor.from_row_splits(flat, splits, validate=False)
     if not spec.scalar:
-        flat = tf.reshape(flat, [-1, length]) if spec.dtype == "bytes" else flat.reshape(-1, length)
-    tensor = tf.convert_to_tensor(flat[:, : spec.length] if spec.length < length else flat)
-    return tf.bitcast(tensor, tf.bfloat16) if spec.dtype == "bfloat16" else tensor
+        flat = tf.reshape(flat, [-1, _length(column)])
+    return _as_dtype(flat[:, : spec.length] if spec.length < _length(column) else flat, spec)
+
+
+def to_stack(columns: Sequence[pa.Array], spec: Feature, strings: StringsToNumbers | None = None) -> Tensor:
+    """`to_tensor` for several fixed-length columns of numbers, as `[columns, rows, length]`."""
+    parts = []
+    for column in columns:
+        values, _, null = _flatten(column)
+        parts.append(_to_numbers(values, null, strings).reshape(-1, _length(column))[:, : spec.length])
+    return _as_dtype(np.stack(parts) if len(parts) > 1 else parts[0][None], spec)
+
+
+def _as_dtype(values: Any, spec: Feature) -> Tensor:
+    return tf.bitcast(values, tf.bfloat16) if spec.dtype == "bfloat16" else tf.convert_to_tensor(values)
+
+
+def _length(column: pa.Array) -> int:
+    return column.type.list_size if pa.types.is_fixed_size_list(column.type) else 1
+
+
+def _flatten(column: pa.Array) -> tuple[pa.Array, np.ndarray | None, np.ndarray | None]:
+    """`flat_values`, and which of them are absent."""
+    values, splits = flat_values(column)
+    null = _nulls(values)
+    if _length(column) > 1 and column.null_count:
+        null = np.repeat(_nulls(column), _length(column)) | (False if null is None else null)
+    return values, splits, null
+
+
+def _to_numbers(values: pa.Array, null: np.ndarray | None, strings: StringsToNumbers | None) -> np.ndarray:
+    if strings:
+        return strings(values, null)
+    numbers = _numbers(values.cast(pa.int64()) if pa.types.is_boolean(values.type) else values)
+    return numbers if null is None else np.where(null, numbers.dtype.type(MISSING.get(numbers.dtype.name, 0)), numbers)
 
 
 def _nulls(values: pa.Array) -> Any:
-    return values.is_null().to_numpy(zero_copy_only=False) if values.null_count else None
+    if not values.null_count:
+        return None
+    bits = np.unpackbits(~np.frombuffer(values.buffers()[0], np.uint8), bitorder="little")
+    return bits[values.offset : values.offset + len(values)].view(bool)
 
 
 def _numbers(values: pa.Array) -> np.ndarray:

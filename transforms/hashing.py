@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from recprep.transforms.lazy import Tensor, tf
 
 TOKEN_DTYPES = ("int64", "bytes", "bool")
+STRING_FINGERPRINTS = 2**63 - 1
 
 
 def hash_text(*parts: object) -> int:
@@ -25,8 +26,10 @@ def mix(values: Tensor) -> Tensor:
 
 
 def fingerprint(tokens: Tensor) -> Tensor:
-    """A well-spread int64 for each int64 or string."""
-    return tf.strings.to_hash_bucket_fast(tokens, 2**63 - 1) if tokens.dtype == tf.string else mix(tokens)
+    """A well-spread int64 for each int64 or string. A uint64 is a string's fingerprint that was taken already."""
+    if tokens.dtype == tf.string:
+        return tf.strings.to_hash_bucket_fast(tokens, STRING_FINGERPRINTS)
+    return tf.bitcast(tokens, tf.int64) if tokens.dtype == tf.uint64 else mix(tokens)
 
 
 def combine(start: int, columns: Sequence[Tensor]) -> Tensor:

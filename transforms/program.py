@@ -1,8 +1,9 @@
 """A run of steps, cut down to what its outputs need."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from recprep.transforms.absent import Rename
 from recprep.transforms.lazy import Tensor
 from recprep.transforms.step import FILTERED, Batch, Specs, Step
 
@@ -33,10 +34,33 @@ class Program:
 
     def apply(self, columns: Mapping[str, Tensor], serving: bool = False) -> Batch:
         batch = Batch(dict(columns), serving)
+        batch.columns = self.run(batch)
+        return batch
+
+    def run(self, batch: Batch) -> dict[str, Tensor]:
         for step in self.steps:
             step.apply(batch)
-        batch.columns = {name: batch.columns[name] for name in self.outputs}
-        return batch
+        return {name: batch.columns[name] for name in self.outputs}
+
+    def uses(self) -> Iterator[tuple[str, Step | str]]:
+        """Each use of an input as it came in, under any name: by a step, or as the output of that name."""
+        fields, specs = {name: name for name in self.inputs}, dict(self.inputs)
+        for step in self.steps:
+            specs.update(written := step.writes(specs))
+            if isinstance(step, Rename):
+                renamed = {name: fields[old] for name, old in step.sources.items() if old in fields}
+            else:
+                renamed = {}
+                yield from ((fields[name], step) for name in step.reads if name in fields)
+            for name in written:
+                fields.pop(name, None)
+            fields |= renamed
+        yield from ((fields[name], name) for name in self.outputs if name in fields)
+
+    def only_hashed(self) -> set[str]:
+        """The string inputs of which nothing but the fingerprint matters."""
+        strings = {name for name, spec in self.inputs.items() if spec.dtype == "bytes"}
+        return strings - {field for field, use in self.uses() if isinstance(use, str) or not use.only_hashes}
 
 
 class ProgramBuilder:

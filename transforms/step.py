@@ -4,7 +4,7 @@ import abc
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Feature
@@ -87,6 +87,9 @@ class Batch:
 
 class Step(abc.ABC):
     """One piece of a job's arithmetic: TensorFlow ops on a batch. `str` of it is its line in the printed plan."""
+
+    only_hashes: ClassVar[bool] = False
+    """Whether it would do as well with the fingerprints of what it reads."""
 
     @property
     @abc.abstractmethod

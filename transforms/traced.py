@@ -8,37 +8,56 @@ import numpy as np
 import pyarrow as pa
 
 from recprep.schemas.errors import BadRow
+from recprep.schemas.features import Feature
 from recprep.transforms import arrow
 from recprep.transforms.lazy import Tensor, tf
 from recprep.transforms.program import Program
-from recprep.transforms.step import Fault
+from recprep.transforms.step import Batch, Fault, Stack, stackable
 
 
 class TracedProgram:
-    """Safe to call from several threads. `used_lengths` says which inputs come cut short, and to what length."""
+    """Safe to call from several threads.
 
-    def __init__(self, program: Program, used_lengths: Mapping[str, int] | None = None) -> None:
+    `used_lengths` says which inputs come cut short, and to what length. Given a fast way to take `fingerprints`,
+    strings that the steps only hash enter the function as their hashes.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        used_lengths: Mapping[str, int] | None = None,
+        fingerprints: arrow.StringsToNumbers | None = None,
+    ) -> None:
         self.inputs = list(program.inputs)
+        self._fingerprints = fingerprints
         self._faults: list[Fault] = []
-        self._specs = {
-            name: replace(spec, length=(used_lengths or {}).get(name, spec.length))
-            for name, spec in program.inputs.items()
-        }
+        lengths, hashed = used_lengths or {}, program.only_hashed() if fingerprints else set()
+        specs = {name: replace(spec, length=lengths.get(name, spec.length)) for name, spec in program.inputs.items()}
+        # Numbers of one shape cross over as one tensor, since each tensor has a fixed cost.
+        kinds = {name: name in hashed or spec.dtype != "bytes" or name for name, spec in specs.items()}
+        self._groups = [(names, specs[names[0]], names[0] in hashed) for names, _ in stackable(kinds, specs)]
 
         def fused(tensors: list[Tensor]) -> Any:
-            batch = program.apply(dict(zip(self.inputs, tensors, strict=True)))
+            batch = Batch({})
+            for (names, spec, is_hashed), tensor in zip(self._groups, tensors, strict=True):
+                if _is_stacked(spec, is_hashed):
+                    batch.unstack(names, Stack(tensor, scalar=spec.scalar))
+                else:
+                    batch.columns[names[0]] = tensor
+            outputs = program.run(batch)
             self._faults = [fault for fault, _, _ in batch.faults]
-            return batch.columns, [(where, stack.values, stack.splits) for _, stack, where in batch.faults]
+            return outputs, [(where, stack.values, stack.splits) for _, stack, where in batch.faults]
 
         with tf.device("/CPU:0"):
-            self._function = tf.function(fused, autograph=False).get_concrete_function(
-                list(map(arrow.tensor_spec, self._specs.values()))
-            )
+            signature = [_tensor_spec(len(names), spec, is_hashed) for names, spec, is_hashed in self._groups]
+            self._function = tf.function(fused, autograph=False).get_concrete_function(signature)
 
     def __call__(self, columns: Mapping[str, pa.Array]) -> tuple[dict[str, Tensor], dict[int, BadRow]]:
         """The outputs for every row, and the first fault of each bad row."""
         with tf.device("/CPU:0"):
-            tensors = [arrow.to_tensor(columns[name], spec) for name, spec in self._specs.items()]
+            tensors = [
+                self._tensor([columns[name] for name in names], spec, hashed) for names, spec, hashed in self._groups
+            ]
             outputs, checks = self._function(tensors)
         bad_rows: dict[int, BadRow] = {}
         for fault, (where, values, splits) in zip(self._faults, checks, strict=True):
@@ -46,6 +65,24 @@ class TracedProgram:
                 described = _describe(fault, found, values.numpy(), splits)
                 bad_rows = bad_rows | described if fault.fatal else described | bad_rows
         return outputs, bad_rows
+
+    def _tensor(self, columns: list[pa.Array], spec: Feature, is_hashed: bool) -> Tensor:
+        strings = self._fingerprints if is_hashed else None
+        if _is_stacked(spec, is_hashed):
+            return arrow.to_stack(columns, spec, strings)
+        return arrow.to_tensor(columns[0], spec, strings)
+
+
+def _is_stacked(spec: Feature, is_hashed: bool) -> bool:
+    return not spec.ragged and (is_hashed or spec.dtype != "bytes")
+
+
+def _tensor_spec(count: int, spec: Feature, is_hashed: bool) -> Any:
+    single = arrow.tensor_spec(spec)
+    dtype = tf.uint64 if is_hashed else single.dtype
+    if spec.ragged:
+        return tf.RaggedTensorSpec(single.shape, dtype, 1)
+    return tf.TensorSpec([count, None, spec.length], dtype) if _is_stacked(spec, is_hashed) else single
 
 
 def _describe(fault: Fault, where: np.ndarray, values: np.ndarray, splits: Tensor | None) -> dict[int, BadRow]:

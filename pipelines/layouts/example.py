@@ -12,10 +12,9 @@ from recprep.pipelines.records.wire import delimited_size, varint_size, write_de
 from recprep.schemas.features import Feature, Schema
 from recprep.transforms import arrow
 
-# A column, as the kernels see it. Row `i` has the items `i * WIDTH` onwards, or those that `SPLITS` gives.
-# An item is an int64, a string (with `BOUNDS`), or else `ITEM_SIZE` bytes to copy.
-_KIND, _VALUES, _WIDTH, _SPLITS, _BOUNDS, _ITEM_SIZE, _NAME, _NAME_SIZE = range(8)
 _BLOCK_BYTES = 1 << 20
+_TILE = 32
+_SHORT = 128
 _SLACK = 8  # Names are copied in whole words.
 
 
@@ -36,11 +35,11 @@ class ExampleEncoder:
             ],
             np.int64,
         )
-        sizes = np.empty(len(columns), np.int64)
+        scratch = np.empty((len(columns) + 2, _TILE), np.int64)
         row, capacity = 0, _BLOCK_BYTES
         while row < len(rows):
             block = np.empty(capacity + _SLACK, np.uint8)
-            row, used, needed = _write_rows(columns, row, len(rows), sizes, address(block), capacity)
+            row, used, needed = _write_rows(columns, row, len(rows), scratch, address(block), capacity)
             capacity = max(_BLOCK_BYTES, needed)
             yield block[:used]
 
@@ -49,7 +48,11 @@ class ExampleEncoder:
 
 
 def _parts(column: pa.Array, feature: Feature) -> tuple[np.ndarray | int, ...]:
-    """A column's `_KIND` to `_ITEM_SIZE`."""
+    """A column as the kernels see it: kind, values, width, splits, bounds and item size, with 0 for what it lacks.
+
+    Row `i` has `width` items, or those that `splits` gives. An item is an int64, a string within `bounds`, or else
+    `item size` bytes to copy.
+    """
     values, row_splits = arrow.flat_values(column)
     splits = 0 if row_splits is None else row_splits
     if encoding(feature) == "bytes_list":
@@ -66,80 +69,111 @@ def _parts(column: pa.Array, feature: Feature) -> tuple[np.ndarray | int, ...]:
 
 
 @kernel
-def _items(columns: np.ndarray, column: int, row: int) -> tuple[int, int]:
-    splits = columns[column, _SPLITS]
+def _items(splits: int, width: int, row: int) -> tuple[int, int]:
     if splits:
         return peek64(splits + 8 * row), peek64(splits + 8 * row + 8)
-    return row * columns[column, _WIDTH], (row + 1) * columns[column, _WIDTH]
+    return row * width, (row + 1) * width
 
 
 @kernel
-def _content_size(columns: np.ndarray, column: int, row: int) -> int:
-    first, last = _items(columns, column, row)
-    size, bounds = (last - first) * columns[column, _ITEM_SIZE], columns[column, _BOUNDS]
-    if columns[column, _KIND] == wire.INT64_LIST:
-        for item in range(first, last):
-            size += varint_size(peek64(columns[column, _VALUES] + 8 * item))
-    elif bounds:
-        for item in range(first, last):
-            size += delimited_size(peek64(bounds + 8 * item + 8) - peek64(bounds + 8 * item))
-    return size
-
-
-@kernel
-def _nested_sizes(columns: np.ndarray, column: int, content: int) -> tuple[int, int, int]:
+def _nested_sizes(name_size: int, bounds: int, content: int) -> tuple[int, int, int]:
     """The sizes of the list, of the feature around it, and of the map entry around that."""
-    values = content if columns[column, _BOUNDS] else delimited_size(content)
+    values = content if bounds else delimited_size(content)
     feature = delimited_size(values)
-    return values, feature, delimited_size(columns[column, _NAME_SIZE]) + delimited_size(feature)
+    return values, feature, delimited_size(name_size) + delimited_size(feature)
 
 
 @kernel
-def _write_feature(at: int, columns: np.ndarray, column: int, row: int, content: int) -> int:
-    values_size, feature_size, entry_size = _nested_sizes(columns, column, content)
-    at = write_delimited(write_delimited(at, 1, entry_size), 1, columns[column, _NAME_SIZE])
-    for word in range(0, columns[column, _NAME_SIZE], 8):
-        poke64(at + word, peek64(columns[column, _NAME] + word))
-    at = write_delimited(at + columns[column, _NAME_SIZE], 2, feature_size)
-    at = write_delimited(at, columns[column, _KIND], values_size)
-    values, bounds = columns[column, _VALUES], columns[column, _BOUNDS]
-    first, last = _items(columns, column, row)
-    if bounds:
-        for item in range(first, last):
-            start, stop = peek64(bounds + 8 * item), peek64(bounds + 8 * item + 8)
-            at = write_delimited(at, 1, stop - start)
-            copy(at, values + start, stop - start)
-            at += stop - start
-        return at
-    at = write_delimited(at, 1, content)
-    if columns[column, _KIND] == wire.INT64_LIST:
-        for item in range(first, last):
-            at = write_varint(at, peek64(values + 8 * item))
-        return at
-    if content == 4:
-        poke32(at, peek32(values + first * columns[column, _ITEM_SIZE]))
-    else:
-        copy(at, values + first * columns[column, _ITEM_SIZE], content)
-    return at + content
+def _measure_column(column: np.ndarray, first_row: int, contents: np.ndarray, totals: np.ndarray) -> None:
+    """Notes the size of each row's values in `contents`, and adds that of its whole entry to `totals`."""
+    kind, values, width, splits, bounds, item_size, _, name_size = column
+    wrapping = delimited_size(_nested_sizes(name_size, bounds, 0)[2])
+    for row in range(len(totals)):
+        first, last = _items(splits, width, first_row + row)
+        size = (last - first) * item_size
+        if kind == wire.INT64_LIST:
+            for item in range(first, last):
+                size += varint_size(peek64(values + 8 * item))
+        elif bounds:
+            for item in range(first, last):
+                size += delimited_size(peek64(bounds + 8 * item + 8) - peek64(bounds + 8 * item))
+        contents[row] = size
+        short = size + wrapping < _SHORT
+        totals[row] += size + wrapping if short else delimited_size(_nested_sizes(name_size, bounds, size)[2])
+
+
+@kernel
+def _write_column(column: np.ndarray, first_row: int, contents: np.ndarray, cursors: np.ndarray) -> None:
+    kind, values, width, splits, bounds, item_size, name, name_size = column
+    empty_list, empty_feature, empty_entry = _nested_sizes(name_size, bounds, 0)
+    # In a short entry every size is one byte, so the tags and sizes on either side of the name are one word each.
+    before = 0x0A000A | empty_entry << 8 | name_size << 24
+    after = 0x0A00000012 | empty_feature << 8 | (8 * kind + wire.DELIMITED) << 16 | empty_list << 24
+    for row in range(len(cursors)):
+        at, content = cursors[row], contents[row]
+        if content + empty_entry < _SHORT:
+            poke32(at, before + (content << 8))
+            at = _write_name(at + 4, name, name_size)
+            poke64(at, after + content * 0x010001000100)
+            at += 4 if bounds else 6
+        else:
+            list_size, feature_size, entry_size = _nested_sizes(name_size, bounds, content)
+            at = _write_name(write_delimited(write_delimited(at, 1, entry_size), 1, name_size), name, name_size)
+            at = write_delimited(write_delimited(at, 2, feature_size), kind, list_size)
+            at = at if bounds else write_delimited(at, 1, content)
+        cursors[row] = at + content
+        first, last = _items(splits, width, first_row + row)
+        if kind == wire.INT64_LIST:
+            for item in range(first, last):
+                at = write_varint(at, peek64(values + 8 * item))
+        elif bounds:
+            for item in range(first, last):
+                start, stop = peek64(bounds + 8 * item), peek64(bounds + 8 * item + 8)
+                at = write_delimited(at, 1, stop - start)
+                copy(at, values + start, stop - start)
+                at += stop - start
+        elif content == 4:
+            poke32(at, peek32(values + first * item_size))
+        else:
+            copy(at, values + first * item_size, content)
+
+
+@kernel
+def _write_name(at: int, name: int, size: int) -> int:
+    word = 0
+    while word < size:
+        poke64(at + word, peek64(name + word))
+        word += 8
+    return at + size
 
 
 @kernel
 def _write_rows(
-    columns: np.ndarray, first_row: int, rows: int, sizes: np.ndarray, out: int, capacity: int
+    columns: np.ndarray, first_row: int, rows: int, scratch: np.ndarray, out: int, capacity: int
 ) -> tuple[int, int, int]:
-    """Writes records while they fit. Returns the next row, the bytes used, and the bytes that the next row needs."""
+    """Writes tiles of rows while they fit. Returns the next row, the bytes used, and those that the next tile needs.
+
+    Within a tile it goes column by column, which keeps each loop's branches predictable. A write may run up to a word
+    past its end, into the row's next entry or the framing, which are written later.
+    """
     used = 0
-    for row in range(first_row, rows):
-        features_size = 0
+    for row in range(first_row, rows, _TILE):
+        totals, cursors = scratch[-1, : min(_TILE, rows - row)], scratch[-2, : min(_TILE, rows - row)]
+        totals.fill(0)
         for column in range(len(columns)):
-            sizes[column] = _content_size(columns, column, row)
-            features_size += delimited_size(_nested_sizes(columns, column, sizes[column])[2])
-        size = delimited_size(features_size)
-        if used + size + framing.OVERHEAD > capacity:
-            return row, used, size + framing.OVERHEAD
-        at = write_delimited(out + used + framing.HEADER, 1, features_size)
+            _measure_column(columns[column], row, scratch[column], totals)
+        needed = 0
+        for total in totals:
+            needed += delimited_size(total) + framing.OVERHEAD
+        if used + needed > capacity:
+            return row, used, needed
+        at = out + used
+        for each in range(len(totals)):
+            cursors[each] = write_delimited(at + framing.HEADER, 1, totals[each])
+            at += delimited_size(totals[each]) + framing.OVERHEAD
         for column in range(len(columns)):
-            at = _write_feature(at, columns, column, row, sizes[column])
-        framing.seal(out + used, size)
-        used += size + framing.OVERHEAD
+            _write_column(columns[column], row, scratch[column], cursors)
+        for total in totals:
+            framing.seal(out + used, delimited_size(total))
+            used += delimited_size(total) + framing.OVERHEAD
     return rows, used, 0

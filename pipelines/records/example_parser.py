@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-import google_crc32c
 import numpy as np
 
-from recprep.pipelines.records.checksum import crc32c
-from recprep.pipelines.records.memory import address, copy, kernel, peek8, peek32, peek64, poke32
+from recprep.pipelines.records.memory import address, copy, count_ones, kernel, peek8, peek32, peek64, poke32
+from recprep.pipelines.records.names import Names, find_name
 from recprep.pipelines.records.wire import (
     BYTES_LIST,
     DELIMITED,
@@ -28,46 +27,21 @@ class ExampleIndexer:
     """Finds the named features in serialized examples."""
 
     def __init__(self, names: Sequence[str]) -> None:
-        encoded = [name.encode() for name in names]
-        self._text = np.frombuffer(b"".join(encoded) + b"\0", np.uint8)
-        self._bounds = address(self._text) + np.cumsum([0, *map(len, encoded)])
-        self._slots = np.full(4 << len(names).bit_length(), -1, np.int64)
-        for number, name in enumerate(encoded):
-            slot = google_crc32c.value(name) % len(self._slots)
-            while self._slots[slot] >= 0:
-                slot = (slot + 1) % len(self._slots)
-            self._slots[slot] = number
+        self._names, self._count = Names(names), len(names)
 
     def index(self, buffer: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the index, `[names, rows, 4]`, and whether each row is well-formed."""
-        index = np.zeros((len(self._bounds) - 1, len(starts), 4), np.int32)
+        index = np.zeros((self._count, len(starts), 4), np.int32)
         well_formed = np.empty(len(starts), bool)
-        _index_rows(address(buffer), starts, sizes, self._slots, self._bounds, index, well_formed)
+        _index_rows(address(buffer), starts, sizes, *self._names.table, index, well_formed)
         return index, well_formed
-
-
-@kernel
-def _find_name(at: int, size: int, slots: np.ndarray, bounds: np.ndarray) -> int:
-    slot = crc32c(at, size) & (len(slots) - 1)
-    while slots[slot] >= 0:
-        name = bounds[slots[slot]]
-        if bounds[slots[slot] + 1] - name == size:
-            same = 0
-            while same + 8 <= size and peek64(at + same) == peek64(name + same):
-                same += 8
-            while same < size and peek8(at + same) == peek8(name + same):
-                same += 1
-            if same == size:
-                return slots[slot]
-        slot = (slot + 1) & (len(slots) - 1)
-    return -1
 
 
 @kernel
 def _count_varints(at: int, end: int) -> int:
     count = 0
     for position in range(at, end - 7, 8):
-        count += ((((~peek64(position) >> 7) & 0x0101010101010101) * 0x0101010101010101) >> 56) & 0xFF
+        count += count_ones(~peek64(position) >> 7 & 0x0101010101010101)
     for position in range(end - (end - at) % 8, end):
         count += peek8(position) < 0x80
     return count
@@ -109,7 +83,7 @@ def _index_entry(
             feature, feature_end = start, at
     if at > end:
         return False
-    number = _find_name(name, name_end - name, slots, bounds)
+    number = find_name(name, name_end - name, slots, bounds)
     if number < 0:
         return True
     kind = count = 0

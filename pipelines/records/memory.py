@@ -58,3 +58,13 @@ def copy(typing: Any, target: Any, source: Any, size: Any) -> Any:
 def shift_right(typing: Any, value: Any, bits: Any) -> Any:
     """`>>` that shifts zeros in."""
     return types.int64(types.int64, types.int64), lambda context, builder, signature, args: builder.lshr(*args)
+
+
+@intrinsic
+def leading_zeros(typing: Any, value: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.ctlz(args[0], ir.IntType(1)(0))
+
+
+@intrinsic
+def count_ones(typing: Any, value: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.ctpop(args[0])

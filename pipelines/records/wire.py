@@ -1,6 +1,6 @@
 """The protobuf wire format. A reader gives a position past `end` when its input is malformed."""
 
-from recprep.pipelines.records.memory import kernel, peek8, poke8, shift_right
+from recprep.pipelines.records.memory import kernel, leading_zeros, peek8, poke8, poke32, shift_right
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 BYTES_LIST, FLOAT_LIST, INT64_LIST = 1, 2, 3
@@ -42,17 +42,17 @@ def read_field(at: int, end: int) -> tuple[int, int, int]:
 
 @kernel
 def varint_size(value: int) -> int:
-    if value < 0:
-        return 10
-    size = 1
-    while value >= 0x80:
-        value >>= 7
-        size += 1
-    return size
+    return (640 - 9 * leading_zeros(value | 1)) >> 6
 
 
 @kernel
 def write_varint(at: int, value: int) -> int:
+    """May overwrite up to three bytes past the returned position."""
+    if 0 <= value < 1 << 28:  # Without a branch on the size, which ids make unpredictable.
+        size = varint_size(value)
+        spread = value & 0x7F | value << 1 & 0x7F00 | value << 2 & 0x7F0000 | value << 3 & 0x7F000000
+        poke32(at, spread | 0x808080 >> 8 * (4 - size))
+        return at + size
     while value & ~0x7F:
         poke8(at, value | 0x80)
         value = shift_right(value, 7)

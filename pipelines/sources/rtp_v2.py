@@ -5,9 +5,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recprep.pipelines.records.memory import address, kernel
+from recprep.pipelines.records.names import Names, find_name
 from recprep.pipelines.sources.columns.cells import Cells
 from recprep.pipelines.sources.columns.conform import Entries
-from recprep.pipelines.sources.text.keys import Keys, find_key
 from recprep.pipelines.sources.text.rows import Rows
 from recprep.pipelines.sources.text.scan import find
 from recprep.pipelines.sources.text.source import TextSource
@@ -23,7 +23,7 @@ _NO_VALUE = -2
 class RtpV2Source(TextSource):
     def parse(self, rows: Rows) -> tuple[dict[str, Entries], dict[int, BadRow]]:
         pairs, splits = rows.cells.split(BETWEEN_PAIRS)
-        keys, slots = Keys(list(self.fields)), np.empty(len(pairs), np.int32)
+        keys, slots = Names(list(self.fields)), np.empty(len(pairs), np.int32)
         _to_values(address(pairs.buffer), pairs.spans, *keys.table, slots)
         row_of = np.arange(len(rows.cells), dtype=np.int32).repeat(np.diff(splits))
         unpaired = BadRow("malformed row", None, "a key is not followed by 0x03 and its value")
@@ -60,4 +60,4 @@ def _to_values(base: int, spans: np.ndarray, table: np.ndarray, bounds: np.ndarr
         if mark + 1 >= end:
             slots[pair] = _NO_VALUE if at < mark == end else -1
         else:
-            slots[pair], spans[pair, 0] = find_key(at, mark - at, table, bounds), mark + 1 - base
+            slots[pair], spans[pair, 0] = find_name(at, mark - at, table, bounds), mark + 1 - base

@@ -15,7 +15,8 @@ from recprep.transforms.step import Batch, Stack
 
 def hash_ids(tokens: Tensor, buckets: int) -> Tensor:
     fingerprints = hashing.fingerprint(tokens)
-    missing = tf.equal(fingerprints, hashing.fingerprint(missing_value(tokens.dtype)))
+    marker = missing_value(tf.int64 if tokens.dtype == tf.int64 else tf.string)
+    missing = tf.equal(fingerprints, hashing.fingerprint(marker))
     return tf.where(missing, tf.constant(MISSING_ID, tf.int64), fingerprints % buckets + FIRST_ID)
 
 
@@ -23,6 +24,7 @@ class Hash(Link):
     """Ids: 0 padding, 1 missing, then the buckets."""
 
     accepts = hashing.TOKEN_DTYPES
+    only_hashes = True
 
     def result(self, feature: str, spec: Feature) -> Feature:
         return Feature("int64", spec.length, cardinality=FIRST_ID + self.options.buckets)
@@ -35,6 +37,7 @@ class Vocabulary(Link):
     """Ids: 0 padding, 1 missing, the out-of-vocabulary buckets, then tokens by falling count, ties by value."""
 
     accepts = hashing.TOKEN_DTYPES
+    only_hashes = True
 
     @property
     def statistic(self) -> Statistic:

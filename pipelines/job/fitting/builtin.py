@@ -1,6 +1,6 @@
 """One pass that fits all the built-in statistics that do not depend on each other."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -16,9 +16,7 @@ from recprep.pipelines.job.rows import judge_rows
 from recprep.pipelines.job.units import Unit
 from recprep.schemas.errors import DataError
 from recprep.transforms import arrow
-from recprep.transforms.absent import Rename
 from recprep.transforms.lazy import tf
-from recprep.transforms.program import Program
 from recprep.transforms.traced import TracedProgram
 
 Summaries = tuple[int, dict[str, Any]]
@@ -103,22 +101,10 @@ class _Summarize(beam.DoFn):
         )
         numeric = {column for each in analyses.values() if each.statistic != "vocabulary" for column in each.columns}
         columns = dict.fromkeys(column for each in analyses.values() for column in each.columns)
-        untouched = {
-            name: field for name, field in _untouched(plan.link_inputs(columns)).items() if name not in numeric
-        }
+        uses = plan.link_inputs(columns).uses()
+        untouched = {use: field for field, use in uses if isinstance(use, str) and use not in numeric}
         rest = [column for column in columns if column not in untouched]
         return TracedProgram(plan.link_inputs(rest), plan.used_lengths) if rest else None, untouched
-
-
-def _untouched(program: Program) -> Mapping[str, str]:
-    """The outputs that are a stored field as it is, to that field."""
-    fields, specs = {name: name for name in program.inputs}, dict(program.inputs)
-    for step in program.steps:
-        specs.update(written := step.writes(specs))
-        sources = step.sources if isinstance(step, Rename) else {}
-        renamed = {name: fields[source] for name, source in sources.items() if source in fields}
-        fields = {name: field for name, field in fields.items() if name not in written} | renamed
-    return {name: fields[name] for name in program.outputs if name in fields}
 
 
 def _merge(named: Iterable[tuple[str, Summaries]]) -> Summaries:

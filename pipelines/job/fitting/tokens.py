@@ -15,9 +15,10 @@ import pyarrow.compute as pc
 from recprep.pipelines import fit_files
 from recprep.pipelines.job import runs
 from recprep.pipelines.job.context import Job
+from recprep.pipelines.job.fingerprints import fingerprints
 from recprep.pipelines.job.regroup import Part
 from recprep.schemas.errors import DataError
-from recprep.schemas.features import MISSING, Dtype, Feature
+from recprep.schemas.features import MISSING
 from recprep.transforms import arrow, hashing
 from recprep.transforms.fit import FIRST_ID, vocabulary_salt
 from recprep.transforms.lazy import tf
@@ -57,14 +58,16 @@ class TokenCounter:
         return self._runs
 
     def _count(self, entry: str, tokens: pa.ChunkedArray) -> pa.RecordBatch:
-        dtype: Dtype = "int64" if tokens.type == pa.int64() else "bytes"
+        dtype = "int64" if tokens.type == pa.int64() else "bytes"
         counted = pc.value_counts(tokens)
         distinct, counts = counted.filter(
             pc.not_equal(counted.field(0), pa.scalar(MISSING[dtype], tokens.type))
         ).flatten()
-        with tf.device("/CPU:0"):
-            keys = arrow.to_numpy(hashing.fingerprint(arrow.to_tensor(distinct, Feature(dtype, scalar=True))))
-        if dtype == "int64":  # As bytes that sort like the numbers.
+        if dtype == "bytes":
+            keys = fingerprints(distinct).view(np.int64)
+        else:
+            keys = arrow.to_numpy(hashing.fingerprint(tf.constant(distinct.to_numpy())))
+            # As bytes that sort like the numbers.
             words = (distinct.to_numpy() ^ _SIGN).astype(">i8")
             distinct = arrow.from_byte_ranges(words.view(np.uint8), np.arange(0, 8 * len(words) + 1, 8))
         numbers = np.full(len(keys), self._numbers[entry], np.int32)

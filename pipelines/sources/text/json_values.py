@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from recprep.pipelines.records.memory import address, kernel, peek8
+from recprep.pipelines.records.names import Names, find_name
 from recprep.pipelines.sources.columns.cells import Cells
 from recprep.pipelines.sources.text import json_syntax as syntax
 from recprep.pipelines.sources.text.json_syntax import COMMA, INVALID, NULL, OPEN_ARRAY, OPEN_OBJECT, skip_value
-from recprep.pipelines.sources.text.keys import Keys, find_key
 from recprep.pipelines.sources.text.scan import QUOTE, look_ahead, skip_blanks
 
 
 def members(objects: Cells, names: Sequence[str]) -> tuple[dict[str, Cells], np.ndarray]:
     """The named members of each cell, and whether the cell is a valid object."""
-    keys, valid = Keys(names), np.empty(len(objects), bool)
+    keys, valid = Names(names), np.empty(len(objects), bool)
     spans = np.zeros((len(names), len(objects) | 8, 2), np.int32)
     _members(address(objects.buffer), objects.mirror, objects.spans, *keys.table, spans, valid)
     spans[:, np.flatnonzero(~valid)] = 0
@@ -66,7 +66,7 @@ def _object(
         if stop == INVALID:
             return False
         key, key_end = syntax.string_text(at, key_end, mirror)
-        slot = find_key(key, key_end - key, table, bounds)
+        slot = find_name(key, key_end - key, table, bounds)
         if slot >= 0:
             out[slot, cell, 0], out[slot, cell, 1] = value - base, (value if peek8(value) == NULL else stop) - base
         at = skip_blanks(stop, end)
