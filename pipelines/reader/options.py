@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from recprep.pipelines import storage
-from recprep.pipelines.config_file import _substitute
+from recprep.pipelines.config_file import substitute
 from recprep.schemas.config import ReaderDefaults
 from recprep.schemas.model import Name, Names, Path
 
@@ -36,7 +36,7 @@ class Options(ReaderDefaults):
     def over(cls, defaults: dict[str, Any], arguments: dict[str, Any]) -> Self:
         """The caller's arguments over a manifest's defaults. A later release may store keys that are unknown here."""
         known = ReaderDefaults.model_fields.keys() - arguments.keys()
-        return cls.parse(_substitute({key: value for key, value in defaults.items() if key in known}, ()) | arguments)
+        return cls.parse(substitute({key: value for key, value in defaults.items() if key in known}, ()) | arguments)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

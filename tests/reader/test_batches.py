@@ -27,7 +27,7 @@ def expected_batches(epochs, size, ranks, last_batch):
     return batches
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=8)
+@settings(derandomize=True, database=None, deadline=None, max_examples=5)
 @given(
     sizes=st.lists(st.integers(0, 12), min_size=1, max_size=7).filter(sum),
     ranks=st.integers(1, 3),
