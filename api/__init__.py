@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from recprep.job import run as run
+    from recprep.pipelines.calibration import calibrate as calibrate
     from recprep.pipelines.reader.dataset import load as load
     from recprep.pipelines.reader.mixture import mix as mix
 
@@ -13,6 +14,7 @@ _PUBLIC = {
     "load": "pipelines.reader.dataset:load",
     "mix": "pipelines.reader.mixture:mix",
     "torch_dataset": "pipelines.reader.pytorch:TorchDataset",
+    "calibrate": "pipelines.calibration:calibrate",
     "manifest": "pipelines.dataset:open_manifest",
     "MISSING": "schemas.features:MISSING",
     "RecprepError": "schemas.errors:RecprepError",

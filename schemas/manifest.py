@@ -53,6 +53,16 @@ class UnreadRest(_Record):
     estimated_rows: int
 
 
+class Calibration(_Record):
+    """The shares of a task's positives and negatives that the train split holds, the input's own sampling included."""
+
+    positive_keep_rate: float | None
+    negative_keep_rate: float | None
+    """Each is the number of such rows over the sum of their weights, or None where that is 0."""
+    exact: bool
+    """Whether all positives have one weight and all negatives another."""
+
+
 class Manifest(_Record):
     format_version: int = FORMAT_VERSION
     written_by: str
@@ -69,6 +79,7 @@ class Manifest(_Record):
     """Input field to the number of rows read that lack it."""
     flipped: dict[str, int] = {}
     """Task to the number of positives that rectification zeroed."""
+    calibration: dict[str, Calibration] = {}
     rejected_by_reason: dict[str, int] = {}
     unread: list[UnreadRest] = []
     fit_digest: str | None = None
@@ -81,6 +92,10 @@ class Manifest(_Record):
     @property
     def schema(self) -> Schema:  # type: ignore[override]
         return self.schema_
+
+    @property
+    def shard_bytes(self) -> int:
+        return sum(shard.bytes for split in self.splits.values() for shard in split.shards)
 
     @property
     def paths(self) -> list[str]:

@@ -1,13 +1,17 @@
-"""After the pipeline: check the counts, export the graphs, and draw up the manifest."""
+"""After the pipeline: check the counts, export the graphs and check them, and draw up the report and the manifest."""
 
 import importlib.metadata
 import tempfile
 
 from recprep.pipelines import fit_files, storage
+from recprep.pipelines.audit.checksums import write_checksums
+from recprep.pipelines.audit.parity import check_parity
 from recprep.pipelines.job.context import Job
 from recprep.pipelines.job.sinks import order_of
 from recprep.pipelines.job.summary import Summary
 from recprep.pipelines.prepared import Prepared
+from recprep.pipelines.report.compose import Stages, gather_sample, write_report
+from recprep.pipelines.report.tasks import calibrations
 from recprep.pipelines.serving import export_graphs
 from recprep.schemas.config import ReaderDefaults
 from recprep.schemas.manifest import Manifest, Split
@@ -15,17 +19,35 @@ from recprep.schemas.manifest import Manifest, Split
 
 def finish_dataset(job: Job, prepared: Prepared, summary: Summary) -> tuple[Manifest, dict[str, str]]:
     """Returns the manifest, and where each file that it names is now."""
-    plan, tally = job.fitted_plan(), summary.tally
-    config, rows = plan.config, tally.checked(plan)
+    plan, observed = job.fitted_plan(), summary.tally.observed
+    stages = Stages.of_pipeline(summary.began, observed, fitted=bool(plan.recipes) and not prepared.earlier_fit)
+    splits, shards = _name_shards(job, summary)
+    manifest = _manifest(job, prepared, summary, splits)
     with tempfile.TemporaryDirectory() as folder:
-        serving_inputs = export_graphs(plan, folder)
+        manifest = manifest.model_copy(update={"serving_inputs": export_graphs(plan, folder)})
+        stages.end("export graphs")
+        sample = gather_sample(job, observed)
+        parity_rows = check_parity(folder, manifest, plan, sample) if sample else 0
         storage.copy_tree(folder, job.staged())
+    write_checksums(job.staged(), _staged(job))
+    stages.end("check parity")
+    write_report(job, manifest, observed, sample, parity_rows, stages)
 
-    staged = sorted(file.path.removeprefix(job.staged("")) for file in storage.walk(job.staged()))
-    moves = {name: job.staged(name) for name in staged if "/." not in f"/{name}"}
-    files, splits = list(moves), {}
+    files = _staged(job)
+    manifest = Manifest.model_validate_json(manifest.model_copy(update={"files": files}).model_dump_json())
+    return manifest, {name: job.staged(name) for name in files} | shards
+
+
+def _staged(job: Job) -> list[str]:
+    names = (file.path.removeprefix(job.staged("")) for file in storage.walk(job.staged()))
+    return sorted(name for name in names if "/." not in f"/{name}")
+
+
+def _name_shards(job: Job, summary: Summary) -> tuple[dict[str, Split], dict[str, str]]:
+    """The splits, and where each shard is now."""
+    config, splits, moves = job.plan.config, {}, {}
     suffix = ".tfrecord.gz" if config.output.compression == "gzip" else ".tfrecord"
-    for split in plan.splits:
+    for split in job.plan.splits:
         shards = []
         for number, shard in enumerate(summary.shards.get(split, ())):
             # With the checksum in its name, a reader of the old dataset cannot open a new shard by mistake.
@@ -34,24 +56,26 @@ def finish_dataset(job: Job, prepared: Prepared, summary: Summary) -> tuple[Mani
             shards.append(shard.model_copy(update={"path": name}))
         if shards or not config.time_windows:
             splits[split] = Split(rows=sum(shard.rows for shard in shards), shards=shards, order=order_of(job, split))
+    return splits, moves
 
+
+def _manifest(job: Job, prepared: Prepared, summary: Summary, splits: dict[str, Split]) -> Manifest:
+    plan, tally, config = job.fitted_plan(), summary.tally, job.plan.config
     reader = config.model_dump(include=set(ReaderDefaults.model_fields), exclude_none=True)
-    manifest = Manifest(
+    return Manifest(
         written_by=f"recprep {importlib.metadata.version('recprep')}",
         config=prepared.shareable_config,
-        schema=plan.schema,
+        schema_=plan.schema,
         layout=config.output.layout,
         compression=config.output.compression,
         reader={key: prepared.shareable_config[key] if isinstance(v, str) else v for key, v in reader.items()},
         evaluation_tasks=config.evaluation_tasks,
-        rows=rows,
+        rows=tally.checked(plan),
         splits=splits,
         absent=dict(sorted((+tally.absent).items())),
         flipped=tally.flipped,
+        calibration=calibrations(plan, tally.observed),
         rejected_by_reason=tally.rejected_by_reason,
         unread=tally.unread,
         fit_digest=fit_files.digest(job.fit_folder) if plan.recipes else None,
-        serving_inputs=serving_inputs,
-        files=files,
     )
-    return Manifest.model_validate_json(manifest.model_dump_json()), moves

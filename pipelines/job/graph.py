@@ -1,5 +1,7 @@
 """The Beam pipeline, from top to bottom. Its size does not depend on the number of features or files."""
 
+import time
+
 import apache_beam as beam
 
 from recprep.pipelines.job.assemble import AssembleShards
@@ -20,7 +22,7 @@ def build(job: Job, units: beam.PCollection, fit: bool) -> None:
 
     tallies = receipts | "Tallies" >> beam.Map(lambda each: (each.unit, each.tally))
     sides = map(beam.pvalue.AsIter, (tallies, direct, assembled))
-    _ = units.pipeline | "Once" >> beam.Impulse() | "Summarize" >> beam.Map(write_summary, job, *sides)
+    _ = units.pipeline | "Once" >> beam.Impulse() | "Summarize" >> beam.Map(write_summary, job, time.time(), *sides)
 
 
 def by_split(lists: dict[str, list]) -> list[tuple[str, object]]:

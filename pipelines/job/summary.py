@@ -13,14 +13,16 @@ from recprep.schemas.manifest import Shard
 
 
 class Summary(pydantic.BaseModel):
+    began: float
+    """When the driver built the pipeline."""
     tally: Tally
     shards: dict[str, list[Shard]]
 
 
 def write_summary(
-    _: bytes, job: Job, tallies: Iterable[tuple[str, Tally]], *shards: Iterable[tuple[str, Shard]]
+    _: bytes, job: Job, began: float, tallies: Iterable[tuple[str, Tally]], *shards: Iterable[tuple[str, Shard]]
 ) -> None:
-    summary = Summary(tally=Tally(), shards={})
+    summary = Summary(began=began, tally=Tally(), shards={})
     for _unit, tally in sorted(tallies, key=lambda pair: pair[0]):
         summary.tally.add(tally)
     by_split = defaultdict(list)

@@ -4,6 +4,7 @@ from collections import Counter
 
 import pydantic
 
+from recprep.pipelines.report.counts import Counts
 from recprep.schemas.errors import DataError
 from recprep.schemas.manifest import Rows, UnreadRest
 from recprep.transforms.plan import Plan
@@ -18,12 +19,14 @@ class Tally(pydantic.BaseModel):
     rejected_by_reason: Counter[str] = Counter()
     first_reject: str | None = None
     unread: list[UnreadRest] = []
+    observed: Counts = Counts()
 
     def add(self, later: "Tally") -> None:
         for name in ("rows", "absent", "flipped", "rejected_by_reason"):
             getattr(self, name).update(getattr(later, name))
         self.first_reject = self.first_reject or later.first_reject
         self.unread += later.unread
+        self.observed.add(later.observed)
 
     def checked(self, plan: Plan) -> Rows:
         """The totals of a whole job, if it may be committed."""

@@ -1,6 +1,7 @@
 """The main pass over a unit: row steps on every row, feature steps on the rows that stay, and out."""
 
 import contextlib
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from recprep.pipelines.job.rows import Judged, judge_rows
 from recprep.pipelines.job.runs import Run
 from recprep.pipelines.job.tally import Tally
 from recprep.pipelines.job.units import Unit
+from recprep.pipelines.report.observe import Observer
 from recprep.schemas.features import Schema
 from recprep.schemas.manifest import Shard
 from recprep.transforms import arrow
@@ -34,7 +36,7 @@ def transform_unit(unit: Unit, job: Job, _fitted: object) -> UnitReceipt:
 
 
 def _transform(job: Job, unit: Unit) -> UnitReceipt:
-    plan = job.fitted_plan()
+    observer, plan = Observer(job, unit), job.fitted_plan()
     features = job.shared("features", lambda: TracedProgram(plan.features, plan.used_lengths))
     schema, receipt = plan.schema, UnitReceipt(unit=unit.name, tally=Tally())
     with contextlib.ExitStack() as stack:
@@ -48,8 +50,10 @@ def _transform(job: Job, unit: Unit) -> UnitReceipt:
         for judged in judge_rows(job, unit, "transform"):
             rows = np.flatnonzero(judged.good() & ~judged.flag(SAMPLED_OUT))
             if len(rows):
-                finished = _finish_rows(judged, rows, features, schema)
+                read = judged.chunk.load(features.inputs, rows)
+                finished = _finish_rows(judged, rows, read, features, schema)
                 splits = np.where(judged.good()[rows], judged.flag(SPLIT)[rows], -1)
+                observer.sample(judged, read, finished, splits)
                 for number, split in enumerate(plan.splits):
                     if count := np.count_nonzero(chosen := splits == number):
                         part = finished if count == len(rows) else finished.filter(chosen)
@@ -57,17 +61,21 @@ def _transform(job: Job, unit: Unit) -> UnitReceipt:
                         outlets[split].add(part.drop_columns(ORDER) if unordered else part)
             rejects.add(judged)
             _count(judged, receipt.tally)
+            observer.count(judged)
         for split, outlet in outlets.items():
             if isinstance(outlet, sinks.RunSink):
                 receipt.runs[split] = outlet.finish()
             else:
                 receipt.shards[split] = outlet.finish()
+    receipt.tally.observed = observer.finish()
     return receipt
 
 
-def _finish_rows(judged: Judged, rows: np.ndarray, features: TracedProgram, schema: Schema) -> pa.RecordBatch:
+def _finish_rows(
+    judged: Judged, rows: np.ndarray, read: Mapping[str, pa.Array], features: TracedProgram, schema: Schema
+) -> pa.RecordBatch:
     """The stored columns of `rows`, and their `ORDER` if the plan has one."""
-    outputs, faults = features(judged.chunk.load(features.inputs, rows))
+    outputs, faults = features(read)
     judged.reject({int(rows[row]): bad for row, bad in faults.items()})
     columns = {name: arrow.to_column(outputs[name]) for name in schema.features}
     names = [name for name in (*schema.columns, ORDER) if name not in columns and name in judged.outputs]

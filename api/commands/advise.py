@@ -1,0 +1,39 @@
+import argparse
+
+from recprep.commands import check
+
+HELP = "propose lossless downcasts, slice masks and mantissa bits, from a sample of the input"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    check.add_arguments(parser)
+    parser.add_argument(
+        "--max-error",
+        metavar="SHARE",
+        type=float,
+        default=0.001,
+        help="the relative error that clearing mantissa bits may cause; 0 proposes none (default: 0.001)",
+    )
+    parser.add_argument("--rows", metavar="N", type=int, default=50_000, help="the sample's size (default: 50,000)")
+    parser.add_argument("--masks", metavar="DIR", help="where to write slice masks (default: beside the config)")
+
+
+def main(args: argparse.Namespace) -> None:
+    from recprep import quiet, text
+    from recprep.pipelines import storage
+    from recprep.pipelines.audit.advise import advise
+    from recprep.pipelines.dataset import locate
+    from recprep.pipelines.prepared import prepare
+    from recprep.schemas.errors import ConfigError
+
+    if not 0 <= args.max_error < 1:
+        raise ConfigError(f"--max-error: {args.max_error} is not a share below 1, such as 0.001")
+    if args.rows < 2:
+        raise ConfigError(f"--rows: {args.rows} is too few to tell a constant column")
+    folder = args.masks and locate(args.masks)
+    with quiet.libraries():
+        prepared = prepare(args.config, args.section, args.transform_from).with_files(None)
+        advice = advise(prepared, args.rows, args.max_error, folder or "")
+    for path, mask in advice.masks.items():
+        storage.write(path if folder else storage.join(storage.parent(locate(args.config)), path), mask)
+    print(text.advice(advice), end="")

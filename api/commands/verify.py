@@ -1,0 +1,26 @@
+import argparse
+
+HELP = "check a dataset's checksums, counts and serving parity"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", help="a dataset's folder")
+
+
+def main(args: argparse.Namespace) -> None:
+    from recprep import quiet, text
+    from recprep.pipelines.dataset import locate, read_manifest
+    from recprep.schemas.errors import DatasetError
+    from recprep.transforms.lazy import tf
+
+    read_manifest(folder := locate(args.folder))  # A wrong path fails before the slow imports.
+    with quiet.libraries():
+        tf.constant(0)  # Loaded through `tf` first, it loads quietly.
+        from recprep.pipelines.audit.verify import verify
+
+        failed = False
+        for finding in verify(folder):
+            print(text.printable(f"{finding.status:8}{finding.check}: {finding.detail}"), flush=True)
+            failed |= finding.status == "FAILED"
+    if failed:
+        raise DatasetError(f"{args.folder} is not as its job wrote it. Copy the dataset again, or rerun the job.")

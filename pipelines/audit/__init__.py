@@ -1,0 +1,1 @@
+"""Checks on datasets and configs: serving parity, `verify`, `diff`, `advise` and `inspect`."""

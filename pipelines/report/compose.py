@@ -1,0 +1,82 @@
+"""Puts the report together in the driver, after the pipeline."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+from typing import Self
+
+from recprep.pipelines import storage
+from recprep.pipelines.job.context import Job
+from recprep.pipelines.report import page, tasks
+from recprep.pipelines.report.counts import FATES, NO_SPLIT, Counts
+from recprep.pipelines.report.document import REPORT_HTML, REPORT_JSON, Report
+from recprep.pipelines.report.features import describe_features
+from recprep.pipelines.report.observe import SAMPLED_UNITS, sample_path
+from recprep.pipelines.report.precision import measure_precision
+from recprep.pipelines.report.sample import Sample, read_sample, spaced
+from recprep.schemas.manifest import Manifest, Rows
+
+
+class Stages:
+    """The wall time of a job's stages, which follow one another."""
+
+    def __init__(self, began: float) -> None:
+        self.seconds: dict[str, float] = {}
+        self._last = began
+
+    @classmethod
+    def of_pipeline(cls, began: float, counts: Counts, fitted: bool) -> Self:
+        """The stages of a pipeline that has just ended."""
+        stages = cls(began)
+        for first, last in counts.spans:
+            stages.end("start and fit" if fitted else "start", first)
+            stages.end("transform", last)
+        stages.end("assemble shards")
+        return stages
+
+    def end(self, name: str, at: float | None = None) -> None:
+        """A time before the last stage's end comes from a resumed run's receipts, or from a worker's slow clock."""
+        at = max(self._last, time.time() if at is None else min(at, time.time()))
+        self.seconds[name], self._last = round(at - self._last, 3), at
+
+
+def gather_sample(job: Job, counts: Counts) -> Sample | None:
+    """None if the sampled units wrote no rows."""
+    units = [counts.samples[number] for number in spaced(len(counts.samples), 2 * SAMPLED_UNITS)]
+    return read_sample([sample_path(job, unit) for unit in units]) if units else None
+
+
+def write_report(
+    job: Job, manifest: Manifest, counts: Counts, sample: Sample | None, parity_rows: int, stages: Stages
+) -> None:
+    plan = job.fitted_plan()
+    splits = [split for split in (*plan.splits, NO_SPLIT) if split in counts.by_split]
+    report = Report(
+        written_by=manifest.written_by,
+        rows=manifest.rows,
+        bytes=manifest.shard_bytes,
+        rejected_by_reason=manifest.rejected_by_reason,
+        rows_by_split=_rows({split: counts.by_split[split] for split in splits}),
+        rows_by_period=_rows(dict(sorted(counts.by_period.items()))),
+        tasks={
+            split: {task: tasks.rates(outcomes) for task, outcomes in counts.outcomes[split].items()}
+            for split in splits
+            if counts.outcomes.get(split)
+        },
+        calibration=manifest.calibration,
+        delays=tasks.delays(plan, counts.delays),
+        includes_values=plan.config.report.include_values,
+        sampled_rows=len(sample or ()),
+        parity_rows=parity_rows,
+        features=describe_features(plan, manifest, sample),
+        precision=measure_precision(plan, sample.read) if sample else [],
+        seconds={},
+    )
+    stages.end("report")
+    report.seconds = stages.seconds
+    storage.write(job.staged(REPORT_JSON), (text := report.model_dump_json()).encode())
+    storage.write(job.staged(REPORT_HTML), page.render(text))
+
+
+def _rows(table: Mapping[str, Counter[str]]) -> dict[str, Rows]:
+    return {name: Rows(read=fates.total(), **{fate: fates[fate] for fate in FATES}) for name, fates in table.items()}

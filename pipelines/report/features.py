@@ -1,0 +1,87 @@
+"""The report's line for each feature."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from recprep.pipelines.report import distributions, sizes
+from recprep.pipelines.report.distributions import rounded
+from recprep.pipelines.report.document import FeatureReport
+from recprep.pipelines.report.lineage import Origin, origins
+from recprep.pipelines.report.sample import Sample
+from recprep.schemas.features import Feature
+from recprep.schemas.manifest import Manifest
+from recprep.transforms import arrow
+from recprep.transforms.fit import FIRST_ID
+from recprep.transforms.operations.cross import Cross
+from recprep.transforms.operations.sequence import Cut
+from recprep.transforms.operations.tokens import Hash, Vocabulary
+from recprep.transforms.plan import Plan
+
+
+def describe_features(plan: Plan, manifest: Manifest, sample: Sample | None) -> list[FeatureReport]:
+    """Without a sample, there is only what the job counted."""
+    sources, lines = origins(plan.features), []
+    sound_rows = manifest.rows.read - manifest.rows.rejected
+    shares = _bytes_a_row(plan, manifest, sample.stored) if sample else {}
+    for name, spec in plan.features.outputs.items():
+        line = FeatureReport(name=name, type=str(spec), bytes_a_row=shares.get(name))
+        if origin := sources.get(name):
+            line.field = origin.field
+            line.missing = manifest.absent.get(origin.field, 0) / max(sound_rows, 1)
+        if sample:
+            _describe_values(line, spec, origin, sample, plan.config.report.include_values)
+        if sample and origin:
+            line.out_of_vocabulary = _out_of_vocabulary(origin, sample.stored[name], sample, plan.splits)
+        lines.append(line)
+    return lines
+
+
+def _describe_values(
+    line: FeatureReport, spec: Feature, origin: Origin | None, sample: Sample, include_values: bool
+) -> None:
+    stored, _ = arrow.flat_values(sample.stored[line.name])
+    read = origin.values(sample.read[origin.field]) if origin else stored
+    links = origin.links if origin else ()
+    if origin and line.missing is not None and read.null_count:
+        line.missing += (1 - line.missing) * read.null_count / len(read)
+    # An integer may be someone's id, and so may the ends of its range.
+    if spec.dtype != "bytes" and (include_values or spec.dtype != "int64"):
+        line.stored = distributions.describe_numbers(numbers := distributions.as_numbers(stored))
+        if spec.length > 1:
+            line.columns = distributions.describe_columns(numbers.reshape(-1, spec.length))
+    changes = [link for link in links if not isinstance(link, Cut)]
+    if read.type == pa.large_binary() or (changes and isinstance(changes[0], Vocabulary | Hash | Cross)):
+        line.tokens = distributions.describe_tokens(read, include_values)
+        return
+    numbers = distributions.as_numbers(read)
+    if is_float := numbers.dtype.kind == "f":
+        line.non_finite = rounded(1 - np.count_nonzero(np.isfinite(numbers)) / len(numbers), 4) if len(numbers) else 0
+    if changes and (include_values or is_float):
+        line.read = distributions.describe_numbers(numbers)
+
+
+def _out_of_vocabulary(origin: Origin, ids: pa.Array, sample: Sample, splits: Sequence[str]) -> dict[str, float] | None:
+    last = next((link for link in reversed(origin.links) if not isinstance(link, Cut)), None)
+    if not isinstance(last, Vocabulary):
+        return None
+    values, starts = arrow.flat_values(ids)
+    numbers = distributions.as_numbers(values)
+    of_value = np.repeat(sample.splits, len(values) // len(ids) if starts is None else np.diff(starts))
+    present = numbers >= FIRST_ID
+    unknown = present & (numbers < FIRST_ID + last.options.oov_buckets)
+    counts, totals = (np.bincount(of_value[rows], minlength=len(splits)) for rows in (unknown, present))
+    return {
+        split: rounded(count / total, 4) for split, count, total in zip(splits, counts, totals, strict=True) if total
+    }
+
+
+def _bytes_a_row(plan: Plan, manifest: Manifest, stored: Mapping[str, pa.Array]) -> dict[str, float]:
+    """Divides the shards' real size among the features, in proportion to what each takes when it is written alone."""
+    alone = {
+        name: sizes.bytes_a_row(name, spec, stored[name][: sizes.rows_to_measure(stored[name])], plan.config.output)
+        for name, spec in plan.features.outputs.items()
+    }
+    scale = min(1, manifest.shard_bytes / manifest.rows.written / sum(alone.values()))
+    return {name: rounded(size * scale, 4) for name, size in alone.items()}

@@ -1,0 +1,28 @@
+"""Which day or hour an input file holds."""
+
+import re
+from datetime import datetime
+
+from recprep.pipelines import storage
+from recprep.pipelines.sources.base import InputFile
+from recprep.schemas.inputs import Inputs
+
+_DATE = re.compile(
+    r"(?<![0-9a-f])(?P<year>20\d\d)(?P<mark>[-/_]?)(?:month=)?(?P<month>0[1-9]|1[0-2])(?P=mark)(?:day=)?"
+    r"(?P<day>0[1-9]|[12]\d|3[01])(?:(?:/(?:h|hr|hour)=|[/T])(?P<hour>[01]\d|2[0-3])(?=/))?(?![0-9a-f])"
+)
+
+
+def period_of(file: InputFile, config: Inputs) -> str:
+    """The folder of a date window, else the last date in the path, else the file's folder below the inputs."""
+    if window := config.explicit_date_inputs or config.explicit_datetime_inputs:
+        folder = "/".join(file.key.split("/")[: window.path_format.count("/") + 1])
+        try:
+            time = datetime.strptime(folder, window.path_format)
+        except ValueError:  # Not all that `strftime` writes can be read back.
+            return folder
+        return time.strftime("%Y-%m-%d" if config.explicit_date_inputs else "%Y-%m-%d %Hh")
+    if not (dates := list(_DATE.finditer(file.path))):
+        return storage.parent(file.key).encode(errors="replace").decode()
+    date = dates[-1]
+    return f"{date['year']}-{date['month']}-{date['day']}" + (f" {date['hour']}h" if date["hour"] else "")

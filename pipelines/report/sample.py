@@ -1,0 +1,63 @@
+"""Rows as they were read, side by side with the features that were stored for them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from recprep.pipelines import storage
+
+_SPLIT, _READ, _STORED = "split", "read/", "stored/"
+
+
+@dataclass(frozen=True)
+class Sample:
+    read: Mapping[str, pa.Array]
+    """The fields that serving reads. A sliced one may be cut short."""
+    stored: Mapping[str, pa.Array]
+    splits: np.ndarray
+    """Each row's split, as an index into the plan's."""
+
+    def __len__(self) -> int:
+        return len(self.splits)
+
+    def to_batch(self) -> pa.RecordBatch:
+        read = {_READ + name: column for name, column in self.read.items()}
+        stored = {_STORED + name: column for name, column in self.stored.items()}
+        return pa.record_batch(read | stored | {_SPLIT: pa.array(self.splits, pa.int32())})
+
+    @classmethod
+    def from_batch(cls, batch: pa.RecordBatch) -> Self:
+        columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+        read, stored = (
+            {name.removeprefix(prefix): column for name, column in columns.items() if name.startswith(prefix)}
+            for prefix in (_READ, _STORED)
+        )
+        return cls(read, stored, columns[_SPLIT].to_numpy())
+
+    def thinned(self, rows: int) -> Self:
+        """At most this many rows, evenly spaced."""
+        return self if len(self) <= rows else self.from_batch(self.to_batch().take(spaced(len(self), rows)))
+
+
+def spaced(total: int, wanted: int) -> np.ndarray:
+    """
+    >>> spaced(10, 4).tolist(), spaced(2, 4).tolist()
+    ([0, 2, 5, 7], [0, 1])
+    """
+    count = min(total, wanted)
+    return np.arange(count) * total // max(count, 1)
+
+
+def to_ipc(batches: Sequence[pa.RecordBatch]) -> bytes:
+    stream = pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, batches[0].schema) as writer:
+        writer.write_batch(pa.concat_batches(batches))
+    return stream.getvalue().to_pybytes()
+
+
+def read_sample(paths: Sequence[str]) -> Sample:
+    batches = [pa.ipc.open_stream(storage.read(path)).read_next_batch() for path in paths]
+    return Sample.from_batch(pa.concat_batches(batches))
