@@ -41,6 +41,7 @@ def execute(argv: Sequence[str]) -> int:
 
 def main() -> NoReturn:
     os.environ.setdefault("CUDA_VISIBLE_DEVICES", "-1")  # No command needs a GPU, or should take its memory.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     code = execute(sys.argv[1:])
     try:
         sys.stdout.flush()

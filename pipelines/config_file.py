@@ -39,7 +39,7 @@ def load_config(source: ConfigSource, section: str | None = None, overrides: Map
         path = resolve(os.fspath(source), "")
         document, folder = _read_yaml(path), storage.parent(path)
     keys, written = _select(document, section)
-    config = Config.parse({**_substitute(written, ()), **overrides}, folder)
+    config = Config.parse({**substitute(written, ()), **overrides}, folder)
     split = (keys[1:] or ["validation"])[-1] if keys[:1] == ["validation_data"] else TRAIN
     dumped = config.model_dump(by_alias=True, exclude_none=True, exclude=set(overrides))
     return LoadedConfig(config, split, _scrub(written, dumped))
@@ -61,13 +61,16 @@ def _read_yaml(path: str) -> Any:
         if len(text) > MAX_BYTES:
             raise ConfigError(f"{path}: a config may have at most {MAX_BYTES >> 20} MiB")
         _check_shape(text)
-        return yaml.load(text, _Loader)
+        return yaml.load(text, _Loader) or {}
     except OSError as error:
         raise ConfigError(f"cannot read the config {path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        raise ConfigError(f"{path}{place}: {error.problem}{f' ({error.context})' if error.context else ''}") from None
+        mark: Any = error.problem_mark
+        # The line is shown with escapes, since a tab or a no-break space is the usual cause and cannot be seen.
+        line = b"".join(text.splitlines()[mark.line : mark.line + 1]).decode(errors="replace")
+        raise ConfigError(
+            f"{path}, line {mark.line + 1}, column {mark.column + 1}: {error.problem}: {line!r:.100}"
+        ) from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"{path}, byte {error.position}: {error.reason}; save the file as UTF-8") from None
 
@@ -123,13 +126,13 @@ def _select(document: Any, section: str | None) -> tuple[list[str], Mapping[str,
     return keys, document
 
 
-def _substitute(value: Any, keys: tuple[Any, ...]) -> Any:
+def substitute(value: Any, keys: tuple[Any, ...]) -> Any:
     if len(keys) > MAX_DEPTH:
         raise ConfigError(f"{keys[0]}: a config may nest {MAX_DEPTH} deep")
     if isinstance(value, Mapping):
-        return {_substitute(key, keys): _substitute(each, (*keys, key)) for key, each in value.items()}
+        return {substitute(key, keys): substitute(each, (*keys, key)) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_substitute(each, (*keys, number)) for number, each in enumerate(value)]
+        return [substitute(each, (*keys, number)) for number, each in enumerate(value)]
     try:
         return VARIABLE.sub(lambda match: os.environ[match[1] or match[2]], value) if isinstance(value, str) else value
     except KeyError as error:

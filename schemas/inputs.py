@@ -9,6 +9,7 @@ from recprep.schemas import features
 from recprep.schemas.formats import Format, Separator
 from recprep.schemas.model import ByName, Name, Names, Path, Paths, Section, Value, refuse_repeats
 from recprep.schemas.names import expand
+from recprep.schemas.times import parse_time
 
 MAX_LENGTH = 1 << 24
 Length = Annotated[int, Field(ge=features.VARIABLE, le=MAX_LENGTH)]
@@ -23,22 +24,9 @@ _DTYPES: dict[str, features.RawDtype] = {
 }
 
 
-def _iso(value: Any) -> Any:
-    """Reads `2023/01/31/05` and `20230131` too, where pydantic would see an error or a Unix time."""
-    if not isinstance(value, str | int):
-        return value
-    parts = str(value).split("/")
-    try:
-        if len(parts) in (3, 4) and len(parts[0]) == 4:
-            return datetime(*map(int, parts))  # type: ignore[arg-type]
-        return datetime.fromisoformat(str(value))
-    except ValueError:
-        raise ValueError(f"{value!r} is not a date; write it year first, as 2024-01-31 or 2024-01-31T05") from None
-
-
 class DateWindow(Section):
     data_root: Path = Field(description="The folder that holds `YYYY/MM/DD` folders.")
-    end_date: Annotated[date, BeforeValidator(_iso)] = Field(description="The last day, inclusive.")
+    end_date: Annotated[date, BeforeValidator(parse_time)] = Field(description="The last day, inclusive.")
     days: int = Field(gt=0, le=36_600, description="How many days to read.")
     num_missing_days_tol: NonNegativeInt = Field(0, description="How many days may be missing or empty.")
     path_format: str = Field("%Y/%m/%d", description="A day's folder, as a `strftime` format.")
@@ -46,7 +34,7 @@ class DateWindow(Section):
 
 class HourWindow(Section):
     data_root: Path = Field(description="The folder that holds `YYYY/MM/DD/HH` folders.")
-    end_datetime: Annotated[datetime, BeforeValidator(_iso)] = Field(
+    end_datetime: Annotated[datetime, BeforeValidator(parse_time)] = Field(
         description="The last hour, inclusive. One with a UTC offset is converted to UTC."
     )
     hours: int = Field(gt=0, le=880_000, description="How many hours to read.")

@@ -84,8 +84,8 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n i
     ("text", "message"),
     [
         ("seed: 1\ninputs: a\nseed: 2", "line 3, column 1: the key 'seed' is set twice"),
-        ("tasks:\n\ty: {}", "line 2"),
-        ("", "must hold keys and values"),
+        ("tasks:\n\ty: {}", r"line 2.*\\ty: "),
+        ("- a", "must hold keys and values"),
         ("seed: ${RECPREP_UNSET}", "seed: the environment variable 'RECPREP_UNSET' is not set"),
         ("seed: !!python/object/apply:os.getpid []", "could not determine a constructor"),
         ("train_data: {}", "pick --section train_data"),

@@ -3,11 +3,12 @@
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC
 
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Feature, Scalar, parse_value
 from recprep.schemas.steps import Condition
+from recprep.schemas.times import parse_time
 from recprep.transforms.absent import is_missing
 from recprep.transforms.lazy import Tensor, tf
 from recprep.transforms.step import FILTERED, Batch, Specs, Step, require
@@ -22,12 +23,12 @@ def literal(key: str, text: str, dtype: str) -> Scalar:
     (86400000, 19700102)
     """
     try:
-        if dtype != "int64" or "-" not in text[1:]:
+        if dtype != "int64" or not {"-", "/"} & set(text[1:]):
             return parse_value(text, dtype)
-        time = datetime.fromisoformat(text)
+        time = parse_time(text)
         return round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1000)
     except ValueError:
-        hint = ", or a date such as 2024-01-31T12:00" * (dtype == "int64")
+        hint = ", or a date, year first, such as 2024-01-31T12:00" * (dtype == "int64")
         raise ConfigError(f"{key}: {text!r} is not a value of the field's type, {dtype}{hint}") from None
 
 

@@ -3,6 +3,7 @@
 import abc
 import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from recprep.schemas.features import Field
 from recprep.schemas.inputs import Inputs
 
 SEPARATORS = (",", "\t", ";", "|", "\x01", ", ", "; ")
+_MAX_TITLE_ROWS = 20
 
 
 def column_names(header: bytes, separator: str, quoting: bool) -> list[str]:
@@ -78,18 +80,28 @@ class DelimitedSource(TextSource):
 class CsvSource(DelimitedSource):
     @classmethod
     def open(cls, config: Inputs, fields: Mapping[str, Field], files: Sequence[InputFile]) -> Self:
-        """Settles the separator: the one that gives the first line the declared columns."""
-        source = cls(config, fields)
-        if config.separator:
-            return source
-        first = next(filter(None, (first_row(file, source.dialect) for file in files if file.size)), b"")
+        """Settles the separator, and passes over a title: the header is the first line that names a field."""
+        if config.separator and config.with_header is False:
+            return cls(config, fields)
+        first_try = None
+        for skip_rows in [config.skip_rows] if config.skip_rows else range(_MAX_TITLE_ROWS + 1):
+            source, matched = cls(config.model_copy(update={"skip_rows": skip_rows}), fields)._separated(files)
+            if matched or not source.dialect.header:
+                return source
+            first_try = first_try or source
+        return first_try or source
+
+    def _separated(self, files: Sequence[InputFile]) -> tuple[Self, int]:
+        """This source with the separator that best gives the first line the declared columns, and how well it does."""
+        first = next(filter(None, (first_row(file, self.dialect) for file in files if file.size)), b"")
 
         def fit(separator: str) -> tuple[int, int, bool]:
-            names = source.header_names(first, separator)
-            matched = len(fields.keys() & names) if source.dialect.header else len(names) == len(source.declared)
+            names = self.header_names(first, separator)
+            matched = len(self.fields.keys() & names) if self.dialect.header else len(names) == len(self.declared)
             return matched, len(names), is_padded(first, separator, len(names))
 
-        return cls(config.model_copy(update={"separator": max(SEPARATORS, key=fit)}), fields)
+        best = self.config.separator or max(SEPARATORS, key=fit)
+        return replace(self, config=self.config.model_copy(update={"separator": best})), fit(best)[0]
 
     @property
     def separator(self) -> str:
@@ -98,7 +110,11 @@ class CsvSource(DelimitedSource):
     @property
     def dialect(self) -> Dialect:
         quoted_by = self.separator if self.config.quoting else ""
-        return super().dialect._replace(header=self.config.with_header is not False, quoted_by=quoted_by)
+        dialect = super().dialect._replace(header=self.config.with_header is not False, quoted_by=quoted_by)
+        # Spreadsheets save an empty row as its separators. Where every row needs a label, that cannot be data.
+        labels = (self.fields[name] for name in getattr(self.config, "tasks", ()) if name in self.fields)
+        labelled = any(label.default is None for label in labels)
+        return dialect._replace(filler=self.separator.encode()[0]) if labelled else dialect
 
     def header_names(self, first: bytes, separator: str) -> list[str]:
         """A column that differs only in case from a field that no column matches exactly takes the field's name."""

@@ -133,3 +133,9 @@ def test_a_corpus_needs_no_fields_and_no_tasks(tmp_path):
 def test_an_inferred_config_runs_as_it_is(tmp_path, name, labels, rows):
     config = write(tmp_path / "job.yaml", draft_config(str(PUBLIC / name), labels).text())
     assert recprep.run(config, tmp_path / "out", workers=1).rows.written == rows
+
+
+def test_a_spreadsheets_title_and_empty_rows_are_passed_over(tmp_path):
+    write(tmp_path / "a.csv", "Clicks in May;\n;\nid;label\n7;1\n;\n8;0\n;\n")
+    config = {"inputs": str(tmp_path / "a.csv"), "input_fields": declare("id:INT64 label:INT64")}
+    assert recprep.run(config | {"tasks": {"label": {}}}, tmp_path / "labelled").rows.written == 2

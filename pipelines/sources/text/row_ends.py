@@ -50,11 +50,12 @@ def find_rows(
     end: int,
     final: bool,
     separator: np.ndarray,
+    filler: int,
     line: int,
     spans: np.ndarray,
     lines: np.ndarray,
 ) -> tuple[int, int, int]:
-    """Fills `spans` and `lines` for the whole rows from `position`, leaving out blank lines.
+    """Fills `spans` and `lines` for the whole rows from `position`, leaving out lines of spaces and `filler`.
 
     Quotes count only if there is a `separator`. Returns the number of rows, and the position and line after them.
     """
@@ -66,7 +67,7 @@ def find_rows(
         if stop - start >= MAX_ROW_BYTES or (unsure and not final):
             break
         text = start
-        while text < stop and peek8(text) == SPACE:
+        while text < stop and (peek8(text) == SPACE or peek8(text) == filler):
             text += 1
         if text < stop:
             spans[count, 0], spans[count, 1], lines[count] = position, stop - base, line

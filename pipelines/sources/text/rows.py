@@ -13,7 +13,7 @@ from recprep.pipelines.records.memory import address
 from recprep.pipelines.sources.base import InputFile, Origins, Piece
 from recprep.pipelines.sources.columns.cells import Cells
 from recprep.pipelines.sources.text.row_ends import MAX_ROW_BYTES, find_rows
-from recprep.pipelines.sources.text.scan import SLACK, as_bytes
+from recprep.pipelines.sources.text.scan import SLACK, SPACE, as_bytes
 from recprep.pipelines.sources.text.streams import TEXT_DAMAGE, open_text
 from recprep.schemas.errors import DataError
 from recprep.schemas.manifest import UnreadRest
@@ -29,6 +29,8 @@ class Dialect(NamedTuple):
     header: bool = False
     quoted_by: str = ""
     """The separator next to which a double quote opens or closes a cell; empty where quotes mean nothing."""
+    filler: int = SPACE
+    """A line of nothing but spaces and this byte is blank."""
 
 
 @dataclass
@@ -150,8 +152,9 @@ class _Reader:
 
     def _find(self, separator: np.ndarray, most: int) -> int:
         spans, lines = self.spans[self.count : self.count + most], self.lines[self.count :]
+        final = self.ended and not self.damage
         found, self.parsed, self.line = find_rows(
-            self.base, self.parsed, self.end, self.ended and not self.damage, separator, self.line, spans, lines
+            self.base, self.parsed, self.end, final, separator, self.dialect.filler, self.line, spans, lines
         )
         return found
 
