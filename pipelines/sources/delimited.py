@@ -3,7 +3,6 @@
 import abc
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -83,25 +82,25 @@ class CsvSource(DelimitedSource):
         """Settles the separator, and passes over a title: the header is the first line that names a field."""
         if config.separator and config.with_header is False:
             return cls(config, fields)
-        first_try = None
-        for skip_rows in [config.skip_rows] if config.skip_rows else range(_MAX_TITLE_ROWS + 1):
-            source, matched = cls(config.model_copy(update={"skip_rows": skip_rows}), fields)._separated(files)
-            if matched or not source.dialect.header:
+        titled = config.with_header is not False and not config.skip_rows
+        tried = []
+        for skip_rows in range(_MAX_TITLE_ROWS + 1) if titled else [config.skip_rows]:
+            separators = [config.separator] if config.separator else SEPARATORS
+            sources = (
+                cls(config.model_copy(update={"skip_rows": skip_rows, "separator": s}), fields) for s in separators
+            )
+            fit, source = max(((source._fit(files), source) for source in sources), key=lambda pair: pair[0])
+            if fit[0]:
                 return source
-            first_try = first_try or source
-        return first_try or source
+            tried.append(source)
+        return tried[0]
 
-    def _separated(self, files: Sequence[InputFile]) -> tuple[Self, int]:
-        """This source with the separator that best gives the first line the declared columns, and how well it does."""
+    def _fit(self, files: Sequence[InputFile]) -> tuple[int, int, bool]:
+        """How well the first line gives the declared columns; the first number is 0 if not at all."""
         first = next(filter(None, (first_row(file, self.dialect) for file in files if file.size)), b"")
-
-        def fit(separator: str) -> tuple[int, int, bool]:
-            names = self.header_names(first, separator)
-            matched = len(self.fields.keys() & names) if self.dialect.header else len(names) == len(self.declared)
-            return matched, len(names), is_padded(first, separator, len(names))
-
-        best = self.config.separator or max(SEPARATORS, key=fit)
-        return replace(self, config=self.config.model_copy(update={"separator": best})), fit(best)[0]
+        names = self.header_names(first, self.separator)
+        matched = len(self.fields.keys() & names) if self.dialect.header else len(names) == len(self.declared)
+        return matched, len(names), is_padded(first, self.separator, len(names))
 
     @property
     def separator(self) -> str:
