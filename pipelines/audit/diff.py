@@ -1,7 +1,8 @@
 """`recprep diff`: what changed between two datasets, judged from their manifests and reports alone."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from itertools import zip_longest
 from statistics import NormalDist
 from typing import Literal, NamedTuple
 
@@ -29,7 +30,7 @@ def diff(old_folder: str, new_folder: str, threshold: float, ignored: Collection
     manifests = read_manifest(old_folder), read_manifest(new_folder)
     old, new = Report.of_dataset(old_folder), Report.of_dataset(new_folder)
     changes = list(_schema_changes(*manifests))
-    judge = _Judge(threshold, len(old.features) + len(manifests[0].schema.labels), old.sampled_rows, new.sampled_rows)
+    judge = _Judge(threshold, old, new)
     pairs = [(split, split) for split in old.tasks if split in new.tasks] or zip(old.tasks, new.tasks, strict=False)
     for old_split, new_split in pairs:
         for task, rates in old.tasks[old_split].items():
@@ -69,11 +70,21 @@ def _schema_changes(old: Manifest, new: Manifest) -> Iterator[Change]:
 
 
 class _Judge:
-    def __init__(self, threshold: float, subjects: int, old_rows: int, new_rows: int) -> None:
-        self._threshold, self._chance = threshold, _FALSE_ALARMS / subjects
-        self._spread = math.sqrt(1 / max(old_rows, 1) + 1 / max(new_rows, 1))
-        # The Dvoretzky–Kiefer–Wolfowitz bound on the distance between two samples of one distribution.
-        self._limit = max(threshold, self._spread * math.sqrt(math.log(2 / self._chance) / 2))
+    def __init__(self, threshold: float, old: Report, new: Report) -> None:
+        self._threshold, self._reports = threshold, (old, new)
+        self._chance = _FALSE_ALARMS / (len(old.features) + len(old.calibration))
+
+    def _spread(self, features: Sequence[FeatureReport] = (), split: str | None = None) -> float:
+        """The standard error of a difference of two means, over the sampled rows of `split` that have the feature."""
+        variance = 0.0
+        for report, feature in zip_longest(self._reports, features):
+            share = report.rows_by_split[split].written / report.rows.written if split else 1
+            variance += 1 / max(report.sampled_rows * share * (1 - ((feature and feature.missing) or 0)), 1)
+        return math.sqrt(variance)
+
+    def _limit(self, spread: float) -> float:
+        """Kolmogorov's bound on the distance between two samples of one distribution, or the threshold if larger."""
+        return max(self._threshold, spread * math.sqrt(math.log(2 / self._chance) / 2))
 
     def label(self, old: Rates, new: Rates) -> str | None:
         """A label drifts by a share of its own rate, since most rates are far below any useful absolute bound."""
@@ -90,19 +101,24 @@ class _Judge:
         return f"weighted positive rate {old.weighted:.3%} -> {new.weighted:.3%}"
 
     def feature(self, old: FeatureReport, new: FeatureReport) -> Iterator[str]:
-        shares = {"missing": (old.missing, new.missing), "non-finite": (old.non_finite, new.non_finite)}
+        spread = self._spread((old, new))
+        shares = [
+            ("missing", old.missing, new.missing, self._spread()),
+            ("non-finite", old.non_finite, new.non_finite, spread),
+        ]
         for split, share in (old.out_of_vocabulary or {}).items():
-            shares[f"out of vocabulary in {split}"] = share, (new.out_of_vocabulary or {}).get(split)
-        for name, (before, after) in shares.items():
-            if before is not None and after is not None and abs(after - before) > self._limit:
+            if split in (later := new.out_of_vocabulary or {}):
+                shares.append((f"out of vocabulary in {split}", share, later[split], self._spread((old, new), split)))
+        for name, before, after, error in shares:
+            if before is not None and after is not None and abs(after - before) > self._limit(error):
                 yield f"{name} {before:.1%} -> {after:.1%}"
         if old.tokens and new.tokens:
-            if (distance := _token_distance(old.tokens, new.tokens)) > self._limit:
+            if (distance := _token_distance(old.tokens, new.tokens)) > self._limit(spread):
                 yield f"at least {distance:.0%} of the tokens are other ones"
             return
         # A refitted z_score or bucketize would hide a shift, so values as read are the better witness.
         first, second = (old.read, new.read) if old.read and new.read else (old.stored, new.stored)
-        if first and second and (distance := _distance(first, second)) > self._limit:
+        if first and second and (distance := _distance(first, second)) > self._limit(spread):
             yield f"distribution moved by {distance:.2f}; mean {first.mean:.4g} -> {second.mean:.4g}"
         if old.columns and new.columns and (moved := self._moved_columns(old.columns, new.columns)):
             yield f"the mean moved in column(s) {listed(list(map(str, moved)))}"
@@ -111,7 +127,7 @@ class _Judge:
         if len(old.means) != len(new.means):
             return []
         # Of a normal distribution, a shift of 2.5 standard deviations for each unit of distance.
-        sigmas = max(2.5 * self._threshold, _sigmas(self._chance / len(old.means)) * self._spread)
+        sigmas = max(2.5 * self._threshold, _sigmas(self._chance / len(old.means)) * self._spread())
         allowed = sigmas * np.maximum(old.stds, new.stds)
         return np.flatnonzero(~np.isclose(old.means, new.means, _ROUNDING, allowed)).tolist()
 

@@ -6,7 +6,7 @@ import pydantic
 
 from recprep.pipelines import storage
 from recprep.pipelines.audit.served import Columns, Served, python_rows, same_rows
-from recprep.pipelines.report.sample import Sample, spaced, to_ipc
+from recprep.pipelines.report.sample import Sample, spaced, write_batches
 from recprep.schemas.errors import DataError
 from recprep.schemas.features import Feature
 from recprep.schemas.manifest import Manifest
@@ -43,7 +43,7 @@ def check_parity(folder: str, manifest: Manifest, plan: Plan, sample: Sample) ->
             )
     if plan.config.report.include_values:
         kept = pa.record_batch(rows, metadata={"fields": _FIELDS.dump_json(dict(fields))})
-        storage.write(f"{folder}/{KEPT_ROWS}", to_ipc([kept.take(spaced(len(sample), _KEPT))]))
+        write_batches(f"{folder}/{KEPT_ROWS}", [kept.take(spaced(len(sample), _KEPT))])
     return len(sample)
 
 

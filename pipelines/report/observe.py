@@ -8,13 +8,12 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from recprep.pipelines import storage
 from recprep.pipelines.job.context import Job
 from recprep.pipelines.job.rows import Judged
 from recprep.pipelines.job.units import Unit, unit_bytes
 from recprep.pipelines.report.counts import DELAY_STEPS, FATES, NO_SPLIT, Counts, Outcomes, Weights
 from recprep.pipelines.report.periods import period_of
-from recprep.pipelines.report.sample import Sample, to_ipc
+from recprep.pipelines.report.sample import Sample, write_batches
 from recprep.schemas.features import weight_column
 from recprep.transforms import hashing
 from recprep.transforms.absent import Rename
@@ -22,7 +21,7 @@ from recprep.transforms.rectify import Rectification, flipped_column
 from recprep.transforms.step import FILTERED, SAMPLED_OUT, SPLIT
 
 SAMPLED_UNITS = 64
-_FEWEST_ROWS, _MOST_ROWS, _SAMPLE_BYTES = 256, 16_384, 12 << 20
+_FEWEST_ROWS, _MOST_ROWS, _SAMPLE_BYTES = 256, 8192, 12 << 20
 _DRAWS = 64
 """Taking rows has a cost for each column, so a job does it about this many times, and once for each sampled unit."""
 
@@ -87,7 +86,7 @@ class Observer:
 
     def finish(self) -> Counts:
         if self._batches:
-            storage.write(sample_path(self._job, self._unit), to_ipc(self._batches))
+            write_batches(sample_path(self._job, self._unit), self._batches)
             self._counts.samples = [self._unit]
         self._counts.spans = [(self._began, time.time())]
         return self._counts

@@ -3,6 +3,7 @@
 import importlib.metadata
 import importlib.resources
 import string
+from pathlib import Path
 
 _LIBRARY = ("bokeh/server/static/js/bokeh.min.js", "bokeh/server/static/js/bokeh-api.min.js")
 _SCRIPTS = ("elements.js", "charts.js", "features.js", "sections.js")
@@ -15,7 +16,7 @@ def render(report_json: str) -> bytes:
         style=(assets / "page.css").read_text("utf-8"),
         # Without a "<", no name or token can end the element that holds the data.
         data=report_json.replace("<", "\\u003c"),
-        library="\n".join(bokeh.locate_file(path).read_bytes().decode() for path in _LIBRARY),
+        library="\n".join(Path(str(bokeh.locate_file(path))).read_text("utf-8") for path in _LIBRARY),
         script="\n".join((assets / name).read_text("utf-8") for name in _SCRIPTS),
     )
     return page.encode()

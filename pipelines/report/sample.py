@@ -51,13 +51,12 @@ def spaced(total: int, wanted: int) -> np.ndarray:
     return np.arange(count) * total // max(count, 1)
 
 
-def to_ipc(batches: Sequence[pa.RecordBatch]) -> bytes:
-    stream = pa.BufferOutputStream()
-    with pa.ipc.new_stream(stream, batches[0].schema) as writer:
-        writer.write_batch(pa.concat_batches(batches))
-    return stream.getvalue().to_pybytes()
+def write_batches(path: str, batches: Sequence[pa.RecordBatch]) -> None:
+    with storage.create(path) as stream, pa.ipc.new_stream(stream, batches[0].schema) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
 
 
 def read_sample(paths: Sequence[str]) -> Sample:
-    batches = [pa.ipc.open_stream(storage.read(path)).read_next_batch() for path in paths]
+    batches = [batch for path in paths for batch in pa.ipc.open_stream(storage.read(path))]
     return Sample.from_batch(pa.concat_batches(batches))

@@ -20,6 +20,7 @@ def day(folder, seed, drifted=False, **changes):
         "gaps": pa.array(random.random(ROWS), mask=random.random(ROWS) < 0.1 + 0.3 * drifted),
         "word": (random.zipf(1.5, ROWS) + drifted).astype(str),
         "vector": pa.FixedSizeListArray.from_arrays(vector.reshape(-1), 100),
+        "rare": pa.array(random.random(ROWS), mask=random.random(ROWS) < 0.995),
         "steady": random.poisson(2, ROWS),
     } | changes
     preprocess = {"features": {"scaled": ["z_score"], "word": [{"hash": {"buckets": 100}}]}}

@@ -51,14 +51,16 @@ function delayChart({ hours, within, window_hours }, colorOf) {
   const options = { height: 300, x_axis_type: "log", y_range: [0, 1.02] };
   const labels = { x_axis_label: "time since serving", y_axis_label: "positives within it" };
   return chart({ ...options, ...labels, x_range: [hours[0], hours.at(-1)] }, (figure) => {
-    figure.quad({ left: [window_hours], right: [hours.at(-1)], bottom: [0], top: [1.02], color: COLORS[3], alpha: 0.07 });
+    const late = COLORS[3];
+    figure.quad({ left: [window_hours], right: [hours.at(-1)], bottom: [0], top: [1.02], color: late, alpha: 0.07 });
     for (const [task, counts] of Object.entries(within)) {
       const y = hours.map((_, index) => counts[index] / counts.at(-1));
       figure.line({ x: hours, y, line_color: colorOf(task), line_width: 1.5 });
     }
-    figure.line({ x: [window_hours, window_hours], y: [0, 1.02], line_color: COLORS[3], line_dash: "dashed" });
+    figure.line({ x: [window_hours, window_hours], y: [0, 1.02], line_color: late, line_dash: "dashed" });
+    const lettering = { text_color: late, text_font_size: "13px" };
     const words = ` window: ${number(window_hours)} h`;
-    figure.add_layout(new Bokeh.Label({ x: window_hours, y: 0.04, text: words, text_color: COLORS[3], text_font_size: "13px" }));
+    figure.add_layout(new Bokeh.Label({ x: window_hours, y: 0.04, text: words, ...lettering }));
     labelTicks(figure.xaxis, DURATIONS);
     figure.xgrid.ticker = new Bokeh.FixedTicker({ ticks: DURATIONS.map(([place]) => place) });
     figure.yaxis.formatter = new Bokeh.NumeralTickFormatter({ format: "0%" });
@@ -71,14 +73,16 @@ function histogramChart({ low, high, counts }) {
   const edge = (index) => start + (span * index) / counts.length;
   return chart({}, (figure) => {
     const [left, right] = [0, 1].map((side) => counts.map((_, index) => edge(index + side)));
-    figure.quad({ left, right, bottom: 0, top: counts.map((each) => each / total), fill_color: COLORS[0], line_color: "white" });
+    const top = counts.map((each) => each / total);
+    figure.quad({ left, right, bottom: 0, top, fill_color: COLORS[0], line_color: "white" });
     figure.yaxis.formatter = new Bokeh.NumeralTickFormatter({ format: "0%" });
   });
 }
 
 function columnChart({ means, stds }) {
   const x = [...means.keys()];
-  return chart({ x_axis_label: "column (drag to zoom, double-click to go back)", tools: ["xbox_zoom", "reset"] }, (figure) => {
+  return chart({ x_axis_label: "column", tools: ["xbox_zoom", "reset"], toolbar_location: "right" }, (figure) => {
+    figure.toolbar.logo = null;
     const [y0, y1] = [-1, 1].map((sign) => means.map((mean, index) => mean + sign * stds[index]));
     figure.segment({ x0: x, x1: x, y0, y1, line_color: FATES.sampled_out });
     figure.scatter({ x, y: means, size: 2.5, fill_color: COLORS[0], line_color: null });

@@ -25,6 +25,8 @@ function number(value) {
   return size >= 1000 ? count(Math.round(value)) : String(Number(value.toPrecision(3)));
 }
 
+// Times are so close together, for their size, that their first digits are the same.
+const range = ({ min, max }) => [min, max].map(min < max && number(min) === number(max) ? String : number).join(" to ");
 const percent = (share) => (share == null ? NONE : `${number(100 * share)}%`);
 
 function bytes(size) {

@@ -7,7 +7,9 @@ const ORDERS = {
   "most non-finite first": (feature) => feature.non_finite,
   "most out of vocabulary first": (feature) => Math.max(0, ...Object.values(feature.out_of_vocabulary ?? {})),
 };
-const FEATURE_HEADINGS = ["Feature", "Type", "Missing", "Non-finite", "Stored range", "Values", "Out of vocabulary", "Bytes a row"];
+const FEATURE_HEADINGS = [
+  "Feature", "Type", "Missing", "Non-finite", "Stored range", "Values", "Out of vocabulary", "Bytes a row",
+];
 
 const shown = (token) => token || "(empty)";
 
@@ -22,8 +24,8 @@ function glance({ tokens, stored }) {
 
 function numbersDetail(title, numbers) {
   if (!numbers) return null;
-  const { min, max, mean, std, zeros } = numbers;
-  const facts = `${number(min)} to ${number(max)}; mean ${number(mean)}, standard deviation ${number(std)}; ${percent(zeros)} zeros`;
+  const { mean, std, zeros } = numbers;
+  const facts = `${range(numbers)}; mean ${number(mean)}, standard deviation ${number(std)}; ${percent(zeros)} zeros`;
   return titled(title, note(facts), histogramChart(numbers.histogram));
 }
 
@@ -52,12 +54,13 @@ function featureRow(feature) {
     feature.type.replace("batch, ", "").replace("[batch]", ""),
     percent(feature.missing),
     element("span", { className: non_finite ? "warning" : "" }, percent(non_finite)),
-    stored ? `${number(stored.min)} to ${number(stored.max)}` : NONE,
+    stored ? range(stored) : NONE,
     glance(feature),
     unknown.map(([split, share]) => `${split} ${percent(share)}`).join(", ") || NONE,
     number(feature.bytes_a_row),
   ]);
-  name.onclick = () => (row.nextSibling?.className === "detail" ? row.nextSibling.remove() : row.after(featureDetail(feature)));
+  name.onclick = () =>
+    row.nextSibling?.className === "detail" ? row.nextSibling.remove() : row.after(featureDetail(feature));
   return row;
 }
 

@@ -9,11 +9,11 @@ function headline({ rows, features, parity_rows, seconds }) {
     [count(rows.written), "rows written"],
     [bytes(report.bytes), rows.written ? `${bytes(report.bytes / rows.written)} a row` : "stored"],
     [count(features.length), "features"],
-    [parity_rows ? `${count(parity_rows)} of ${count(parity_rows)}` : "0", "rows served alike"],
+    [parity_rows ? `${count(parity_rows)} of ${count(parity_rows)}` : "0", "rows pass parity"],
     [`${number(Object.values(seconds).reduce((sum, time) => sum + time, 0))} s`, report.written_by],
   ];
-  const boxes = figures.map(([value, label]) => element("div", { className: "figure" }, element("b", {}, value), label));
-  return element("div", { className: "figures" }, boxes);
+  const box = ([value, label]) => element("div", { className: "figure" }, element("b", {}, value), label);
+  return element("div", { className: "figures" }, figures.map(box));
 }
 
 function rowSection({ rows, rows_by_split, rows_by_period, rejected_by_reason }) {
@@ -66,7 +66,8 @@ function delayPart(delays) {
   const colorOf = (task) => color(names.indexOf(task));
   const now = delays.hours.findIndex((hours) => hours >= 0.999 * delays.window_hours);
   const places = [now - 8, now - 4, now, now + 4, now + 8];
-  const heading = (place) => element("span", { className: place === now ? "warning" : "" }, `${number(delays.hours[place])} h`);
+  const heading = (place) =>
+    element("span", { className: place === now ? "warning" : "" }, `${number(delays.hours[place])} h`);
   const lines = Object.entries(delays.within).map(([task, counts]) => [
     [swatch(colorOf(task)), text(task)], ...places.map((place) => percent(counts[place] / counts.at(-1))),
   ]);
