@@ -25,9 +25,14 @@ def _import_silently() -> None:
     stderr = os.dup(2)
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 2)
+    # TensorFlow would import Keras, and through it SciPy and Matplotlib, which takes a second. It does without.
+    hidden = {"keras", "scipy"} - sys.modules.keys()
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
         importlib.import_module("tensorflow").config.list_physical_devices()
     finally:
+        for name in hidden:
+            del sys.modules[name]
         os.dup2(stderr, 2)
         os.close(stderr)
 
