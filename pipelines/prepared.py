@@ -21,14 +21,23 @@ if TYPE_CHECKING:
 class Prepared:
     plan: Plan
     shareable_config: dict[str, Any]
-    files_read_digest: str
+    plan_digest: str
     """Covers the schema, masks and function files that the config names."""
     earlier_fit: str | None
     files: Sequence["InputFile"] = ()
 
+    @property
+    def files_read_digest(self) -> str:
+        """Covers all that the job reads besides its rows: the plan's files, and the sampler's tables as listed now."""
+        from recprep.pipelines.sampling.listing import list_tables
+
+        return hashlib.sha256(f"{self.plan_digest}{list_tables(self.plan.config)}".encode()).hexdigest()
+
     def with_files(self, output: str | None) -> "Prepared":
         from recprep.pipelines.input_files import list_inputs
+        from recprep.pipelines.sampling.listing import list_tables
 
+        list_tables(self.plan.config)  # A missing table is reported as early as a missing input.
         return replace(self, files=list_inputs(self.plan.config, output))
 
 

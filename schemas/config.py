@@ -9,6 +9,7 @@ from recprep.schemas.inputs import Inputs
 from recprep.schemas.model import ByName, Name, Names, Paths, Section, SplitName, Value
 from recprep.schemas.names import suggest
 from recprep.schemas.report import Report
+from recprep.schemas.sampler import NegativeSampler
 from recprep.schemas.steps import Preprocess, Task
 
 TRAIN = "train"
@@ -89,6 +90,7 @@ class Config(Inputs, ReaderDefaults):
     seed: int = Field(0, description="Seeds sampling, splits and the shuffle.")
     splits: Splits | None = Field(None, description="By default there is one split, `train`.")
     preprocess: Preprocess = Field(Preprocess(), description="The steps.")
+    negative_sampler: NegativeSampler | None = Field(None, description="Draw negative items for each batch.")
     output: Output = Field(Output(), description="How shards are written.")
     report: Report = Field(Report(), description="What the report holds.")
     ignore_data_errors: bool = Field(False, description="Put bad rows in `rejects/` instead of failing.")

@@ -95,9 +95,11 @@ class Schema(pydantic.BaseModel, frozen=True):
 
     features: dict[str, Feature]
     labels: dict[str, Feature]
+    keys: dict[str, Feature] = {}
+    """What the negative sampler knows a row's item and user by. Neither a trainer nor serving sees them."""
 
     @property
     def columns(self) -> dict[str, Feature]:
-        """Everything that a shard stores, in stored order: features, labels, then a weight for each task."""
+        """Everything that a shard stores, in stored order: features, labels, a weight for each task, then keys."""
         weights = {weight_column(task): Feature("float32", scalar=True) for task in self.labels}
-        return self.features | self.labels | weights
+        return self.features | self.labels | weights | self.keys

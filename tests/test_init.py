@@ -197,7 +197,6 @@ data_config {
   input_fields: { input_name: "f[1-2]" default_val: "no\nseed: 7" }
   input_fields < input_name: "v" input_type: FLOAT input_shape: 3 >
   input_fields { input_name: "buy" input_type: INT32 }
-  negative_sampler { num_sample: 5 }
 }
 feature_config {
   features { input_names: "f1" feature_type: TagFeature separator: "," hash_bucket_size: 10 }
@@ -219,9 +218,38 @@ def test_an_easyrec_config(tmp_path, printed):
     assert {name: feature.length for name, feature in plan.schema.features.items()} == {"f1": -1, "f2": 1, "v": 3}
     assert config.preprocess.features["v"].operations[0].bucketize.boundaries == [-5, 0]
     lost = text[text.index("Not carried over") : text.index("inputs:")]
-    for setting in ("negative_sampler", "data_config.shard", "ComboFeature", "model_config", "user_define_fn lambda"):
+    for setting in ("data_config.shard", "ComboFeature", "model_config", "user_define_fn lambda"):
         assert setting in lost
     assert printed(tmp_path / "pipeline", "--data", "/logs")[1].config.inputs == ["/logs"]
+
+
+ITEMS = 'input_path: "a, b"'
+USERS = 'item_input_path: "a,b" user_input_path: "users" user_id_field: "user"'
+POSITIVE, HARD = 'pos_edge_input_path: "clicks"', 'hard_neg_edge_input_path: "skips" num_hard_sample: 3'
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "tables", "draws"),
+    [
+        ("negative_sampler", ITEMS, [], ("weighted", True, None)),
+        ("negative_sampler_in_memory", ITEMS, [], ("uniform", False, None)),
+        ("negative_sampler_v2", f"{USERS} {POSITIVE}", ["users", "clicks"], ("weighted", True, None)),
+        ("hard_negative_sampler", f"{USERS} {HARD}", ["users", "skips"], ("weighted", True, 3)),
+        ("hard_negative_sampler_v2", f"{USERS} {POSITIVE} {HARD}", ["users", "clicks", "skips"], ("weighted", True, 3)),
+    ],
+)
+def test_each_easyrec_sampler(tmp_path, printed, name, settings, tables, draws):
+    pipeline = f"""train_input_path: "rows" data_config {{
+      input_fields {{ input_name: "user" }} input_fields {{ input_name: "item" }} input_fields {{ input_name: "kind" }}
+      {name} {{ {settings} num_sample: 9 num_eval_sample: 0 attr_fields: ["item", "kind"] item_id_field: "item"
+                attr_delimiter: ";" field_delimiter: "," }} }}"""
+    text, plan = printed(write(tmp_path / "pipeline.config", pipeline))
+    config = plan.sampler.config
+    paths = [path for each in config.tables.values() for path in each]
+    assert paths == [f"{tmp_path}/{table}" for table in ("a", "b", *tables)]
+    assert (config.distribution, config.replacement, config.num_hard_sample) == draws
+    assert (plan.sampler.draws.num_eval_sample, config.attr_delimiter, config.layout) == (9, ";", "appended")
+    assert plan.sampler.features == ["item", "kind"] and f"{name}.field_delimiter" in text
 
 
 FEATURE_MAP = "item: {dtype: categorical, is_label: True, cardinality: 9}\non: {is_label: no}\nts: {dtype: timestamp}\n"

@@ -4,6 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from recprep.pipelines.reader.negatives.sampler import Sampler
 from recprep.pipelines.reader.options import Options
 from recprep.pipelines.reader.order import threads
 from recprep.pipelines.reader.outputs import arrange, zeros
@@ -16,7 +17,7 @@ from recprep.transforms.lazy import Tensor
 _SEEKS_PER_SERVICE_TASK = 4
 
 
-def batches(source: Source | None, schema: Schema, options: Options) -> Dataset:
+def batches(source: Source | None, schema: Schema, options: Options, sampler: Sampler | None) -> Dataset:
     """The batches of `source`, which is None if there are no rows."""
     schedule = Schedule(source.epoch_rows if source else 0, options.global_batch, options.last_batch, options.epochs)
     if options.epochs is None and not schedule.stride:
@@ -30,9 +31,9 @@ def batches(source: Source | None, schema: Schema, options: Options) -> Dataset:
             "Resume with the same batch_size and epochs, and count global batches, not rows."
         )
     if source is None or not schedule.steps:
-        return finish(zeros(schema, options).take(0), options, 0)
+        return finish(zeros(schema, options, sampler.request if sampler else None).take(0), options, 0)
     steps = (schedule.steps - options.start) * len(options.own_replicas)
-    dataset = _decoded(source, schedule, schema, options)
+    dataset = _decoded(source, schedule, schema, options, sampler)
     return finish(dataset, options, tf.data.INFINITE_CARDINALITY if options.epochs is None else steps)
 
 
@@ -54,7 +55,7 @@ def finish(dataset: Dataset, options: Options, steps: int) -> Dataset:
 
 
 @without_autograph
-def _decoded(source: Source, schedule: Schedule, schema: Schema, options: Options) -> Dataset:
+def _decoded(source: Source, schedule: Schedule, schema: Schema, options: Options, sampler: Sampler | None) -> Dataset:
     share = schedule.batch_size // options.replicas
     shrinks = schedule.last_batch == "short" and schedule.leftover > 0
     filled = bool(schedule.leftover % options.replicas if shrinks else schedule.leftover)
@@ -78,7 +79,8 @@ def _decoded(source: Source, schedule: Schedule, schema: Schema, options: Option
                 columns[name] = tf.where(places < real, columns[name], 0.0)
         if options.row_id:
             columns[options.row_id] = schedule.row_ids(number, places, real)
-        return arrange(columns, schema, options, None if shrinks else share)
+        features, *targets = arrange(columns, schema, options, None if shrinks else share)
+        return sampler.add(features, columns, number, replica) if sampler else features, *targets
 
     if options.data_service_dispatcher:
         numbered = _service_tasks(source, schedule)

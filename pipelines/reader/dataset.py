@@ -4,6 +4,7 @@ import os
 from typing import Any, Literal
 
 from recprep.pipelines.reader.batches import batches
+from recprep.pipelines.reader.negatives.sampler import open_sampler
 from recprep.pipelines.reader.options import Options
 from recprep.pipelines.reader.order import SplitRows
 from recprep.pipelines.reader.outputs import chosen_schema
@@ -46,17 +47,18 @@ def load(
         input_context: A `tf.distribute.InputContext`, in place of `rank` and `world_size`.
         start: The number of global batches to leave out, which resumes a run.
         subset: Ranges of the stored rows, such as `"0.0-0.1,0.5-0.6"`.
-        **more: `num_samples`, `features`, `row_id`, `stack_tasks`, `map_fn`, `cache`, `cache_dir`, and any of the
-            config's reader keys. docs/reading.md describes them.
+        **more: `num_samples`, `features`, `row_id`, `stack_tasks`, `negatives`, `map_fn`, `cache`, `cache_dir`, and
+            any of the config's reader keys. docs/reading.md describes them.
     """
     selection = Selection.open(folder, split, subset)
     order = {"batch_size": batch_size, "epochs": epochs, "seed": seed, "shuffle": shuffle, "last_batch": last_batch}
     place = {"rank": rank, "world_size": world_size, "input_context": input_context, "start": start}
     options = Options.over(selection.manifest.reader, order | place | more)
     schema = chosen_schema(selection.manifest.schema, options)
+    sampler = open_sampler([selection], schema, options)
     if not selection.rows:
         if options.num_samples:
             raise ConfigError(f"num_samples: the split {selection.name!r} of {selection.folder} has no rows to draw.")
-        return batches(None, schema, options)
+        return batches(None, schema, options, sampler)
     source = SplitRows(selection, schema.columns, options, options.num_samples or selection.rows)
-    return batches(source, schema, options)
+    return batches(source, schema, options, sampler)

@@ -1,7 +1,7 @@
 """`recprep.dummy`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -10,10 +10,14 @@ from recprep.pipelines import storage
 from recprep.pipelines.config_file import ConfigSource
 from recprep.pipelines.dataset import locate, read_manifest
 from recprep.pipelines.reader.batches import finish
+from recprep.pipelines.reader.negatives.sampler import Request
+from recprep.pipelines.reader.negatives.stored import read_index
 from recprep.pipelines.reader.options import Options
 from recprep.pipelines.reader.outputs import chosen_schema, zeros
 from recprep.pipelines.reader.tables import Dataset
+from recprep.schemas.config import TRAIN
 from recprep.schemas.features import Schema
+from recprep.schemas.sampler import Draws
 
 
 def dummy(
@@ -28,22 +32,29 @@ def dummy(
     """Endless batches of zeros, shaped like `load`'s. A model that is no faster on them is not waiting for its input.
 
     Args:
-        source: A dataset's folder, of which only the manifest is read, or a config as a file or a dict.
-        split: Has no effect, like `subset` and the arguments that order rows, so that this can stand in for `load`.
+        source: A dataset's folder, of which no rows are read, or a config as a file or a dict.
+        split: Decides only the number of negatives. `subset` and the arguments that order rows have no effect.
         batch_size: As for `load`.
         section: The part of a config file to use, such as `train_data`.
         **more: The other arguments of `load`.
     """
-    schema, defaults = _described(source, section)
+    schema, defaults, sampler = _described(source, section)
     options = Options.over(defaults, more | {"batch_size": batch_size, "data_service_dispatcher": None})
-    return finish(zeros(chosen_schema(schema, options), options), options, tf.data.INFINITE_CARDINALITY)
+    schema = chosen_schema(schema, options)
+    negatives = Request.of(*sampler, split or TRAIN, schema, options) if sampler and schema.keys else None
+    return finish(zeros(schema, options, negatives), options, tf.data.INFINITE_CARDINALITY)
 
 
-def _described(source: ConfigSource, section: str | None) -> tuple[Schema, dict[str, Any]]:
+def _described(
+    source: ConfigSource, section: str | None
+) -> tuple[Schema, dict[str, Any], tuple[Draws, Iterable[str]] | None]:
+    """The schema, the reader's defaults, and the sampler's settings with the features that negatives have."""
     if not isinstance(source, Mapping) and not storage.stat(folder := locate(os.fspath(source))):
         manifest = read_manifest(folder)
-        return manifest.schema, manifest.reader
+        index = read_index(folder) if manifest.schema.keys else None
+        return manifest.schema, manifest.reader, (index.draws, index.features.columns) if index else None
     from recprep.pipelines.prepared import prepare  # The rest of the reader does without the plan and its imports.
 
     plan = prepare(source, section).plan
-    return plan.schema, {"global_batch_size": plan.config.global_batch_size}
+    sampler = (plan.sampler.draws, plan.sampler.features) if plan.sampler else None
+    return plan.schema, {"global_batch_size": plan.config.global_batch_size}, sampler

@@ -9,6 +9,7 @@ from pydantic import NonNegativeFloat
 
 from recprep.pipelines.reader.batches import batches
 from recprep.pipelines.reader.blend import Blend
+from recprep.pipelines.reader.negatives.sampler import open_sampler
 from recprep.pipelines.reader.options import Options
 from recprep.pipelines.reader.order import SplitRows
 from recprep.pipelines.reader.outputs import chosen_schema
@@ -60,13 +61,14 @@ def mix(
     manifest = selections[0].manifest
     options = Options.over(manifest.reader, {"batch_size": batch_size, "epochs": epochs} | more)
     schema = chosen_schema(manifest.schema, options)
+    sampler = open_sampler(selections, schema, options)
     counts = epoch_counts([each.rows for each in selections], [each.weight for each in entries], options.num_samples)
     parts = [
         SplitRows(selection, schema.columns, options.reseeded(f"source {number}"), rows)
         for number, (selection, rows) in enumerate(zip(selections, counts, strict=True))
         if rows
     ]
-    return batches(Blend(parts, options), schema, options)
+    return batches(Blend(parts, options), schema, options, sampler)
 
 
 def epoch_counts(sizes: list[int], weights: list[float], total: int | None) -> list[int]:

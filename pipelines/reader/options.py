@@ -10,6 +10,7 @@ from recprep.pipelines import storage
 from recprep.pipelines.config_file import substitute
 from recprep.schemas.config import ReaderDefaults
 from recprep.schemas.model import Name, Names, Path
+from recprep.schemas.sampler import Layout
 
 
 class Options(ReaderDefaults):
@@ -28,6 +29,7 @@ class Options(ReaderDefaults):
     features: Names | None = None
     row_id: Name | None = None
     stack_tasks: bool = False
+    negatives: Literal[True, False, Layout] = True
     map_fn: Callable[..., Any] | None = None
     cache_dir: Path | None = None
     dataset_service_compression: str | None = Field("AUTO", pattern=r"(?i)^(auto|none|)$")

@@ -1,16 +1,19 @@
 """What a batch looks like to the trainer: features, labels and weights."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tensorflow as tf
 
 from recprep.pipelines.reader.options import Options
-from recprep.pipelines.reader.tables import Dataset
+from recprep.pipelines.reader.tables import Dataset, with_rows
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Feature, Schema, weight_column
 from recprep.schemas.names import suggest
 from recprep.transforms.lazy import Tensor
+
+if TYPE_CHECKING:
+    from recprep.pipelines.reader.negatives.sampler import Request
 
 
 def chosen_schema(schema: Schema, options: Options) -> Schema:
@@ -30,7 +33,10 @@ def chosen_schema(schema: Schema, options: Options) -> Schema:
         for task, label in schema.labels.items():
             if label.length != 1 or label.dtype == "bytes":
                 raise ConfigError(f"stack_tasks: only single numbers stack, and the label {task!r} is {label}.")
-    return Schema(features={name: schema.features[name] for name in names}, labels=schema.labels)
+    if isinstance(options.negatives, str) and not schema.keys:
+        raise ConfigError("negatives: the dataset was written without a `negative_sampler`.")
+    features, keys = {name: schema.features[name] for name in names}, schema.keys if options.negatives else {}
+    return Schema(features=features, labels=schema.labels, keys=keys)
 
 
 def tf_dtype(feature: Feature) -> tf.DType:
@@ -47,20 +53,10 @@ def arrange(columns: dict[str, Tensor], schema: Schema, options: Options, rows: 
         dtype = dtypes.pop() if len(dtypes) == 1 else tf.float32
         labels = tf.concat([tf.reshape(tf.cast(label, dtype), [-1, 1]) for label in labels.values()], axis=1)
         weights = tf.stack(list(weights.values()), axis=1)
-    return tf.nest.map_structure(lambda tensor: _with_rows(tensor, rows), (features, labels, weights))
+    return tf.nest.map_structure(lambda tensor: with_rows(tensor, rows), (features, labels, weights))
 
 
-def _with_rows(tensor: Tensor, rows: int | None) -> Tensor:
-    if rows is None:
-        return tensor
-    if isinstance(tensor, tf.RaggedTensor):
-        splits = tf.ensure_shape(tensor.row_splits, [rows + 1])
-        return tf.RaggedTensor.from_row_splits(tensor.values, splits, validate=False)
-    tensor.set_shape([rows, *tensor.shape[1:]])  # Unlike `ensure_shape`, it costs no op for each column.
-    return tensor
-
-
-def zeros(schema: Schema, options: Options) -> Dataset:
+def zeros(schema: Schema, options: Options, negatives: "Request | None") -> Dataset:
     """One batch of zeros with weights of 1, over and over. A ragged row has one value."""
     rows = options.global_batch // options.replicas
     columns = {}
@@ -72,4 +68,5 @@ def zeros(schema: Schema, options: Options) -> Dataset:
     columns |= {weight_column(task): tf.ones([rows]) for task in schema.labels}
     if options.row_id:
         columns[options.row_id] = tf.range(rows, dtype=tf.int64)
-    return tf.data.Dataset.from_tensors(arrange(columns, schema, options, rows)).repeat()
+    features, *targets = arrange(columns, schema, options, rows)
+    return tf.data.Dataset.from_tensors((negatives.zeros(features, rows) if negatives else features, *targets)).repeat()

@@ -70,6 +70,17 @@ def cut(table: Table, first: Tensor, stop: Tensor) -> Table:
     return take(table, tf.range(first, tf.maximum(first, stop)))
 
 
+def with_rows(tensor: Tensor, rows: int | None) -> Tensor:
+    """Gives a column a static number of rows, unless `rows` is None."""
+    if rows is None:
+        return tensor
+    if isinstance(tensor, tf.RaggedTensor):
+        splits = tf.ensure_shape(tensor.row_splits, [rows + 1])
+        return tf.RaggedTensor.from_row_splits(tensor.values, splits, validate=False)
+    tensor.set_shape([rows, *tensor.shape[1:]])  # Unlike `ensure_shape`, it costs no op for each column.
+    return tensor
+
+
 def blank(spec: dict[str, tf.TensorSpec], rows: Tensor | int) -> Table:
     return {key: tf.zeros([rows, *column.shape[1:]], column.dtype) for key, column in spec.items()}
 

@@ -16,8 +16,8 @@ from recprep.schemas.names import expand
 
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,9})", re.DOTALL)
 _PLAIN = re.compile(r"[A-Za-z_][\w./-]*", re.ASCII)
-_PATHS = ("inputs", "splits", "time_windows")
-_BLOCKS = ("input_fields", "tasks", "preprocess", "features", "splits", "files")
+_PATHS = ("inputs", "splits", "time_windows", "negative_sampler")
+_BLOCKS = ("input_fields", "tasks", "preprocess", "features", "splits", "files", "negative_sampler")
 
 
 def is_literal(name: str) -> bool:

@@ -2,20 +2,13 @@
 
 from typing import Any
 
-from recprep.pipelines.starter import easyrec_features
+from recprep.pipelines.starter import easyrec_features, easyrec_sampler
 from recprep.pipelines.starter.draft import Draft
 from recprep.pipelines.starter.text_proto import Message, parse
 from recprep.schemas.config import Config
 from recprep.schemas.formats import CRITEO_COLUMNS, resolve_input_type
 from recprep.schemas.names import expand, suggest
 
-SAMPLERS = (
-    "negative_sampler",
-    "negative_sampler_in_memory",
-    "negative_sampler_v2",
-    "hard_negative_sampler",
-    "hard_negative_sampler_v2",
-)
 _REASONS = {
     "num_epochs": "pass `epochs` to recprep.load",
     "drop_remainder": "pass `last_batch` to recprep.load",
@@ -52,18 +45,13 @@ def convert(text: str, data: str | None) -> Draft:
     if not settings.flag("shuffle", True):
         draft.config["output"] = {"shuffle": False}
     settings.texts("auto_expand_input_fields")  # Ranges always expand.
-    lost += _convert_samplers(settings, draft)
+    lost += easyrec_sampler.convert(settings, draft)
     lost += [f"{key} of the field {name}" for name, (_, message) in fields.items() for key in message.settings]
     lost += [f"data_config.{key}" + (f" ({_REASONS[key]})" if key in _REASONS else "") for key in settings.settings]
     lost += [", ".join(pipeline.settings)] if pipeline.settings else []
     draft.notes += ["Not carried over:", *(f"- {each}" for each in lost)] if lost else []
     Config.parse(draft.config)
     return draft
-
-
-def _convert_samplers(settings: Message, draft: Draft) -> list[str]:
-    """Returns the samplers that were not carried over."""
-    return [f"data_config.{name} (no negatives are sampled)" for name in SAMPLERS if settings.messages(name)]
 
 
 def _convert_paths(pipeline: Message, draft: Draft, data: str | None) -> None:

@@ -12,6 +12,7 @@ from recprep.transforms.plan.features import compile_features
 from recprep.transforms.plan.fields import declare_fields
 from recprep.transforms.plan.passes import FitPass, schedule_passes
 from recprep.transforms.plan.rows import compile_rows
+from recprep.transforms.plan.sampler import SamplerPlan, compile_sampler
 from recprep.transforms.preprocessing_fn import PreprocessingFn
 from recprep.transforms.program import Program
 from recprep.transforms.slicing import ReadFile
@@ -34,11 +35,13 @@ class Plan:
     """Each entry of the fit, with a description of every column that it is fitted on."""
     ordered: bool
     """False for rows from a PCollection, which have no order but that of their keys' hashes."""
+    sampler: SamplerPlan | None = None
 
     @property
     def schema(self) -> Schema:
         labels = {task: self.rows.outputs[task] for task in self.config.tasks}
-        return Schema(features=dict(self.features.outputs), labels=labels)
+        keys = {name: self.rows.outputs[name] for name in (self.sampler.keys if self.sampler else ())}
+        return Schema(features=dict(self.features.outputs), labels=labels, keys=keys)
 
     @property
     def used_lengths(self) -> dict[str, int]:
@@ -67,6 +70,7 @@ def compile_plan(config: Config, read_file: ReadFile, split: str = TRAIN, ordere
     fields = declare_fields(config, read_file)
     rows = compile_rows(config, fields, splits, read_file, ordered)
     features, used_lengths, recipes = compile_features(config, fields, read_file)
+    sampler = compile_sampler(config, fields, features)
     if clash := features.outputs.keys() & {*config.tasks, *map(weight_column, config.tasks)}:
         raise ConfigError(f"preprocess: {min(clash)!r} is the name of both a feature and a label or its weight")
     if clash := features.outputs.keys() & {name + LENGTHS for name, spec in features.outputs.items() if spec.ragged}:
@@ -77,10 +81,11 @@ def compile_plan(config: Config, read_file: ReadFile, split: str = TRAIN, ordere
         if name in rows.inputs or name in features.inputs
     }
     keys = [fields.named[name].name for name in (config.splits and config.splits.key) or ()]
+    keys += [field.name for field in sampler.keys.values()] if sampler else []
     defaulted = {field.name for field in fields.named.values() if field.default is not None}
     required = [name for name in (*features.inputs, *keys) if name not in defaulted]
     passes, entry_recipes = schedule_passes(features, recipes)
-    return Plan(config, splits, read, required, rows, features, passes, entry_recipes, ordered)
+    return Plan(config, splits, read, required, rows, features, passes, entry_recipes, ordered, sampler)
 
 
 def _split_names(config: Config, split: str) -> list[str]:

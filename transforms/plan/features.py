@@ -23,7 +23,7 @@ def compile_features(
     config: Config, fields: Fields, read_file: ReadFile
 ) -> tuple[Program, dict[str, int], dict[str, str]]:
     """The program, how many leading values it uses of the fields that it slices, and each column's recipe."""
-    preprocess, leaks = config.preprocess, _leaks(config, fields)
+    preprocess, leaks = config.preprocess, leaking_fields(config, fields)
     named = {name: field for name, field in fields.named.items() if field.name not in leaks}
     markers = {leak_marker(name): Feature("bool") for name in fields.named.keys() - named.keys()}
     build = ProgramBuilder({name: spec for name, spec in specs_of(fields.stored).items() if name not in leaks})
@@ -87,7 +87,7 @@ def compile_features(
     return program, {name: length for name, length in used_lengths.items() if users[name] == 1}, recipes
 
 
-def _leaks(config: Config, fields: Fields) -> set[str]:
+def leaking_fields(config: Config, fields: Fields) -> set[str]:
     """The stored fields that give the outcome away."""
     names = [*config.tasks, *filter(None, [config.sample_weight])]
     if rectify := config.preprocess.rectify_labels:

@@ -11,6 +11,7 @@ from recprep.transforms.filter import filter_rows
 from recprep.transforms.identity import Key, OrderRows
 from recprep.transforms.labels import CheckLabels, ComputeLabel
 from recprep.transforms.plan.fields import Fields, specs_of, user_function
+from recprep.transforms.plan.sampler import keep_keys
 from recprep.transforms.program import Program, ProgramBuilder
 from recprep.transforms.rectify import flipped_column, rectify_labels
 from recprep.transforms.slicing import ReadFile
@@ -72,5 +73,7 @@ def compile_rows(config: Config, fields: Fields, splits: Sequence[str], read_fil
         steps = downsample_negatives(preprocess.downsample_negatives, labels, identity, train)
         build.add(*steps if TRAIN in splits else ())
 
+    keys = build.add(*keep_keys(config, fields))
     steering = [SPLIT, ORDER, FILTERED, SAMPLED_OUT, *map(flipped_column, logged)]
-    return build.program([*config.tasks, *map(weight_column, config.tasks), *filter(specs.__contains__, steering)])
+    stored = [*config.tasks, *map(weight_column, config.tasks), *keys]
+    return build.program([*stored, *filter(specs.__contains__, steering)])
