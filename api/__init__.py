@@ -13,6 +13,7 @@ _PUBLIC = {
     "run": "job:run",
     "load": "pipelines.reader.dataset:load",
     "mix": "pipelines.reader.mixture:mix",
+    "dummy": "pipelines.reader.dummy:dummy",
     "torch_dataset": "pipelines.reader.pytorch:TorchDataset",
     "calibrate": "pipelines.calibration:calibrate",
     "manifest": "pipelines.dataset:open_manifest",

@@ -58,3 +58,8 @@ def test_bad_data_gives_one_line_and_no_dataset(tmp_path):
     assert done.returncode == 1 and not (tmp_path / "out").exists()
     (line,) = done.stderr.splitlines()
     assert line.startswith(f"recprep: error: {tmp_path}/data, offset 0, feature 'x': found 2 values, not 1")
+
+
+def test_keras_can_still_be_imported_after_a_quiet_run(tmp_path):
+    script = f"import recprep; recprep.run({JOB!r}, {str(tmp_path)!r}); from tensorflow.keras import optimizers"
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)

@@ -25,8 +25,8 @@ def _import_silently() -> None:
     stderr = os.dup(2)
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 2)
-    # TensorFlow would import Keras, and through it SciPy and Matplotlib, which takes a second. It does without.
-    hidden = {"keras", "scipy"} - sys.modules.keys()
+    # TensorFlow imports these if it can, and with them all of Keras, which takes a second.
+    hidden = {"keras.src.optimizers", "scipy"} - sys.modules.keys()
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
         importlib.import_module("tensorflow").config.list_physical_devices()

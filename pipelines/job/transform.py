@@ -9,6 +9,7 @@ import pydantic
 
 from recprep.pipelines.job import sinks
 from recprep.pipelines.job.context import Job
+from recprep.pipelines.job.fingerprints import fingerprints
 from recprep.pipelines.job.receipts import once
 from recprep.pipelines.job.rejects import RejectWriter
 from recprep.pipelines.job.rows import Judged, judge_rows
@@ -37,7 +38,7 @@ def transform_unit(unit: Unit, job: Job, _fitted: object) -> UnitReceipt:
 
 def _transform(job: Job, unit: Unit) -> UnitReceipt:
     observer, plan = Observer(job, unit), job.fitted_plan()
-    features = job.shared("features", lambda: TracedProgram(plan.features, plan.used_lengths))
+    features = job.shared("features", lambda: TracedProgram(plan.features, plan.used_lengths, fingerprints))
     schema, receipt = plan.schema, UnitReceipt(unit=unit.name, tally=Tally())
     with contextlib.ExitStack() as stack:
         rejects = stack.enter_context(RejectWriter(job.staged("rejects", f"{unit.name}.jsonl"), receipt.tally))
