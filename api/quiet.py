@@ -18,6 +18,7 @@ def libraries() -> Iterator[None]:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
+        gc.unfreeze()
         lazy.tf.silent = False
         logging.disable(logging.NOTSET)
 
@@ -30,5 +31,7 @@ def fast_imports() -> Iterator[None]:
     try:
         yield
     finally:
+        if lazy.tf.silent:
+            gc.freeze()  # Until `libraries` ends.
         if enabled:
             gc.enable()
