@@ -28,6 +28,7 @@ setup(
         "matplotlib>=3.9",
         "numba>=0.61",
         "numpy>=2",
+        "packaging>=24",
         "pyarrow>=26",
         "pydantic>=2.9,<3",
         "pyyaml>=6",

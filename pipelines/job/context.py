@@ -3,12 +3,12 @@
 import contextlib
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from recprep.pipelines import fit_files, storage
 from recprep.pipelines.job import presence
-from recprep.pipelines.job.failures import JobFailed
+from recprep.pipelines.job.failures import JobFailed, out_of_reach
 from recprep.pipelines.sources.base import Source
 from recprep.schemas import errors
 from recprep.transforms.plan import Plan
@@ -23,8 +23,9 @@ _GRACE_SECONDS = 10
 class Job:
     attempt: str
     """Differs each time that a job is started."""
-    plan: Plan
-    source: Source
+    # Beam puts the text of a stage's arguments into the graph.
+    plan: Plan = field(repr=False)
+    source: Source = field(repr=False)
     work: str
     """The folder for unfinished files. It is the same for the same config and inputs, so a rerun finds them."""
     input_bytes: int
@@ -63,6 +64,10 @@ class Job:
         storage.write(self._permit, b"")
         left = (file.path for file in storage.walk(self.work) if file.path != self._permit)
         storage.each(storage.delete, [p for p in left if storage.is_partial(p) or p.startswith(self.path(PERMITS))])
+
+    def has_results(self) -> bool:
+        """Whether any task, of this attempt or an earlier one, has finished something."""
+        return any(next(storage.walk(folder), None) for folder in (self.path("receipts"), self.fit_folder))
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
@@ -116,4 +121,4 @@ class Job:
         if not next(storage.walk(self.path(PERMITS)), None):
             storage.delete_tree(self.work)
             storage.prune(storage.parent(self.work))
-        raise JobFailed(f"A worker does not find the job in {self.work}: it has ended, or they share no file system")
+        raise out_of_reach(self.work)

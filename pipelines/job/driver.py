@@ -49,7 +49,7 @@ def run_job(
             folder.commit(fingerprint, moves, manifest)
         except RecprepError as error:
             # A mistake must be mended, and then this work no longer applies.
-            if not (isinstance(error, JobFailed) or (isinstance(error, LaunchRefused) and folder.resumed)):
+            if not (isinstance(error, JobFailed) or (isinstance(error, LaunchRefused) and job.has_results())):
                 folder.discard_work()
             raise
         except Exception as error:
@@ -62,7 +62,7 @@ def run_job(
 
 
 def _run_pipeline(job: Job, prepared: Prepared, runner: Runner, rows: Incoming | None) -> None:
-    def build(pipeline: beam.Pipeline) -> None:
+    def build(pipeline: beam.Pipeline, job: Job) -> None:
         units = pipeline | "Units" >> (ListUnits(job) if rows is None else StageRows(job, [rows]))
         graph.build(job, units, fit=bool(job.plan.recipes) and not prepared.earlier_fit)
 

@@ -17,7 +17,11 @@ class LaunchRefused(ConfigError):
     """The runner's flags are wrong, and no task has run."""
 
 
-def root_cause(error: BaseException) -> str:
+def out_of_reach(work: str) -> JobFailed:
+    return JobFailed(f"A worker does not find the job in {work}: it has ended, or they share no file system")
+
+
+def root_cause(error: BaseException | None) -> str:
     """The line that matters in the tracebacks that a runner reports.
 
     >>> root_cause(RuntimeError("Pipeline failed:\\nTraceback:\\n  File x\\nMemoryError: no room\\n\\tat org.Task.run"))
@@ -29,6 +33,8 @@ def root_cause(error: BaseException) -> str:
 
 def system_error(error: BaseException | None) -> OSError | None:
     """The disk's or network's error that Beam wrapped in `error`, if any."""
-    while error and not (isinstance(error, OSError) and error.errno):
+    while error:
+        if isinstance(error, OSError) and error.errno:
+            return error
         error = error.__cause__ or error.__context__
-    return error
+    return None

@@ -29,7 +29,7 @@ class Flags:
             return
         self.options, parsers = PipelineOptions(list(given)), list[argparse.ArgumentParser]()
         PipelineOptions([]).get_all_options(add_extra_args_fn=parsers.append)
-        parsers[0].exit_on_error = False  # type: ignore[attr-defined]
+        parsers[0].exit_on_error = False
         try:
             known, self._unknown = parsers[0].parse_known_args(given)
         except argparse.ArgumentError as error:

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import apache_beam as beam
 import pyarrow as pa
@@ -14,7 +14,7 @@ from recprep.pipelines.job.units import Deal, Unit
 from recprep.pipelines.sources.base import CHUNK_BYTES, CHUNK_ROWS, InputFile, Piece
 from recprep.schemas.errors import ConfigError, DataError
 
-Incoming = beam.PCollection | beam.PTransform | Callable[[beam.Pipeline], beam.PCollection]
+Incoming: TypeAlias = beam.PCollection | beam.PTransform | Callable[[beam.Pipeline], beam.PCollection]
 
 
 @beam.ptransform_fn

@@ -9,10 +9,10 @@ from apache_beam.options.pipeline_options import DirectOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from recprep.pipelines.job.context import Job
-from recprep.pipelines.job.failures import RERUN, JobFailed
+from recprep.pipelines.job.failures import RERUN, JobFailed, root_cause, system_error
 from recprep.pipelines.job.flags import Flags
 from recprep.pipelines.prepared import Prepared
-from recprep.schemas.errors import ConfigError
+from recprep.schemas.errors import ConfigError, RecprepError
 
 
 class Local:
@@ -36,14 +36,16 @@ class Local:
     def check(self, prepared: Prepared, output: str) -> None:
         """These workers can do whatever the driver can."""
 
-    def run(self, job: Job, build: Callable[[beam.Pipeline], None], pipeline: beam.Pipeline | None = None) -> None:
+    def run(self, job: Job, build: Callable[[beam.Pipeline, Job], None], pipeline: beam.Pipeline | None = None) -> None:
         pipeline = pipeline or beam.Pipeline(LocalRunner(), self._options)
         pipeline.runner = LocalRunner()
-        build(pipeline)
+        build(pipeline, job)
         try:
             pipeline.run().wait_until_finish()
-        except SystemExit as error:  # It would end the command, perhaps with the status of success.
-            raise JobFailed(f"A worker called sys.exit({error.code!r}). {RERUN}") from error
+        except Exception as error:
+            if isinstance(error, RecprepError) or system_error(error):
+                raise
+            raise JobFailed(f"A worker failed (--verbose shows where): {root_cause(error)}\n{RERUN}") from error
 
 
 def _cores() -> int:

@@ -33,8 +33,6 @@ class OutputFolder:
         self._old: set[str] = set()
         self.finished: tuple[str, Manifest] | None = None
         """The fingerprint and manifest of an interrupted commit that `claim` finished."""
-        self.resumed = False
-        """Whether `work_folder` found files of an interrupted run."""
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
@@ -60,8 +58,7 @@ class OutputFolder:
         found = {file.path for file in storage.walk(self._work)}
         others = {path for path in found if not path.startswith(f"{mine}/")}
         # Without a permit, the files are what a deletion left half done, or came from tasks that outlived a job.
-        self.resumed = any(_is_permit(path) for path in found - others)
-        if self.resumed:
+        if any(map(_is_permit, found - others)):
             storage.each(storage.delete, others)
         else:
             self.discard_work()

@@ -69,7 +69,9 @@ def _cut_run(run: Any, job: Job, all_cuts: Mapping[str, _Cuts]) -> Iterator[tupl
     group, path = run
     cuts = all_cuts[group]
     bounds = cuts.bounds[cuts.segments - 1 :: cuts.segments]
-    for number, part in slices.cut_run(job, path, bounds, cuts.first_rows.get(path)):
+    with job.working():
+        parts = list(slices.cut_run(job, path, bounds, cuts.first_rows.get(path)))
+    for number, part in parts:
         yield (group, number), part
 
 

@@ -19,7 +19,7 @@ class Runner(Protocol):
     def check(self, prepared: Prepared, output: str) -> None:
         """Refuses, before anything is written, a job that the workers could not carry out."""
 
-    def run(self, job: Job, build: Callable[[beam.Pipeline], None], pipeline: beam.Pipeline | None = None) -> None:
+    def run(self, job: Job, build: Callable[[beam.Pipeline, Job], None], pipeline: beam.Pipeline | None = None) -> None:
         """Runs the graph that `build` adds to `pipeline`, or to a new one, to its end."""
 
 

@@ -27,15 +27,21 @@ def unit_bytes(job: Job) -> int:
 
 def write_listing(job: Job, files: Iterable[InputFile]) -> None:
     """Puts the files in a list that workers read, which keeps them out of the job's graph. Small ones share a line."""
-    groups: list[list[InputFile]] = [[]]
-    size, limit = 0, unit_bytes(job)
+    with storage.create(job.path(_LISTING)) as lines:
+        for group in _groups(files, unit_bytes(job)):
+            lines.write(json.dumps(group).encode() + b"\n")
+
+
+def _groups(files: Iterable[InputFile], limit: int) -> Iterator[list[InputFile]]:
+    group, size = list[InputFile](), 0
     for file in files:
-        if groups[-1] and (size + file.size > limit or len(groups[-1]) == _MAX_FILES):
-            groups.append([])
-            size = 0
-        groups[-1].append(file)
+        if group and (size + file.size > limit or len(group) == _MAX_FILES):
+            yield group
+            group, size = [], 0
+        group.append(file)
         size += file.size
-    storage.write(job.path(_LISTING), "\n".join(map(json.dumps, groups)).encode())
+    if group:
+        yield group
 
 
 @beam.ptransform_fn
@@ -57,7 +63,9 @@ def ListUnits(pipeline: beam.Pipeline, job: Job) -> beam.PCollection:
 
 
 def _read_listing(_: bytes, job: Job) -> Iterator[tuple[int, object]]:
-    with storage.open_read(job.path(_LISTING)) as lines:
+    with job.working():  # The first task: it finds out whether the workers see the job's folder.
+        lines = storage.open_read(job.path(_LISTING))
+    with lines:
         for number, line in enumerate(lines):
             yield number, (number, [InputFile(*file) for file in json.loads(line)])
 

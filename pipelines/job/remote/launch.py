@@ -10,7 +10,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.options import pipeline_options as beam_options
 from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.portability.api.beam_job_api_pb2 import DescribePipelineOptionsRequest
+from apache_beam.portability.api import beam_job_api_pb2
 from apache_beam.runners import create_runner
 from apache_beam.runners.dataflow import DataflowRunner
 from apache_beam.runners.portability.portable_runner import PortableRunner
@@ -21,7 +21,7 @@ from recprep.pipelines.job import user_modules
 from recprep.pipelines.job.context import Job
 from recprep.pipelines.job.failures import RERUN, JobFailed, LaunchRefused, root_cause
 from recprep.pipelines.job.flags import Flags, RecprepOptions
-from recprep.pipelines.job.remote import checks
+from recprep.pipelines.job.remote import checks, parcel
 from recprep.pipelines.job.remote.wheel import build_wheel
 from recprep.pipelines.prepared import Prepared
 from recprep.schemas.errors import RecprepError
@@ -72,8 +72,8 @@ class Remote:
         if prepared.plan.function_inputs() and not prepared.earlier_fit:
             checks.refuse_unreachable_scratch(output)
 
-    def run(self, job: Job, build: Callable[[beam.Pipeline], None], pipeline: beam.Pipeline | None = None) -> None:
-        user_modules.carry_in_pickles()
+    def run(self, job: Job, build: Callable[[beam.Pipeline, Job], None], pipeline: beam.Pipeline | None = None) -> None:
+        job = parcel.send(job)
         # A user's own pipeline cannot be built a second time.
         for _ in range(0 if pipeline or self._dataflow else _PORTABLE_LAUNCHES - 1):
             try:
@@ -84,7 +84,7 @@ class Remote:
                 self._say(f"The job failed, and starts again from its finished work: {root_cause(lost.__cause__)}")
         return self._launch(job, build, pipeline)
 
-    def _launch(self, job: Job, build: Callable[[beam.Pipeline], None], pipeline: beam.Pipeline | None) -> None:
+    def _launch(self, job: Job, build: Callable[[beam.Pipeline, Job], None], pipeline: beam.Pipeline | None) -> None:
         with contextlib.ExitStack() as stack:
             pipeline = pipeline or self._new_pipeline()
             setup = pipeline.options.view_as(beam_options.SetupOptions)
@@ -93,7 +93,7 @@ class Remote:
             setup.extra_packages = [wheel, *(setup.extra_packages or ())]
             if isinstance(pipeline.runner, PortableRunner):
                 self._watch_job_service(pipeline.runner, stack)
-            build(pipeline)
+            build(pipeline, job)
             try:
                 result = pipeline.run()
             except RecprepError:
@@ -138,7 +138,8 @@ class Remote:
 
         def create_job_service(options: PipelineOptions) -> Any:
             handle = connect(options)
-            described = handle.job_service.DescribePipelineOptions(DescribePipelineOptionsRequest(), handle.timeout)
+            request = beam_job_api_pb2.DescribePipelineOptionsRequest()
+            described = handle.job_service.DescribePipelineOptions(request, handle.timeout)
             self._flags.refuse_unknown([option.name for option in described.options])
             return handle
 

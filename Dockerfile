@@ -1,0 +1,17 @@
+# A Beam worker that already holds recprep's requirements, so that it installs next to nothing when it starts.
+# Both versions must be those of the machine that runs `recprep run`.
+ARG PYTHON_VERSION=3.11
+ARG BEAM_VERSION=2.79.0
+
+FROM apache/beam_python${PYTHON_VERSION}_sdk:${BEAM_VERSION} AS beam
+
+FROM python:${PYTHON_VERSION}-slim
+COPY --from=beam /opt/apache/beam /opt/apache/beam
+COPY setup.py pyproject.toml requirements.lock /source/
+COPY api /source/api
+COPY pipelines /source/pipelines
+COPY transforms /source/transforms
+COPY schemas /source/schemas
+# A constraint pins only what recprep needs, and leaves out the lock's development tools.
+RUN pip install --no-cache-dir --constraint /source/requirements.lock /source && pip check && rm -r /source
+ENTRYPOINT ["/opt/apache/beam/boot"]
