@@ -1,5 +1,6 @@
 """Batches a second with negatives, against a NumPy sampler with the same exclusion; and what the tables take up."""
 
+import functools
 import sys
 import tempfile
 import time
@@ -15,7 +16,7 @@ import recprep
 from benchmarks import contenders, measure, reading
 from benchmarks.peers.numpy_sampler import Columns, NumpySampler
 
-ITEMS, EDGES_AN_ITEM = 1_000_000, 20
+ITEMS, EDGES_AN_ITEM, ROWS_AN_ITEM = 1_000_000, 20, 5
 BATCH, NEGATIVES, EXPONENT = 4096, 1024, 0.75
 _SECONDS = 8
 _FIRST_BATCH = "import sys, recprep; next(iter(recprep.load(sys.argv[1], batch_size=8, negatives=sys.argv[2] == 'on')))"
@@ -30,7 +31,11 @@ def main(scale: float, workdir: Path) -> None:
         job = measure.run(contenders.recprep_command(write_job(folder, items, edges, rows), output := folder / "out"))
         stored = sum(path.stat().st_size for path in (output / "sampler").iterdir())
         on, off = (measure.run([sys.executable, "-c", _FIRST_BATCH, output, each]) for each in ("on", "off"))
-        ours = reading._rate(recprep.load(output, batch_size=batch, epochs=None, last_batch="drop"), batch, seconds)
+        load = functools.partial(recprep.load, output, batch_size=batch, epochs=None, last_batch="drop")
+        ours = {
+            title: reading._rate(load(shuffle=shuffle), batch, seconds) / batch
+            for title, shuffle in {"reading and shuffling rows": True, "reading rows in order": False}.items()
+        }
     peer = _rate(NumpySampler(items, edges, EXPONENT).batches(rows, batch, NEGATIVES), seconds)
     print(f"{size:,} items, {len(edges['item']):,} edges, batches of {batch:,} with {NEGATIVES:,} negatives")
     print(f"the job: {job.seconds:.1f} s, {job.peak_bytes / 1e6:,.0f} MB")
@@ -38,11 +43,13 @@ def main(scale: float, workdir: Path) -> None:
         f"the tables: {stored / 1e6:,.0f} MB stored; they add {on.seconds - off.seconds:.1f} s and "
         f"{(on.peak_bytes - off.peak_bytes) / 1e6:,.0f} MB of peak memory to a reader (goal: under 1,000 MB)"
     )
-    print(f"batches a second: recprep {ours / batch:,.0f}, NumPy {peer:,.0f}, {ours / batch / peer:.1f}× (goal: 2×)")
+    print(f"batches a second: NumPy, with its rows in memory and in order, {peer:,.0f}")
+    for title, rate in ours.items():
+        print(f"  recprep, also {title}: {rate:,.0f}, {rate / peer:.1f}× (goal: at least 2×)")
 
 
 def catalogue(size: int) -> tuple[Columns, Columns, Columns]:
-    """Items, edges and rows. There are as many users and rows as items, ids are sparse, and both sides are skewed."""
+    """Items, edges and rows. There are as many users as items, ids are sparse, and both sides are skewed."""
     random = np.random.default_rng(0)
     item_ids, user_ids = (random.choice(1 << 40, size, replace=False) for _ in range(2))
     popularity, activity = random.permutation(np.arange(1, size + 1) ** -0.8), random.lognormal(0, 1, size)
@@ -56,8 +63,9 @@ def catalogue(size: int) -> tuple[Columns, Columns, Columns]:
         "brand": random.integers(50_000, size=size),
         "price": random.random(size, np.float32),
     }
-    rows = {name: column[item[:size]] for name, column in attributes.items()}
-    rows |= {"user": user_ids[user[:size]], "click": np.ones(size, np.int64)}
+    count = size * ROWS_AN_ITEM
+    rows = {name: column[item[:count]] for name, column in attributes.items()}
+    rows |= {"user": user_ids[user[:count]], "click": np.ones(count, np.int64)}
     weights = (np.bincount(item, minlength=size) + 1).astype(np.float32)
     return attributes | {"weight": weights}, {"user": user_ids[user], "item": item_ids[item]}, rows
 

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from recprep.pipelines.sampling.tables import ITEM, USER, WEIGHT, Table
 from recprep.pipelines.sources.base import Chunk
 from recprep.schemas.errors import DataError
+from recprep.schemas.sampler import MAX_USERS
 
 
 def user_lists(tables: Mapping[str, Table], items: np.ndarray, each_chunk: Callable[[Chunk], None]) -> pa.RecordBatch:
@@ -19,6 +20,8 @@ def user_lists(tables: Mapping[str, Table], items: np.ndarray, each_chunk: Calla
         tables["user"].refuse_repeats(USER, users)
     else:
         users = pc.unique(pa.chunked_array([each[USER] for each in edges.values()])).to_numpy()
+    if len(users) > MAX_USERS:
+        raise DataError(f"negative_sampler: the tables have {len(users):,} users, and the limit is {MAX_USERS:,}")
 
     def pairs(kind: str) -> np.ndarray:
         """Each edge as one number, which sorts by user and then by item."""

@@ -13,7 +13,7 @@ from recprep.pipelines.sources.detect import detect_format
 from recprep.schemas.errors import BadRow, DataError
 from recprep.schemas.features import Feature, Field
 from recprep.schemas.inputs import InputField, Inputs
-from recprep.schemas.sampler import MAX_EDGES, MAX_ITEMS
+from recprep.schemas.sampler import MAX_EDGES, MAX_ITEMS, MAX_USERS
 from recprep.transforms import arrow
 from recprep.transforms.plan.sampler import SamplerPlan
 from recprep.transforms.sampler_keys import keys_of
@@ -54,7 +54,7 @@ class Table:
     def read(self, each_chunk: Callable[[Chunk], None]) -> dict[str, np.ndarray]:
         """The keys and weights, by role."""
         parts: dict[str, list[np.ndarray]] = {role: [] for role in self._roles}
-        rows, limit = 0, MAX_ITEMS if self.kind == "item" else MAX_EDGES
+        rows, limit = 0, {"item": MAX_ITEMS, "user": MAX_USERS}.get(self.kind, MAX_EDGES)
         for chunk in self._chunks():
             if (rows := rows + len(chunk)) > limit:
                 raise DataError(f"{self}: it has more rows than the limit of {limit:,}. Keep the most useful ones")

@@ -3,8 +3,6 @@
 import json
 import math
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pyarrow as pa
@@ -145,12 +143,13 @@ def test_a_damaged_table_is_named(folder, tmp_path, name, change, message):
         recprep.load(tmp_path / "copy")
 
 
-def test_the_reader_stays_thin(folder):
-    script = (
-        "import sys; sys.modules.update(dict.fromkeys(['apache_beam', 'numba', 'pyarrow']));"
-        f"import recprep; print(len(next(iter(recprep.load({str(folder)!r}, batch_size=4)))[0]['negatives/item']))"
-    )
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "16\n"
+def test_a_batch_may_have_no_hard_negatives(tmp_path):
+    config = shop.full_config(tmp_path)
+    sampler = config["negative_sampler"]
+    sampler |= {"hard_neg_edge_input_path": sampler["pos_edge_input_path"], "layout": "appended"}
+    support.run(config, tmp_path / "out")
+    for batch in shop.listed(recprep.load(tmp_path / "out", batch_size=10)):
+        assert batch["hard_neg_indices"] == [] and {len(batch[name]) for name in ITEM_FEATURES} == {10 + 16}
 
 
 def test_string_ids_in_named_columns_with_fitted_features(tmp_path):

@@ -12,8 +12,8 @@ def hard_negatives(lists: ItemLists, most: int, users: Tensor, items: Tensor) ->
     The job has taken the positive edges out of the lists. What a user has in this batch is taken out here.
     """
     distinct, owners, rows = tf.unique_with_counts(users, tf.int64)
-    candidates, lengths = lists.of(distinct, most + rows if most else None)
-    by_user = tf.RaggedTensor.from_row_lengths(candidates, lengths, validate=False)
+    candidates, splits = lists.of(distinct, most + tf.cast(rows, tf.int32) if most else None)
+    by_user = tf.RaggedTensor.from_row_splits(candidates, splits, validate=False)
     holders = by_user.value_rowids()
     kept = tf.raw_ops.ListDiff(x=_pairs(holders, candidates), y=_pairs(owners, items)).idx
     by_user = tf.RaggedTensor.from_value_rowids(

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from recprep.pipelines.reader.negatives.hard import hard_negatives
 from recprep.pipelines.reader.negatives.shared import Distribution
-from recprep.pipelines.reader.negatives.stored import ItemFeatures, blocks, numbering, read_index, read_users
+from recprep.pipelines.reader.negatives.stored import ItemFeatures, numbering, read_columns, read_index, read_users
 from recprep.pipelines.reader.options import Options
 from recprep.pipelines.reader.selection import Selection
 from recprep.pipelines.reader.tables import int64, with_rows
@@ -81,7 +81,7 @@ class Sampler:
         self.request, self._key = request, options.key("negatives")
         portable = bool(options.data_service_dispatcher)
         with tf.init_scope(), tf.device("/CPU:0"):
-            parts = list(blocks(folder, index.items))
+            parts = list(read_columns(folder, index.items))
             items = {name: tf.concat([part.pop(name) for part in parts], 0) for name in index.items.columns}
             self._item_numbers, log_q = numbering(items["key"], portable), items["log_q"]
             self._distribution = Distribution(log_q, items["keep"], items["alias"], index.draws.replacement)
@@ -89,7 +89,7 @@ class Sampler:
             self._log_q = tf.concat([tf.maximum(log_q, floor), floor], 0)
             columns = {name: index.features.columns[name] for name in request.features}
             self._features = ItemFeatures(folder, index.features, columns)
-            users, self._lists = read_users(folder, index.users) if index.users else (None, {})
+            users, self._lists = read_users(folder, index.users, len(log_q)) if index.users else (None, {})
             self._user_numbers = None if users is None else numbering(users, portable)
 
     def add(self, features: Columns, columns: Columns, number: Tensor, rank: Tensor | int) -> Columns:

@@ -1,7 +1,7 @@
 """A dataset's sampling tables, checked and loaded into memory."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import google_crc32c
@@ -11,13 +11,15 @@ import tensorflow as tf
 from recprep.pipelines import storage
 from recprep.pipelines.reader.columnar import ColumnarDecoder
 from recprep.pipelines.reader.files import REMEDY
-from recprep.pipelines.reader.tables import Table, int64, take
+from recprep.pipelines.reader.tables import Table, take
 from recprep.schemas.errors import DatasetError
 from recprep.schemas.features import Feature
 from recprep.schemas.sampler import FOLDER, INDEX, INDEX_VERSION, SamplerIndex, StoredTable
 from recprep.transforms.lazy import Tensor
 
 _RECORD_HEADER, _RECORD_FOOTER = 12, 4
+# A batch's users have far more positives than it has rows. `gather` pays by the block, and has a fast case for 20.
+_BLOCK_ITEMS = {"positives": 20, "hard": 1}
 
 
 def read_index(folder: str) -> SamplerIndex:
@@ -55,7 +57,7 @@ def _records(folder: str, table: StoredTable) -> Iterator[Tensor]:
         at = stop + _RECORD_FOOTER
 
 
-def blocks(folder: str, table: StoredTable) -> Iterator[dict[str, Tensor]]:
+def read_columns(folder: str, table: StoredTable) -> Iterator[dict[str, Tensor]]:
     """All of a table's columns, some rows at a time."""
     decoder = ColumnarDecoder(table.layout, table.columns)
     return (decoder.decode(decoder.table(record)) for record in _records(folder, table))
@@ -83,35 +85,37 @@ def numbering(keys: Tensor, portable: bool) -> Any:
 
 
 class ItemLists:
-    """A list of items for each user, and an empty one for the unknown user.
+    """A list of items for each user, and an empty one for the unknown user. Each is padded to whole blocks."""
 
-    They are one string of int32, since `substr` copies a list at a time, where `gather` would copy an item at a time.
-    """
-
-    def __init__(self, lengths: np.ndarray, packed: bytes) -> None:
-        sizes = 4 * np.append(lengths, 0)
-        self._spans = int64(np.stack([sizes.cumsum() - sizes, sizes], axis=1))
-        self._packed = tf.constant(packed)
+    def __init__(self, sizes: Sequence[np.ndarray], blocks: Sequence[np.ndarray]) -> None:
+        """Takes what `_in_blocks` gives for consecutive users."""
+        bounds = np.concatenate([[0], *sizes, [0]]).cumsum()
+        self._spans = tf.constant(np.stack([bounds[:-1], bounds[1:]], axis=1), tf.int32)
+        self._blocks = tf.concat(blocks, 0)
 
     def of(self, users: Tensor, most: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The users' items end to end, and how many each has. `most` cuts each list short."""
-        starts, sizes = tf.unstack(tf.gather(self._spans, users), axis=1)
-        if most is not None:
-            sizes = tf.minimum(sizes, 4 * most)
-        joined = tf.strings.reduce_join(tf.strings.substr(self._packed, starts, sizes), axis=0)
-        return tf.io.decode_raw(joined, tf.int32), sizes // 4
+        """The users' items end to end, and the block at which each user's start. `most` limits a list's blocks."""
+        starts, stops = tf.unstack(tf.gather(self._spans, users), axis=1)
+        stops = stops if most is None else tf.minimum(stops, starts + most)
+        splits, numbers = tf.raw_ops.RaggedRange(starts=starts, limits=stops, deltas=1)
+        return tf.reshape(tf.gather(self._blocks, numbers), [-1]), splits
 
 
-def read_users(folder: str, table: StoredTable) -> tuple[Tensor, dict[str, ItemLists]]:
+def _in_blocks(lists: Tensor, width: int, padding: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each list's number of blocks, and the blocks."""
+    splits = lists.row_splits.numpy()
+    sizes = -(-np.diff(splits) // width)
+    blocks = np.full(sizes.sum() * width, padding, np.int32)
+    shifts = (sizes.cumsum() - sizes) * width - splits[:-1]
+    blocks[np.arange(splits[-1]) + shifts.repeat(np.diff(splits))] = lists.values
+    return sizes, blocks.reshape(-1, width)
+
+
+def read_users(folder: str, table: StoredTable, unknown_item: int) -> tuple[Tensor, dict[str, ItemLists]]:
     """The users' keys, and their lists by column."""
-    keys, names = [], [name for name, column in table.columns.items() if column.ragged]
-    parts: dict[str, list[tuple[np.ndarray, bytes]]] = {name: [] for name in names}
-    for block in blocks(folder, table):
-        keys.append(block["key"])
-        for name in names:
-            parts[name].append((np.diff(block[name].row_splits), block[name].values.numpy().astype("<i4").tobytes()))
-    lists = {}
-    for name in names:
-        lengths, packed = zip(*parts.pop(name), strict=True)
-        lists[name] = ItemLists(np.concatenate(lengths), b"".join(packed))
-    return tf.concat(keys, 0), lists
+    keys, parts = [], {name: list[Any]() for name in _BLOCK_ITEMS if name in table.columns}
+    for columns in read_columns(folder, table):
+        keys.append(columns["key"])
+        for name, found in parts.items():
+            found.append(_in_blocks(columns[name], _BLOCK_ITEMS[name], unknown_item))
+    return tf.concat(keys, 0), {name: ItemLists(*zip(*found, strict=True)) for name, found in parts.items()}
