@@ -35,6 +35,8 @@ def _flock(folder: str) -> Iterator[Held]:
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise _taken(folder) from None
+        if not os.path.samestat(os.fstat(handle), os.stat(folder)):  # A failed job removed it, and a third remade it.
+            raise _taken(folder)
         try:
             yield lambda: None
         finally:

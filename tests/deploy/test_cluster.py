@@ -13,8 +13,10 @@ import subprocess
 import sys
 from functools import partial
 
+import apache_beam as beam
 import grpc
 import pytest
+from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability.api import beam_job_api_pb2, beam_job_api_pb2_grpc
 from apache_beam.runners.portability.portable_runner import PortableMetrics
 
@@ -22,6 +24,7 @@ import recprep
 from recprep.pipelines import storage
 from tests.deploy.jobs import a_unit_for_each_file, clicks, files, on_path, recap, results
 from tests.deploy.processes import Started, command, own_disk, start, wait_for
+from tests.support import fields
 
 pytestmark = pytest.mark.isolated
 
@@ -104,6 +107,22 @@ def test_from_cloud_storage_to_cloud_storage(local, orders, bucket):
     ended = run(f"{bucket}/job.yaml", f"{bucket}/out", *CLUSTER)
     assert ended.code == 0, ended.output
     assert results(files(f"{bucket}/out")) == expected
+
+
+def _run_from_a_pcollection(folder):
+    rows = [{"id": n, "word": f"w{n % 9}"} for n in range(500)]
+    steps = {"features": {"word": ["vocabulary"]}}
+    job = {"input_fields": fields(id="INT64", word="STRING"), "key_fields": ["id"], "preprocess": steps}
+    recprep.run(job, folder / "local", rows=beam.Create(rows))
+    # These workers are threads of the driver, so local paths need no flag.
+    options = PipelineOptions([*map(str, ON_FLINK if FLINK else PORTABLE), "--environment_type", "LOOPBACK"])
+    recprep.run(job, folder / "remote", rows=beam.Pipeline(options=options) | beam.Create(rows))
+
+
+def test_rows_from_the_users_own_pipeline(tmp_path, orders):
+    ended = Started(_run_from_a_pcollection, tmp_path).wait()
+    assert ended.code == 0 and "Started the job on" in ended.output, ended.output
+    assert results(files(tmp_path / "remote")) == results(files(tmp_path / "local"))
 
 
 def test_a_killed_worker_loses_and_doubles_no_row(tmp_path, local, orders):

@@ -14,6 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from recprep.pipelines import storage
+from recprep.pipelines.job.remote import checks
 from tests.deploy.emulator import serving
 from tests.deploy.jobs import clicks, files, on_path, recap, results
 from tests.deploy.processes import command, start, wait_for
@@ -139,6 +140,18 @@ def test_a_dry_run_builds_the_job_and_writes_nothing(tmp_path, bucket):
     invalid = command("run", job, *flags(bucket), "--job_name", "Not_Valid", before=[anonymous])
     assert invalid.code == 1 and "job_name" in invalid.output and "Traceback" not in invalid.output
     assert all(name.startswith("logs/") for name in files(bucket))
+
+
+def _allow_local_paths():
+    """tensorflow-transform writes a model while the graph is built, and cannot reach the emulator."""
+    checks.refuse_local_paths = lambda *_: None
+
+
+def test_the_graph_of_a_preprocessing_fn_builds(tmp_path, bucket):
+    before = [anonymous, _allow_local_paths, partial(on_path, tmp_path / "code")]
+    job = recap(tmp_path, preprocessing_fn=True)
+    ended = command("run", job, *flags(bucket), "--output", tmp_path / "out", before=before)
+    assert "passed every check and was built" in ended.output
 
 
 def test_ctrl_c_cancels_the_job(tmp_path, bucket, service):
