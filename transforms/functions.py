@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import linecache
+import os
 import pkgutil
 import sys
 import traceback
@@ -40,6 +41,8 @@ def _run_file(path: str, source: bytes) -> types.ModuleType:
     sys.modules[module.__name__] = module
     # AutoGraph and tracebacks look the source up by path.
     linecache.cache[path] = (len(source), None, source.decode(errors="replace").splitlines(keepends=True), path)
+    if (folder := os.path.dirname(path)) not in sys.path and os.path.isdir(folder):
+        sys.path.append(folder)  # Like a script, it may import the modules beside it.
     exec(compile(source, path, "exec"), module.__dict__)
     return module
 

@@ -9,12 +9,14 @@ from recprep.pipelines.job.context import Job
 from recprep.pipelines.job.fitting import FitStatistics
 from recprep.pipelines.job.summary import write_summary
 from recprep.pipelines.job.transform import transform_unit
+from recprep.pipelines.sampling.stage import add_sampling_tables
 
 
 def build(job: Job, units: beam.PCollection, fit: bool) -> None:
     """`fit` is false where an earlier fit is already in the job's folder."""
     fitted = beam.pvalue.AsList(units | "Fit" >> FitStatistics(job)) if fit else None
     receipts = units | "Transform" >> beam.Map(transform_unit, job, fitted)
+    add_sampling_tables(job, units.pipeline, fitted)
 
     runs = receipts | "Runs" >> beam.FlatMap(lambda each: by_split(each.runs))
     assembled = runs | "Assemble" >> AssembleShards(job)

@@ -30,7 +30,8 @@ def write_summary(
         by_split[split].append(shard)
         summary.tally.rows["written"] += shard.rows
     summary.shards = dict(by_split)
-    storage.write(job.path("summaries", job.attempt), summary.model_dump_json().encode())
+    with job.working():
+        storage.write(job.path("summaries", job.attempt), summary.model_dump_json().encode())
 
 
 def read_summary(job: Job) -> Summary:

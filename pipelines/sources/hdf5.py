@@ -37,6 +37,8 @@ def open_tokens(path: str) -> Iterator[h5py.Dataset]:
         try:
             file = h5py.File(stored, "r")
         except OSError as error:
+            if error.errno:  # The disk or the network failed, not the data.
+                raise
             raise DataError(f"{path}: this is not a whole HDF5 file ({error})") from None
         with file:
             data = file["data"] if isinstance(file.get("data", getlink=True), h5py.HardLink) else None
@@ -92,6 +94,8 @@ class Hdf5Source(TableSource):
                         else data[start:end].swapaxes(0, 1)
                     )
                 except OSError as error:
+            if error.errno:  # The disk or the network failed, not the data.
+                raise
                     yield damage(file, f"row {start + 1}", error, end - start)
                     continue
                 columns = {

@@ -43,7 +43,8 @@ def broken(inputs):
     return {"y": inputs["misspelt"]}
 
 def long(seconds):
-    return seconds > 30
+    from beside import LONG
+    return seconds > LONG
 
 def either(labels):
     return tf.cast(labels["watched"] | (labels["liked"] > 0), tf.int32)
@@ -53,6 +54,7 @@ def either(labels):
 @pytest.fixture(scope="module")
 def functions(tmp_path_factory):
     (path := tmp_path_factory.mktemp("functions") / "mine.py").write_text(FUNCTIONS)
+    path.with_name("beside.py").write_text("LONG = 30")
     return path
 
 

@@ -90,7 +90,9 @@ class _Summarize(beam.DoFn):
         yield unit.name, (count, summaries)
 
     def finish_bundle(self) -> Iterator[Any]:
-        for run in self._counter.finish():
+        with self._job.working():
+            found = self._counter.finish()
+        for run in found:
             yield beam.pvalue.TaggedOutput("counts", GlobalWindows.windowed_value(("tokens", run)))
 
     def _compile(self) -> tuple[TracedProgram | None, dict[str, str]]:
