@@ -12,7 +12,6 @@ import scipy.stats
 import tensorflow as tf
 
 import recprep
-from recprep.pipelines.reader.dummy import dummy
 from tests import support
 from tests.sampling import shop
 
@@ -100,7 +99,7 @@ def test_other_splits_take_num_eval_sample_and_dummy_batches_fit(folder):
     spec = valid.element_spec[0]
     assert (spec["negatives/price"].shape, spec["negatives/tags"].shape[0]) == ([5, 1], 5)
     assert [len(batch["negatives/item"]) for batch in shop.listed(valid)] == [5, 5, 5]
-    zeros, _, _ = next(iter(dummy(folder, "valid", 4)))
+    zeros, _, _ = next(iter(recprep.dummy(folder, "valid", 4)))
     assert zeros.keys() == spec.keys() and all(spec[name].is_compatible_with(zeros[name]) for name in spec)
     assert recprep.load(folder, "empty").element_spec[0].keys() == spec.keys()
 
