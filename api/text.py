@@ -43,6 +43,7 @@ def plan(plan: Plan) -> str:
         _section("Row steps", map(str, plan.rows.steps)),
         _section("Fit on the train split", fits) if plan.passes else "",
         _section("Feature steps, also at serving", [*filter(None, map(str, plan.features.steps))] or ["none"]),
+        _section("Negatives", plan.sampler.lines()) if plan.sampler else "",
         _section("Write", [f"{', '.join(plan.splits)}: {output.layout} layout, compression {output.compression}"]),
     ]
     return "\n".join(filter(None, sections))

@@ -30,17 +30,17 @@ def main(scale: float, workdir: Path) -> None:
     print(f"{'rows a second':<42}{'batch':>6}{'recprep':>12}{'peer':>12}{'ratio':>8}  goal")
 
     def compare(title: str, folder: Path, peer: float, batch_size: int, goal: str = "") -> None:
-        ours = _rate(recprep.load(folder, batch_size=batch_size, epochs=None), batch_size, seconds)
+        ours = rate(recprep.load(folder, batch_size=batch_size, epochs=None), batch_size, seconds)
         print(
             f"{title:<42}{batch_size:>6}{ours:>12,.0f}{peer:>12,.0f}{ours / peer:>7.1f}×  {goal}".rstrip(), flush=True
         )
 
     with _dataset(wide, "example", "gzip") as folder:
-        raw = _rate(_preprocessing_each_epoch(wide, 1024), 1024, seconds)
+        raw = rate(_preprocessing_each_epoch(wide, 1024), 1024, seconds)
         compare("wide example, gzip / the raw files", folder, raw, 1024, "at least 7×")
     for name, config, sizes, goal in ("wide", wide, [1024], "5×"), ("narrow", narrow, [1024, 8192], "20×"):
         with _dataset(config, "example", "none") as folder:
-            parsing = {size: _rate(_parsing(folder, size), size, seconds) for size in sizes}
+            parsing = {size: rate(_parsing(folder, size), size, seconds) for size in sizes}
         for compression in "none", "gzip":
             with _dataset(config, "columnar", compression) as folder:
                 for size in sizes:
@@ -56,7 +56,7 @@ def _dataset(config: Path, layout: str, compression: str) -> Iterator[Path]:
         yield output
 
 
-def _rate(endless: tf.data.Dataset, batch_size: int, seconds: float) -> float:
+def rate(endless: tf.data.Dataset, batch_size: int, seconds: float) -> float:
     batches = iter(endless)
 
     @tf.function

@@ -33,7 +33,7 @@ def main(scale: float, workdir: Path) -> None:
         on, off = (measure.run([sys.executable, "-c", _FIRST_BATCH, output, each]) for each in ("on", "off"))
         load = functools.partial(recprep.load, output, batch_size=batch, epochs=None, last_batch="drop")
         ours = {
-            title: reading._rate(load(shuffle=shuffle), batch, seconds) / batch
+            title: reading.rate(load(shuffle=shuffle), batch, seconds) / batch
             for title, shuffle in {"reading and shuffling rows": True, "reading rows in order": False}.items()
         }
     peer = _rate(NumpySampler(items, edges, EXPONENT).batches(rows, batch, NEGATIVES), seconds)

@@ -13,7 +13,16 @@ from recprep.schemas.sampler import NegativeSampler
 from recprep.schemas.steps import Preprocess, Task
 
 TRAIN = "train"
-RESERVED_FOLDERS = ("serving", "transform", "rejects", "sampler", "manifest.json", "report.html", "report.json")
+RESERVED_FOLDERS = (
+    "serving",
+    "transform",
+    "rejects",
+    "sampler",
+    "verify",
+    "manifest.json",
+    "report.html",
+    "report.json",
+)
 
 
 class Splits(Section):

@@ -9,8 +9,7 @@ from google.protobuf.message import DecodeError
 
 from recprep.pipelines import storage
 from recprep.pipelines.audit.served import python_rows
-from recprep.pipelines.audit.verify import reader_message
-from recprep.pipelines.reader.dataset import load
+from recprep.pipelines.audit.verify import reader_message, stored_rows
 from recprep.pipelines.sources.base import InputFile, Piece
 from recprep.pipelines.sources.records import read_records
 from recprep.schemas.errors import DataError, DatasetError
@@ -25,7 +24,7 @@ RECORDS = 1000
 def first_rows(folder: str, manifest: Manifest, split: str | None, count: int) -> list[Row]:
     """Each row as `features`, `labels` and `weights`, as the reader gives them."""
     try:
-        batch = next(iter(load(folder, split, count, shuffle=False, cache=False, data_service_dispatcher=None)), None)
+        batch = next(iter(stored_rows(folder, split, count)), None)
     except tf.errors.OpError as error:
         raise DatasetError(reader_message(error)) from None
     if batch is None:

@@ -16,6 +16,7 @@ from recprep.pipelines.audit.parity import KEPT_ROWS, read_kept_rows
 from recprep.pipelines.audit.served import Columns, Served, same_rows
 from recprep.pipelines.dataset import read_manifest
 from recprep.pipelines.reader.dataset import load
+from recprep.pipelines.reader.tables import Dataset
 from recprep.schemas.features import Feature
 from recprep.schemas.manifest import Manifest
 from recprep.transforms import arrow
@@ -107,9 +108,7 @@ def _count_problems(folder: str, manifest: Manifest, search: "_Search | None") -
     """Decodes every row. The reader refuses a shard that holds more or fewer than the manifest says."""
     for split in manifest.splits:
         try:
-            for features, _, _ in load(
-                folder, split, _BATCH_ROWS, shuffle=False, cache=False, data_service_dispatcher=None
-            ):
+            for features, _, _ in stored_rows(folder, split, _BATCH_ROWS):
                 if search and search.wanted:
                     search.look_in(features)
         except tf.errors.OpError as error:
@@ -121,6 +120,11 @@ def _count_problems(folder: str, manifest: Manifest, search: "_Search | None") -
                 rejected += sum(1 for _ in lines)
     if rejected != (expected := manifest.rows.rejected + len(manifest.unread)):
         yield f"rejects/ has {rejected:,} lines, not {expected:,}"
+
+
+def stored_rows(folder: str, split: str | None, batch_size: int) -> Dataset:
+    """The split as it is stored, whatever the config's defaults for the reader."""
+    return load(folder, split, batch_size, shuffle=False, cache=False, data_service_dispatcher=None, negatives=False)
 
 
 def reader_message(error: Exception) -> str:

@@ -94,8 +94,8 @@ class Hdf5Source(TableSource):
                         else data[start:end].swapaxes(0, 1)
                     )
                 except OSError as error:
-            if error.errno:  # The disk or the network failed, not the data.
-                raise
+                    if error.errno:
+                        raise
                     yield damage(file, f"row {start + 1}", error, end - start)
                     continue
                 columns = {

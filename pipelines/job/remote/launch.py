@@ -5,6 +5,7 @@ import copy
 import re
 import tempfile
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import apache_beam as beam
@@ -59,7 +60,8 @@ class Remote:
 
     def check(self, prepared: Prepared, output: str) -> None:
         environment, functions = self._environment(), user_modules.functions_in(prepared.plan)
-        inputs = (file.path for file in prepared.files)
+        sampler = prepared.plan.config.negative_sampler
+        inputs = chain((file.path for file in prepared.files), *(sampler.tables.values() if sampler else ()))
         if self._dataflow:
             checks.refuse_local_paths(inputs, output, "Use a gs:// path")
         elif environment != "LOOPBACK" and not self._options.view_as(RecprepOptions).shared_filesystem:
