@@ -13,6 +13,7 @@ from recprep.transforms.lazy import tf
 from recprep.transforms.step import Batch, Specs, Step, require
 
 ReadFile = Callable[[str], bytes]
+_SHORTEST_MEAN_RUN = 8  # Where kept and dropped columns come in runs, copying those beats gathering each value.
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,13 @@ class ColumnSlice(Step):
         return {self.name: Feature(specs[self.name].dtype, len(self.columns))}
 
     def apply(self, batch: Batch) -> None:
-        vector = batch.columns[self.name]
-        leading = self.used_length == len(self.columns)
-        batch.columns[self.name] = vector[:, : self.used_length] if leading else tf.gather(vector, self.columns, axis=1)
+        vector = batch.columns[self.name][:, : self.used_length]
+        kept = np.isin(np.arange(self.used_length), self.columns)
+        runs = np.diff(np.flatnonzero(np.diff(kept)) + 1, prepend=0, append=len(kept))
+        if len(runs) * _SHORTEST_MEAN_RUN <= len(kept):
+            batch.columns[self.name] = tf.concat(tf.split(vector, runs, axis=1)[int(not kept[0]) :: 2], axis=1)
+        else:
+            batch.columns[self.name] = tf.gather(vector, self.columns, axis=1)
 
     def __str__(self) -> str:
         return f"keep {len(self.columns):,} of the first {self.used_length:,} columns of {self.name}"

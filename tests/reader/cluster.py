@@ -24,12 +24,14 @@ def service(folder):
         batches = recprep.load(folder, batch_size=8, **options).take(steps).as_numpy_iterator()
         return [features["id"][weights["click"] > 0].tolist() for features, _, weights in batches]
 
-    return {
+    found = {
         "served": read(epochs=2),
         "rank": read(world_size=2, rank=1, dataset_service_compression=None),
         "endless": read(20, epochs=None),
         "tasks": [worker._num_tasks() for worker in workers],
     }
+    workers.clear()  # A worker that outlives its dispatcher waits for it forever.
+    return found
 
 
 def trainers(folder):

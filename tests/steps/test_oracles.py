@@ -107,6 +107,12 @@ def test_slice_and_extraction(x, data):
     assert_same_bits(apply(Extraction("y", "x", columns[-1]), x=x)[0]["y"], x[:, columns[-1]])
 
 
+@given(st.sets(st.integers(0, 99), max_size=4))
+def test_a_slice_of_long_runs(dropped):
+    x, columns = np.arange(300).reshape(3, 100), sorted(set(range(100)) - dropped)
+    assert_same_bits(apply(ColumnSlice("x", tuple(columns)), x=x)[0]["x"], x[:, columns])
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 @given(x=FLOATS)
