@@ -1,19 +1,16 @@
 """The command line. A command is a module in `recprep.commands`, which imports what is heavy only when it runs."""
 
 import argparse
-import ctypes
 import importlib
 import os
 import pkgutil
-import platform
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from recprep import commands
+from recprep.pipelines import own_process
 from recprep.schemas.errors import RecprepError
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def execute(argv: Sequence[str]) -> int:
@@ -43,18 +40,8 @@ def execute(argv: Sequence[str]) -> int:
         return 130
 
 
-def _tune_process() -> None:
-    """Settings that a library may not force on its host."""
-    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "-1")  # No command needs a GPU, or should take its memory.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Nor BLAS, whose threads spin while they wait.
-    if platform.libc_ver()[0] == "glibc":
-        # By default each batch's buffers go back to the kernel, and are faulted in again for the next.
-        for option, size in ((_M_TRIM_THRESHOLD, 256 << 20), (_M_MMAP_THRESHOLD, 32 << 20)):
-            ctypes.CDLL(None).mallopt(option, size)
-
-
 def main() -> NoReturn:
-    _tune_process()
+    own_process.tune()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     code = execute(sys.argv[1:])
     try:

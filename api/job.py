@@ -35,7 +35,7 @@ def run(
         config: A YAML file, or the same as a dict.
         output: The dataset's folder.
         section: The part of the file to use, such as `train_data`.
-        workers: Threads on the DirectRunner; by default one a core.
+        workers: Workers on the DirectRunner; by default one a core.
         overwrite: Whether to replace a dataset in `output`, once the new one is complete.
         transform_from: An earlier dataset whose statistics and vocabularies to apply, instead of fitting.
         rows: Instead of `inputs`: a PCollection of dicts or Arrow batches, or a PTransform or function that makes one

@@ -99,9 +99,9 @@ def _length(column: pa.Array) -> int:
 def _flatten(column: pa.Array) -> tuple[pa.Array, np.ndarray | None, np.ndarray | None]:
     """`flat_values`, and which of them are absent."""
     values, splits = flat_values(column)
-    null = _nulls(values)
+    null = nulls(values)
     if _length(column) > 1 and column.null_count:
-        null = np.repeat(_nulls(column), _length(column)) | (False if null is None else null)
+        null = np.repeat(nulls(column), _length(column)) | (False if null is None else null)
     return values, splits, null
 
 
@@ -112,7 +112,8 @@ def _to_numbers(values: pa.Array, null: np.ndarray | None, strings: StringsToNum
     return numbers if null is None else np.where(null, numbers.dtype.type(MISSING.get(numbers.dtype.name, 0)), numbers)
 
 
-def _nulls(values: pa.Array) -> Any:
+def nulls(values: pa.Array) -> Any:
+    """True for each null; None if there are none."""
     if not values.null_count:
         return None
     bits = np.unpackbits(~np.frombuffer(values.buffers()[0], np.uint8), bitorder="little")

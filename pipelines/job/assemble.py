@@ -19,9 +19,7 @@ _SHARD_BYTES = 64 << 20
 @beam.ptransform_fn
 def AssembleShards(split_runs: beam.PCollection, job: Job) -> beam.PCollection:
     """From `(split, Run)` to `(split, Shard)`."""
-    return split_runs | "Regroup" >> Regroup(
-        job, partial(shard_count, job.plan.config.output), partial(_write_shard, job)
-    )
+    return split_runs | "Regroup" >> Regroup(job, partial(shard_count, job.plan.config.output), _write_shard)
 
 
 def shard_count(output: Output, rows: int, size: int) -> int:

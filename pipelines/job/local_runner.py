@@ -1,5 +1,6 @@
 """Beam's DirectRunner, without its attempt to download Prism."""
 
+import contextlib
 import os
 from collections.abc import Callable
 from typing import Any
@@ -8,15 +9,20 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import DirectOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
+from recprep.pipelines.job import processes
 from recprep.pipelines.job.context import Job
 from recprep.pipelines.job.failures import RERUN, JobFailed, root_cause, system_error
 from recprep.pipelines.job.flags import Flags
+from recprep.pipelines.job.user_modules import functions_in
 from recprep.pipelines.prepared import Prepared
 from recprep.schemas.errors import ConfigError, RecprepError
 
+_MOST_THREADS = 4  # On narrow rows a worker holds the GIL for a fifth of its time.
+_LEAST_BYTES = 1 << 30  # A smaller job is over before processes repay their imports.
+
 
 class Local:
-    """Threads of this process. They open no port, and none can die without the job failing."""
+    """Threads of this process, which may hand their tasks to processes. Neither opens a port."""
 
     local = True
 
@@ -24,14 +30,9 @@ class Local:
         flags.refuse_unknown()
         if workers is not None and workers < 1:
             raise ConfigError(f"--workers: {workers} is not a number of workers")
-        self._options, direct = flags.options, flags.options.view_as(DirectOptions)
-        if direct.direct_running_mode != "in_memory":
-            raise ConfigError(
-                f"--direct_running_mode: {direct.direct_running_mode} listens on every network interface, and hangs "
-                "if a worker dies. Leave it out, and set the number of threads with --workers"
-            )
-        given = direct.direct_num_workers if direct.direct_num_workers > 1 else None
-        direct.direct_num_workers = workers or given or _cores()
+        direct = flags.options.view_as(DirectOptions)
+        self._options, self._mode = flags.options, direct.direct_running_mode
+        self._workers = workers or (direct.direct_num_workers if direct.direct_num_workers > 1 else _cores())
 
     def check(self, prepared: Prepared, output: str) -> None:
         """These workers can do whatever the driver can."""
@@ -40,12 +41,21 @@ class Local:
         pipeline = pipeline or beam.Pipeline(LocalRunner(), self._options)
         pipeline.runner = LocalRunner()
         build(pipeline, job)
+        direct = pipeline.options.view_as(DirectOptions)
+        direct.direct_running_mode, direct.direct_num_workers = "in_memory", self._workers
         try:
-            pipeline.run().wait_until_finish()
+            with processes.started(job, self._workers) if self._uses_processes(job) else contextlib.nullcontext():
+                pipeline.run().wait_until_finish()
         except Exception as error:
             if isinstance(error, RecprepError) or system_error(error):
                 raise
             raise JobFailed(f"A worker failed (--verbose shows where): {root_cause(error)}\n{RERUN}") from error
+
+    def _uses_processes(self, job: Job) -> bool:
+        if self._mode != "in_memory":
+            return self._mode == "multi_processing"
+        importable = not any(function.name.startswith("__main__:") for function in functions_in(job.plan))
+        return self._workers > _MOST_THREADS and job.input_bytes >= _LEAST_BYTES and importable
 
 
 def _cores() -> int:

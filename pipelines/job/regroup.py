@@ -8,8 +8,10 @@ import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
+from recprep.pipelines import storage
 from recprep.pipelines.job import runs, slices
 from recprep.pipelines.job.context import Job
+from recprep.pipelines.job.processes import perform
 from recprep.pipelines.job.units import Deal
 
 SEGMENT_BYTES = 64 << 20
@@ -23,6 +25,9 @@ class Part(NamedTuple):
     """Read on demand. Rows with equal keys are in the same batch."""
 
 
+Task = Callable[[Job, Part], Any]
+
+
 class _Cuts(NamedTuple):
     """Where one group is cut. A part is `segments` consecutive ranges, each small enough to sort in memory."""
 
@@ -34,9 +39,7 @@ class _Cuts(NamedTuple):
 
 
 @beam.ptransform_fn
-def Regroup(
-    grouped_runs: beam.PCollection, job: Job, count: Callable[[int, int], int], task: Callable[[Part], Any]
-) -> beam.PCollection:
+def Regroup(grouped_runs: beam.PCollection, job: Job, count: Callable[[int, int], int], task: Task) -> beam.PCollection:
     """From `(group, Run)` to the results of `task`. `count` gives a group's number of parts from its rows and bytes."""
     grouped_runs = grouped_runs | beam.Map(lambda pair: pair).with_output_types(tuple[str, object])
     cuts = beam.pvalue.AsDict(grouped_runs | beam.GroupByKey() | "Choose cuts" >> beam.Map(_choose_cuts, count))
@@ -75,11 +78,16 @@ def _cut_run(run: Any, job: Job, all_cuts: Mapping[str, _Cuts]) -> Iterator[tupl
         yield (group, number), part
 
 
-def _merge(gathered: Any, job: Job, task: Callable[[Part], Any], all_cuts: Mapping[str, _Cuts]) -> Any:
+def _merge(gathered: Any, job: Job, task: Task, all_cuts: Mapping[str, _Cuts]) -> Any:
     (group, number), found = gathered
-    cuts = all_cuts[group]
+    arguments = task, group, number, list(found), all_cuts[group]
+    with job.working():
+        # Runs in a bucket are downloaded once for each process that reads them.
+        return perform(_finish_part, job, *arguments) if storage.is_local(job.work) else _finish_part(job, *arguments)
+
+
+def _finish_part(job: Job, task: Task, group: str, number: int, found: list[slices.Slice], cuts: _Cuts) -> Any:
     readers = slices.in_order(job, found)
     inner = cuts.bounds[number * cuts.segments :][: cuts.segments - 1].tolist()
     batches = (read() for read in readers) if cuts.first_rows else slices.merge(readers, inner)
-    with job.working():
-        return task(Part(group, number, cuts.bytes, batches))
+    return task(job, Part(group, number, cuts.bytes, batches))

@@ -32,7 +32,7 @@ def choose_runner(given: Sequence[str] | PipelineOptions, workers: int | None, s
     if name.lower().removesuffix("runner") in ("direct", "switchingdirect", "fnapi"):
         return Local(flags, workers)
     if workers is not None:
-        raise ConfigError(f"--workers: it sets local threads. For {name}, use --max_num_workers or --parallelism")
+        raise ConfigError(f"--workers: it sets local workers. For {name}, use --max_num_workers or --parallelism")
     from recprep.pipelines.job.remote.launch import Remote
 
     return Remote(name, flags, say)

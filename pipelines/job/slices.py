@@ -7,7 +7,7 @@ rows themselves, which they do better than an object store serves many small rea
 import mmap
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -42,9 +42,9 @@ def cut_run(job: Job, path: str, bounds: np.ndarray, first_row: int | None) -> I
         yield part, Slice(path, start, stop, rows[start:stop].serialize().to_pybytes() if job.moves_rows else None)
 
 
-def in_order(job: Job, slices: Iterable[Slice]) -> list[Reader]:
-    """The rows of one part's slices, in the order of their runs."""
-    ordered = sorted(slices, key=lambda each: each.path)
+def in_order(job: Job, ordered: list[Slice]) -> list[Reader]:
+    """The rows of one part's slices, in the order of their runs. It may empty the list, to free what that holds."""
+    ordered.sort(key=lambda each: each.path)
     if not job.moves_rows:
         return [partial(_read_slice, job, each) for each in ordered]
     with storage.open_read(ordered[0].path) as stream:

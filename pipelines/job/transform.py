@@ -10,6 +10,7 @@ import pydantic
 from recprep.pipelines.job import sinks
 from recprep.pipelines.job.context import Job
 from recprep.pipelines.job.fingerprints import fingerprints
+from recprep.pipelines.job.processes import perform
 from recprep.pipelines.job.receipts import once
 from recprep.pipelines.job.rejects import RejectWriter
 from recprep.pipelines.job.rows import Judged, judge_rows
@@ -33,7 +34,7 @@ class UnitReceipt(pydantic.BaseModel):
 
 
 def transform_unit(unit: Unit, job: Job, _fitted: object) -> UnitReceipt:
-    return once(job, f"transform/{unit.name}", UnitReceipt, lambda: _transform(job, unit))
+    return once(job, f"transform/{unit.name}", UnitReceipt, lambda: perform(_transform, job, unit))
 
 
 def _transform(job: Job, unit: Unit) -> UnitReceipt:
@@ -96,7 +97,7 @@ def _count(judged: Judged, tally: Tally) -> None:
         filtered=int((sound & judged.flag(FILTERED)).sum()),
         sampled_out=int((good & judged.flag(SAMPLED_OUT)).sum()),
     )
-    tally.absent.update({name: int((rows & sound).sum()) for name, rows in judged.chunk.absent().items()})
+    tally.absent.update({name: int(np.count_nonzero(rows & sound)) for name, rows in judged.chunk.absent().items()})
     for task in judged.job.plan.config.tasks:
         if flipped_column(task) in judged.outputs:
             tally.flipped[task] += int((good & judged.flag(flipped_column(task))).sum())

@@ -12,6 +12,7 @@ from recprep.schemas.errors import BadRow
 from recprep.schemas.features import Field
 from recprep.schemas.inputs import Inputs
 from recprep.schemas.manifest import UnreadRest
+from recprep.transforms import arrow
 
 CHUNK_ROWS = 16_384
 CHUNK_BYTES = 64 << 20
@@ -98,11 +99,7 @@ class TableChunk(Chunk):
         return {name: self.columns[name].take(indices) for name in names}
 
     def absent(self) -> Mapping[str, np.ndarray]:
-        return {
-            name: column.is_null().to_numpy(zero_copy_only=False)
-            for name, column in self.columns.items()
-            if column.null_count
-        }
+        return {name: arrow.nulls(column) for name, column in self.columns.items() if column.null_count}
 
 
 @dataclass(frozen=True)

@@ -123,15 +123,7 @@ def _repeat_every_task():
         return repeated
 
     graph.transform_unit, regroup._merge = twice(graph.transform_unit), twice(regroup._merge)
-    process = builtin._Summarize.process
-
-    def after_a_lost_bundle(self, *args):
-        lost = builtin._Summarize(self._job, self._number)
-        lost.start_bundle()
-        list(process(lost, *args)), list(lost.finish_bundle())
-        yield from process(self, *args)
-
-    builtin._Summarize.process = after_a_lost_bundle
+    builtin._summarize = twice(builtin._summarize)
 
 
 def test_repeated_tasks_leave_each_row_once(tmp_path, clean):
@@ -159,10 +151,10 @@ def test_a_second_job_is_kept_out(tmp_path, clean):
 
 
 def _fail_to_start():
-    def start_bundle(_):
+    def compile_steps(*_):
         raise OSError(errno.ENOMEM, "Cannot allocate memory")
 
-    builtin._Summarize.start_bundle = start_bundle
+    builtin._compile = compile_steps
 
 
 @pytest.mark.parametrize("when", ["starting", "working"])

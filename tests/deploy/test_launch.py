@@ -37,7 +37,6 @@ def check(prepared, flags, output="gs://bucket/out", inputs="gs://bucket/in", wo
         (["second.yaml"], {}, "second.yaml: neither"),
         ([*DATAFLOW, "--num_workers", "many"], {}, "--num_workers: invalid int value"),
         (["--runner", "DataflowRuner"], {}, "Did you mean 'DataflowRunner'"),
-        (["--direct_running_mode", "multi_processing"], {}, "--workers"),
         (DATAFLOW[:-2], {}, "--temp_location"),
         ([*DATAFLOW, "--template_location", "gs://bucket/t"], {}, "batch job"),
         (DATAFLOW, {"workers": 8}, "--max_num_workers"),

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from recprep.pipelines.records.memory import kernel
 from recprep.schemas.features import MISSING
 
 
@@ -21,12 +22,9 @@ class Moments:
         self.min, self.max = np.full(columns, np.inf), np.full(columns, -np.inf)
 
     def add(self, values: np.ndarray) -> None:
-        usable, part = _usable(values), Moments(0)
-        numbers = np.where(usable, values, np.float64("nan"))
-        part.min, part.max = (f.reduce(numbers, initial=i) for f, i in ((np.fmin, np.inf), (np.fmax, -np.inf)))
-        part.count = np.count_nonzero(usable, axis=0)
-        part.mean = np.where(usable, numbers, 0).sum(axis=0) / np.maximum(part.count, 1)
-        part.squares = np.square(np.where(usable, numbers - part.mean, 0)).sum(axis=0)
+        part = Moments(values.shape[1])
+        marker = values.dtype.type(MISSING[values.dtype.name])
+        _measure(np.ascontiguousarray(values), marker, part.count, part.mean, part.squares, part.min, part.max)
         self.merge(part)
 
     def merge(self, other: "Moments") -> None:
@@ -44,6 +42,27 @@ class Moments:
         mean, deviation = (np.round(value / grid) * grid for value in (self.mean, deviation))
         found = {"count": self.count.astype(np.int64), "mean": mean, "deviation": deviation, "min": low, "max": high}
         return {name: value.tolist() for name, value in found.items()}
+
+
+@kernel
+def _measure(values: np.ndarray, marker: Any, count: Any, mean: Any, squares: Any, low: Any, high: Any) -> None:
+    """Fills in new `Moments`, in blocks of rows that stay in the cache while their columns are gone through."""
+    for centred in (False, True):
+        for first in range(0, len(values), 256):
+            for column in range(values.shape[1]):
+                seen, total, least, most, centre = 0, 0.0, low[column], high[column], mean[column]
+                for value in values[first : first + 256, column]:
+                    usable, number = (value != marker) & np.isfinite(value), np.float64(value)
+                    term = (number - centre) ** 2 if centred else number
+                    seen, total = seen + usable, total + (term if usable else 0.0)
+                    least, most = min(least, number if usable else least), max(most, number if usable else most)
+                if centred:
+                    squares[column] += total
+                else:
+                    count[column], mean[column] = count[column] + seen, centre + total
+                    low[column], high[column] = least, most
+        for column in range(0 if centred else values.shape[1]):
+            mean[column] /= max(count[column], 1)
 
 
 class Quantiles:

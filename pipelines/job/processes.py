@@ -1,0 +1,112 @@
+"""Worker processes for the DirectRunner's threads, where so many would queue for the GIL.
+
+Beam's own listen on every interface, and hang the job if one dies. `multiprocessing` would run the user's script again
+in each. These have only a pipe, which carries a task, its progress and its result, and which closes if either end dies.
+"""
+
+import contextlib
+import gc
+import multiprocessing
+import os
+import queue
+import signal
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
+from typing import Any, TypeVar
+
+from recprep.pipelines import own_process
+from recprep.pipelines.job import progress
+from recprep.pipelines.job.context import Job
+from recprep.pipelines.job.failures import RERUN, JobFailed, system_error
+from recprep.schemas.errors import RecprepError
+from recprep.transforms.lazy import tf
+
+T = TypeVar("T")
+
+_ONE_THREAD = dict.fromkeys(("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS"), "1")
+_idle: dict[str, "queue.SimpleQueue[_Worker]"] = {}
+
+
+@contextlib.contextmanager
+def started(job: Job, count: int) -> Iterator[None]:
+    """While it lasts, `perform` hands the job's tasks to `count` processes."""
+    with contextlib.ExitStack() as stack:
+        idle = _idle[job.attempt] = queue.SimpleQueue()
+        stack.callback(_idle.pop, job.attempt)
+        for _ in range(count):
+            idle.put(stack.enter_context(contextlib.closing(_Worker())))
+        yield
+
+
+def perform(task: Callable[..., T], job: Job, *arguments: Any) -> T:
+    """`task(job, *arguments)`, in a worker process if the job has them, and else in this thread."""
+    if (idle := _idle.get(job.attempt)) is None:
+        return task(job, *arguments)
+    worker = idle.get()
+    try:
+        return worker.call(task, job, arguments)
+    except RecprepError as error:
+        job.stop(error)
+        raise
+    finally:
+        idle.put(worker)
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self._pipe, theirs = multiprocessing.Pipe()
+        self._has_job = False
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", f"import {__name__} as worker; worker.serve({theirs.fileno()})"],
+                stdin=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL if tf.silent else None,
+                env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                pass_fds=[theirs.fileno()],
+                process_group=0,  # Ctrl-C is for the driver.
+            )
+
+    def call(self, task: Callable[..., T], job: Job, arguments: tuple[Any, ...]) -> T:
+        job.check_running()
+        try:
+            if not self._has_job:
+                self._pipe.send(job)
+                self._has_job = True
+            self._pipe.send((task, arguments))
+            while (reply := self._pipe.recv())[0] == "progress":
+                progress.advance(job, *reply[1])
+        except (EOFError, ConnectionError):
+            code = self._process.wait()
+            cause = f"exit status {code}" if code >= 0 else signal.strsignal(-code)
+            raise JobFailed(f"A worker process died ({cause}). If memory ran out, lower --workers. {RERUN}") from None
+        if reply[0] == "error":
+            raise reply[1]
+        return reply[1]
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+
+def serve(descriptor: int) -> None:
+    """A worker's whole life."""
+    own_process.tune()
+    gc.disable()
+    tf.silent = True
+    tf.constant(0)
+    pipe = Connection(descriptor)
+    job = pipe.recv()
+    gc.freeze()
+    gc.enable()
+    with progress.listening(job, lambda *step: pipe.send(("progress", step))):
+        while True:
+            task, arguments = pipe.recv()
+            try:
+                pipe.send(("result", task(job, *arguments)))
+            except Exception as error:
+                # Another library's error may not survive pickling.
+                plain = error if isinstance(error, RecprepError) else system_error(error)
+                pipe.send(("error", plain or RuntimeError(traceback.format_exc())))
