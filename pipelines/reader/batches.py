@@ -9,7 +9,7 @@ from recprep.pipelines.reader.options import Options
 from recprep.pipelines.reader.order import threads
 from recprep.pipelines.reader.outputs import arrange, zeros
 from recprep.pipelines.reader.schedule import Schedule
-from recprep.pipelines.reader.tables import Dataset, Source, Table, count, int64, take, without_autograph
+from recprep.pipelines.reader.tables import Dataset, Source, Table, count, int64, take, untuned, without_autograph
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Schema, weight_column
 from recprep.transforms.lazy import Tensor
@@ -34,7 +34,9 @@ def batches(source: Source | None, schema: Schema, options: Options, sampler: Sa
         return finish(zeros(schema, options, sampler.request if sampler else None).take(0), options, 0)
     steps = (schedule.steps - options.start) * len(options.own_replicas)
     dataset = _decoded(source, schedule, schema, options, sampler)
-    return finish(dataset, options, tf.data.INFINITE_CARDINALITY if options.epochs is None else steps)
+    dataset = finish(dataset, options, tf.data.INFINITE_CARDINALITY if options.epochs is None else steps)
+    nothing_to_tune = source.decoder.is_trivial and not (sampler or options.map_fn or options.data_service_dispatcher)
+    return untuned(dataset) if nothing_to_tune else dataset
 
 
 def finish(dataset: Dataset, options: Options, steps: int) -> Dataset:
@@ -51,7 +53,7 @@ def finish(dataset: Dataset, options: Options, steps: int) -> Dataset:
     policies = tf.data.experimental.AutoShardPolicy
     settings.experimental_distribute.auto_shard_policy = policies.DATA if options.replicas == 1 else policies.OFF
     counted = dataset.apply(tf.data.experimental.assert_cardinality(steps))
-    return counted.prefetch(2).with_options(settings)
+    return counted.prefetch(4).with_options(settings)
 
 
 @without_autograph
@@ -69,10 +71,15 @@ def _decoded(source: Source, schedule: Schedule, schema: Schema, options: Option
         real = count(table)
         size = -(-real // options.replicas) if shrinks else int64(share)
         places = tf.range(size) + replica * size
-        if options.replicas > 1:
-            table = take(table, places % real)  # Filler repeats real rows, so that every value in it is valid.
-        elif filled:
-            table = tf.cond(real < size, lambda: take(table, places % real), lambda: table)
+
+        def own_rows(table: Table = table) -> Table:
+            first = replica * size
+            return table if options.replicas == 1 else {key: rows[first : first + size] for key, rows in table.items()}
+
+        if filled:  # Filler repeats real rows, so that every value in it is valid.
+            table = tf.cond(real < size * options.replicas, lambda: take(table, places % real), own_rows)
+        else:
+            table = own_rows()
         columns = source.decoder.decode(table)
         if filled:
             for name in map(weight_column, schema.labels):
@@ -89,7 +96,8 @@ def _decoded(source: Source, schedule: Schedule, schema: Schema, options: Option
     if len(own := options.own_replicas) > 1:
         replicas = tf.data.Dataset.range(own.start, own.stop)
         numbered = numbered.flat_map(lambda number, table: replicas.map(lambda replica: (number, table, replica)))
-    return numbered.map(decode, **threads(options.map_num_parallel_calls))
+    inline = source.decoder.is_trivial and not sampler
+    return numbered.map(decode, **threads(0 if inline else options.map_num_parallel_calls))
 
 
 def _service_tasks(source: Source, schedule: Schedule) -> Dataset:

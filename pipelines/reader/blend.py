@@ -55,6 +55,8 @@ class Blend:
 class _EitherDecoder:
     """For sources of both layouts. A table has the tensors of both, and says which of them hold each row."""
 
+    is_trivial = False
+
     def __init__(self, *decoders: LayoutDecoder) -> None:
         self._decoders = decoders
 

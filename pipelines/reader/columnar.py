@@ -1,7 +1,8 @@
 """Decodes the `columnar` layout, with a few ops for each group of like columns rather than for each column.
 
-A table has one `[rows, columns, length]` tensor a group. A ragged column is one string of packed values a row, with
-a second string of the values' lengths if they are bytes.
+A table has a tensor for each column. Where there are very many, it has one `[rows, columns, length]` tensor a group,
+which costs two transposes but keeps the graph small. A ragged column is one string of packed values a row, with a
+second string of the values' lengths if they are bytes.
 """
 
 import functools
@@ -17,8 +18,8 @@ from recprep.pipelines.reader.tables import Dataset, Table, unpack_rows
 from recprep.schemas.features import Feature, Schema
 from recprep.transforms.lazy import Tensor
 
-# Grouping costs two transposes, which is more than the ops that it saves for a long column.
 _MAX_GROUPED_LENGTH = 16
+_MAX_LOOSE_COLUMNS = 64
 
 
 class ColumnarDecoder:
@@ -31,7 +32,13 @@ class ColumnarDecoder:
             alone = feature.ragged or feature.length > _MAX_GROUPED_LENGTH
             groups[name if alone else (feature.dtype, feature.length, feature.scalar)].append(name)
         self._groups = {f"group{number}": names for number, names in enumerate(groups.values())}
-        self.spec = {key: _group_spec(columns[names[0]], len(names)) for key, names in self._groups.items()}
+        self._stacked = {key: names for key, names in self._groups.items() if len(names) > _MAX_LOOSE_COLUMNS}
+        loose = [name for key, names in self._groups.items() if key not in self._stacked for name in names]
+        self._loose = {name: f"column{number}" for number, name in enumerate(loose)}
+        self.is_trivial = not self._stacked and not any(feature.ragged for feature in columns.values())
+        self.spec = {key: _column_spec(columns[name]) for name, key in self._loose.items()}
+        for key, names in self._stacked.items():
+            self.spec[key] = tf.TensorSpec([None, len(names), columns[names[0]].length], tf_dtype(columns[names[0]]))
 
     def chunks(self, records: Dataset, rows: int) -> Dataset:
         empty = np.array([0] * (1 + len(self._index)) + [1] * len(self._index), "<i4")
@@ -53,18 +60,23 @@ class ColumnarDecoder:
         for key, names in self._groups.items():
             feature = self._columns[names[0]]
             arrays = {role: _Arrays(chunk, *next(places)) for role in roles(feature)}
-            table[key] = _ragged(feature, **arrays) if feature.ragged else _fixed(feature, **arrays)
+            if feature.ragged:
+                table[self._loose[names[0]]] = _ragged(feature, **arrays)
+            elif key in self._stacked:
+                table[key] = tf.transpose(_fixed(feature, **arrays), [1, 0, 2])
+            else:
+                # Along the first axis `unstack` would give views, which are no use for the reason given in `cut`.
+                for name, column in zip(names, tf.unstack(_fixed(feature, **arrays)[None], axis=1), strict=True):
+                    table[self._loose[name]] = tf.reshape(column, [-1, *feature.shape[1:]])
         return table
 
     def decode(self, table: Table) -> dict[str, Tensor]:
         columns = {}
-        for key, names in self._groups.items():
-            feature = self._columns[names[0]]
-            if feature.ragged:
-                columns[names[0]] = _unpack(table[key], feature)
-            else:
-                by_column = tf.reshape(tf.transpose(table[key], [1, 0, 2]), [len(names), -1, *feature.shape[1:]])
-                columns.update(zip(names, tf.unstack(by_column), strict=True))
+        for name, key in self._loose.items():
+            columns[name] = _unpack(table[key], self._columns[name]) if self._columns[name].ragged else table[key]
+        for key, names in self._stacked.items():
+            shape = [len(names), -1, *self._columns[names[0]].shape[1:]]
+            columns.update(zip(names, tf.unstack(tf.reshape(tf.transpose(table[key], [1, 0, 2]), shape)), strict=True))
         return columns
 
 
@@ -100,19 +112,14 @@ class _Arrays(NamedTuple):
 
 
 def _fixed(feature: Feature, values: _Arrays, value_lengths: _Arrays | None = None) -> Tensor:
-    columns = values.offsets.shape[0]
-
-    def by_row(by_column: Tensor) -> Tensor:
-        if columns == 1:
-            return tf.reshape(by_column, [-1, 1, feature.length])
-        return tf.transpose(tf.reshape(by_column, [columns, -1, feature.length]), [1, 0, 2])
-
+    """`[columns, rows, length]`."""
     if value_lengths is None:
-        return by_row(values.integers() if feature.dtype == "int64" else values.numbers(tf_dtype(feature)))
-    lengths = tf.cast(value_lengths.integers(), tf.int32)
-    starts = values.offsets[:, None] + tf.cumsum(lengths, axis=1, exclusive=True)
-    strings = tf.strings.substr(values.record, tf.reshape(by_row(starts), [-1]), tf.reshape(by_row(lengths), [-1]))
-    return tf.reshape(strings, [-1, columns, feature.length])
+        items = values.integers() if feature.dtype == "int64" else values.numbers(tf_dtype(feature))
+    else:
+        lengths = tf.cast(value_lengths.integers(), tf.int32)
+        starts = values.offsets[:, None] + tf.cumsum(lengths, axis=1, exclusive=True)
+        items = tf.strings.substr(values.record, tf.reshape(starts, [-1]), tf.reshape(lengths, [-1]))
+    return tf.reshape(items, [values.offsets.shape[0], -1, feature.length])
 
 
 def _ragged(feature: Feature, row_lengths: _Arrays, values: _Arrays, value_lengths: _Arrays | None = None) -> Tensor:
@@ -127,10 +134,10 @@ def _ragged(feature: Feature, row_lengths: _Arrays, values: _Arrays, value_lengt
     return tf.stack(packed, axis=1)
 
 
-def _group_spec(feature: Feature, columns: int) -> tf.TensorSpec:
+def _column_spec(feature: Feature) -> tf.TensorSpec:
     if feature.ragged:
         return tf.TensorSpec([None, 2 if feature.dtype == "bytes" else 1], tf.string)
-    return tf.TensorSpec([None, columns, feature.length], tf_dtype(feature))
+    return tf.TensorSpec(feature.shape, tf_dtype(feature))
 
 
 def _bounds(lengths: Tensor) -> Tensor:

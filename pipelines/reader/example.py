@@ -15,6 +15,8 @@ _BITS_OF_BYTE = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, b
 
 
 class ExampleDecoder:
+    is_trivial = False
+
     def __init__(self, columns: dict[str, Feature]) -> None:
         self._columns = columns
         self.spec = {"example": tf.TensorSpec([None], tf.string)}

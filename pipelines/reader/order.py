@@ -17,7 +17,17 @@ from recprep.pipelines.reader.files import checked_folder
 from recprep.pipelines.reader.options import Options
 from recprep.pipelines.reader.selection import Selection
 from recprep.pipelines.reader.shards import MemoryReader, ShardReader
-from recprep.pipelines.reader.tables import Dataset, LayoutDecoder, Table, between, count, int64, overlaps, take
+from recprep.pipelines.reader.tables import (
+    Dataset,
+    LayoutDecoder,
+    Table,
+    between,
+    count,
+    int64,
+    overlaps,
+    take,
+    take_runs,
+)
 from recprep.schemas.config import TRAIN
 from recprep.schemas.features import Feature
 from recprep.transforms.lazy import Tensor
@@ -26,6 +36,8 @@ from recprep.transforms.lazy import Tensor
 _SHUFFLED = (4, 32 << 20)
 _UNSHUFFLED = (16, 128 << 20)
 _LONG_ROWS_BYTES = 256 << 20
+# Moving short rows one by one costs more than all else. Where neighbours are strangers anyway, runs of them move.
+_RUN_ROWS, _RUNS_FROM_ROWS = 32, 1_000_000
 
 
 class SplitRows:
@@ -49,6 +61,8 @@ class SplitRows:
         fitting = min(window_bytes / row_bytes(manifest.schema), _LONG_ROWS_BYTES / stored_row)
         chosen = options.examples_shuffle_buffer_size
         self._window = 1 << int(math.log2(max(fitting, 1))) if chosen is None else chosen
+        in_runs = split.order == "shuffled" and chosen is None and self._pass_rows >= _RUNS_FROM_ROWS
+        self._run = _RUN_ROWS if in_runs and self._window >= 512 * _RUN_ROWS else 1
         turn = self._window // self._streams if self._window > 1 else int(fitting)
         self._turn = max(min(block_rows(manifest.schema), turn), 1)
         full_blocks = self._turn == block_rows(manifest.schema) and not any(
@@ -90,11 +104,20 @@ class SplitRows:
         window = min(self._window, self._pass_rows)
 
         def permute(number: Tensor, table: Table) -> Table:
-            rows, at = permutation(count(table), self._seed("window", identity, number)), number * window
-            return take(table, rows[tf.maximum(first - at, 0) : stop - at])
+            size, at = count(table), number * window
+            runs = permutation(-(-size // self._run), self._seed("window", identity, number))
+
+            def by_row() -> Table:
+                rows = tf.reshape(runs[:, None] * self._run + tf.range(self._run, dtype=tf.int64), [-1])
+                return take(table, rows[rows < size][tf.maximum(first - at, 0) : stop - at])
+
+            if self._run == 1:
+                return by_row()
+            whole = tf.equal(size % self._run, 0) & (first <= at) & (at + size <= stop)
+            return tf.cond(whole, lambda: take_runs(table, runs, self._run), by_row)
 
         tables = self._interleaved(order, first // window * window, -(-stop // window) * window)
-        return tables.rebatch(window).enumerate(first // window).prefetch(1).map(permute)
+        return tables.rebatch(window).enumerate(first // window).map(permute).prefetch(2)
 
     def _stored(self, first: Tensor, stop: Tensor) -> Dataset:
         pieces = tf.data.Dataset.from_tensor_slices(spanned(self._sizes, first, stop))

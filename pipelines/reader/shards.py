@@ -6,7 +6,17 @@ import tensorflow as tf
 from recprep.pipelines import storage
 from recprep.pipelines.reader.files import REMEDY
 from recprep.pipelines.reader.selection import Selection
-from recprep.pipelines.reader.tables import Dataset, LayoutDecoder, Table, between, count, cut, int64, without_autograph
+from recprep.pipelines.reader.tables import (
+    Dataset,
+    LayoutDecoder,
+    Table,
+    between,
+    count,
+    cut,
+    int64,
+    untuned,
+    without_autograph,
+)
 from recprep.transforms.lazy import Tensor
 
 _CHECKED_FIRST_BYTES = 16 << 20
@@ -75,14 +85,14 @@ class MemoryReader:
 def _check_size(path: Tensor, size: Tensor) -> tf.Operation:
     # No op gives a file's size, but exactly one byte lies before a footer of `size - 1` only if the size is right.
     before_footer = tf.data.FixedLengthRecordDataset(path, 1, footer_bytes=size - 1, buffer_size=2)
-    found = before_footer.take(2).reduce(0, lambda found, _: found + 1)
+    found = untuned(before_footer.take(2)).reduce(0, lambda found, _: found + 1)
     return _require(tf.equal(found, 1), _message(path, "was cut or replaced: its size is not the manifest's"))
 
 
 def _check_tail(path: Tensor, size: Tensor, tail: Tensor) -> Tensor:
     """Fails, or else gives False."""
     length = tf.cast(tf.strings.length(tail), tf.int64)
-    last = tf.data.FixedLengthRecordDataset(path, length, header_bytes=size - length).get_single_element()
+    last = untuned(tf.data.FixedLengthRecordDataset(path, length, header_bytes=size - length)).get_single_element()
     problem = _message(path, "was replaced: its last bytes are not the manifest's")
     with tf.control_dependencies([_require(tf.equal(last, tail), problem)]):
         return tf.not_equal(last, tail)

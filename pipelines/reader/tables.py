@@ -17,6 +17,10 @@ without_autograph = tf.autograph.experimental.do_not_convert
 
 
 class Decoder(Protocol):
+    @property
+    def is_trivial(self) -> bool:
+        """Whether a table holds its columns as they are."""
+
     def decode(self, table: Table) -> dict[str, Tensor]:
         """The columns, in their final shapes and dtypes."""
 
@@ -55,12 +59,27 @@ def int64(value: Any) -> Tensor:
     return tf.convert_to_tensor(value, tf.int64)
 
 
+def untuned(dataset: Dataset) -> Dataset:
+    """Without autotuning, which starts a thread for each iterator and times each element."""
+    settings = tf.data.Options()
+    settings.autotune.enabled = False
+    return dataset.with_options(settings)
+
+
 def count(table: Table) -> Tensor:
     return tf.shape(next(iter(table.values())), tf.int64)[0]
 
 
 def take(table: Table, rows: Tensor) -> Table:
     return {key: tf.gather(column, rows) for key, column in table.items()}
+
+
+def take_runs(table: Table, runs: Tensor, size: int) -> Table:
+    """`take` for whole runs of `size` rows, of which the table must consist."""
+    return {
+        key: tf.reshape(tf.gather(tf.reshape(column, [-1, size, *column.shape[1:]]), runs), [-1, *column.shape[1:]])
+        for key, column in table.items()
+    }
 
 
 def cut(table: Table, first: Tensor, stop: Tensor) -> Table:

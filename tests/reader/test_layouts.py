@@ -10,6 +10,7 @@ import tensorflow as tf
 from recprep import load
 from recprep.pipelines.layouts.columnar import ColumnarEncoder
 from recprep.pipelines.layouts.columnar_format import BLOCK_BYTES, MAX_BLOCK_ROWS
+from recprep.pipelines.reader import columnar
 from recprep.schemas.features import Feature, Schema
 from recprep.transforms.arrow import arrow_type
 from tests.reader.datasets import BITS, EVERY_KIND, LAYOUTS, as_lists, flat, ids, numbered, random_rows, write
@@ -48,7 +49,9 @@ def read_by_the_documentation(payload, schema):
     return columns
 
 
-def test_every_dtype_and_shape_round_trips_bit_for_bit(tmp_path, layout):
+@pytest.mark.parametrize(("layout", "loose"), [("example", 0), ("columnar", 64), ("columnar", 1)])
+def test_every_dtype_and_shape_round_trips_bit_for_bit(tmp_path, monkeypatch, layout, loose):
+    monkeypatch.setattr(columnar, "_MAX_LOOSE_COLUMNS", loose)
     rows, expected = random_rows(EVERY_KIND, 300)
     write(tmp_path, EVERY_KIND, rows, [1, 0, 200, 1, 98], layout)
     found = as_lists(load(tmp_path, batch_size=64), EVERY_KIND)
@@ -121,3 +124,11 @@ def test_wide_rows_give_bounded_records():
     schema = Schema(features={"image": Feature("uint8", 1_500_000)}, labels={})
     rows = pa.record_batch({"image": pa.FixedSizeListArray.from_arrays(np.zeros(7_500_000, np.uint8), 1_500_000)})
     assert [struct.unpack_from("<i", record, 12)[0] for record in encoded(schema, [rows])] == [2, 2, 1]
+
+
+@pytest.mark.parametrize("options", [{}, {"shuffle": False}, {"world_size": 2, "start": 3}, {"last_batch": "carry"}])
+def test_columnar_blocks_are_joined_without_log_noise(tmp_path, capfd, options):
+    schema = Schema(features=dict.fromkeys("ab", Feature("int64")), labels={"click": Feature("float32")})
+    write(tmp_path, schema, random_rows(schema, 2 * MAX_BLOCK_ROWS + 640)[0], [2 * MAX_BLOCK_ROWS, 640], "columnar")
+    assert sum(1 for _ in load(tmp_path, batch_size=1536, epochs=2, **options)) > 10
+    assert "SubBuffer" not in capfd.readouterr().err

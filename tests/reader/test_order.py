@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from recprep import load
+from recprep.pipelines.reader import order
 from recprep.schemas.manifest import Split
 from tests.reader.datasets import flat, ids, numbered
 
@@ -31,6 +32,19 @@ def test_rows_sorted_by_label_come_out_mixed(tmp_path, sizes):
     positive = [np.mean(features["id"] >= 5000) for features, _, _ in batches]
     assert len(positive) == 20
     assert 0.42 < min(positive) < max(positive) < 0.58
+
+
+@pytest.mark.parametrize("sizes", [[2048] * 5, [3001, 17, 7000]])
+def test_a_large_shuffled_split_moves_in_runs(tmp_path, monkeypatch, layout, sizes):
+    monkeypatch.setattr(order, "_RUNS_FROM_ROWS", 10_000)
+    monkeypatch.setattr(order, "_RUN_ROWS", 4)
+    monkeypatch.setattr(order, "_SHUFFLED", (2, 50_000))
+    batches = ids(load(numbered(tmp_path, sizes, layout=layout, order="shuffled"), batch_size=1000, epochs=2))
+    first, second = flat(batches[:11]), flat(batches[11:])
+    assert first != second and sorted(first) == sorted(second) == list(range(sum(sizes)))
+    assert 0.73 < np.mean(np.diff(first) == 1) < 0.77
+    assert ids(load(tmp_path, batch_size=1000, epochs=2, start=3)) == batches[3:]
+    assert np.mean(np.diff(flat(ids(load(tmp_path, examples_shuffle_buffer_size=2048)))) == 1) < 0.01
 
 
 def test_the_buffer_size_and_open_shards_bound_the_mixing(tmp_path):
