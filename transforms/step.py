@@ -80,6 +80,13 @@ class Batch:
         self._unstacked[tuple(map(id, tensors))] = stack, tensors
         self.columns.update(zip(names, tensors, strict=True))
 
+    def restacked(self, columns: Mapping[str, Tensor]) -> Iterator[tuple[list[str], Stack]]:
+        """The groups of several `columns` that were unstacked together, each with its stack."""
+        names = {id(tensor): name for name, tensor in columns.items()}
+        for ids, (stack, _) in self._unstacked.items():
+            if len(ids) > 1 and all(each in names for each in ids):
+                yield [names[each] for each in ids], stack
+
     def reject(self, fault: Fault, stack: Stack, where: Tensor) -> None:
         """Marks as bad each row in which `where`, shaped like the stack's values, is true."""
         self.faults.append((fault, stack, where))

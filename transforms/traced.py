@@ -31,9 +31,10 @@ class TracedProgram:
         self.inputs = list(program.inputs)
         self._fingerprints = fingerprints
         self._faults: list[Fault] = []
+        self._stacked: list[tuple[list[str], bool]] = []
         lengths, hashed = used_lengths or {}, program.only_hashed() if fingerprints else set()
         specs = {name: replace(spec, length=lengths.get(name, spec.length)) for name, spec in program.inputs.items()}
-        # Numbers of one shape cross over as one tensor, since each tensor has a fixed cost.
+        # Numbers of one shape go in and come out as one tensor, since each tensor has a fixed cost.
         kinds = {name: name in hashed or spec.dtype != "bytes" or name for name, spec in specs.items()}
         self._groups = [(names, specs[names[0]], names[0] in hashed) for names, _ in stackable(kinds, specs)]
 
@@ -46,7 +47,15 @@ class TracedProgram:
                     batch.columns[names[0]] = tensor
             outputs = program.run(batch)
             self._faults = [fault for fault, _, _ in batch.faults]
-            return outputs, [(where, stack.values, stack.splits) for _, stack, where in batch.faults]
+            stacks = list(batch.restacked(outputs))
+            self._stacked = [(names, stack.scalar) for names, stack in stacks]
+            for name in (name for names, _ in stacks for name in names):
+                del outputs[name]
+            return (
+                outputs,
+                [stack.values for _, stack in stacks],
+                [(where, stack.values, stack.splits) for _, stack, where in batch.faults],
+            )
 
         with tf.device("/CPU:0"):
             signature = [_tensor_spec(len(names), spec, is_hashed) for names, spec, is_hashed in self._groups]
@@ -58,7 +67,9 @@ class TracedProgram:
             tensors = [
                 self._tensor([columns[name] for name in names], spec, hashed) for names, spec, hashed in self._groups
             ]
-            outputs, checks = self._function(tensors)
+            outputs, stacks, checks = self._function(tensors)
+            for (names, scalar), values in zip(self._stacked, stacks, strict=True):
+                outputs.update(zip(names, Stack(values, scalar=scalar).unstack(), strict=True))
         bad_rows: dict[int, BadRow] = {}
         for fault, (where, values, splits) in zip(self._faults, checks, strict=True):
             if (found := np.asarray(where)).any():

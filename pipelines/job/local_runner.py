@@ -9,7 +9,7 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import DirectOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from recprep.pipelines.job import processes
+from recprep.pipelines.job import presence, processes
 from recprep.pipelines.job.context import Job
 from recprep.pipelines.job.failures import RERUN, JobFailed, root_cause, system_error
 from recprep.pipelines.job.flags import Flags
@@ -19,6 +19,17 @@ from recprep.schemas.errors import ConfigError, RecprepError
 
 _MOST_THREADS = 4  # On narrow rows a worker holds the GIL for a fifth of its time.
 _LEAST_BYTES = 1 << 30  # A smaller job is over before processes repay their imports.
+
+
+class _Here(Job):
+    """Pickles as a reference. Beam copies a stage's arguments many times over, and a plan can be large."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _find, (self.attempt,)
+
+
+def _find(attempt: str) -> Job:
+    return presence.of(attempt, local=True).get("local")
 
 
 class Local:
@@ -40,7 +51,7 @@ class Local:
     def run(self, job: Job, build: Callable[[beam.Pipeline, Job], None], pipeline: beam.Pipeline | None = None) -> None:
         pipeline = pipeline or beam.Pipeline(LocalRunner(), self._options)
         pipeline.runner = LocalRunner()
-        build(pipeline, job)
+        build(pipeline, job.shared("local", lambda: _Here(**vars(job))))
         direct = pipeline.options.view_as(DirectOptions)
         direct.direct_running_mode, direct.direct_num_workers = "in_memory", self._workers
         try:

@@ -25,6 +25,9 @@ class Presence:
                 self._objects[name] = make()
             return self._objects[name]
 
+    def get(self, name: str) -> Any:
+        return self._objects[name]
+
     @contextlib.contextmanager
     def task(self) -> Iterator[None]:
         with self._idle:

@@ -73,7 +73,7 @@ class _Worker:
         job.check_running()
         try:
             if not self._has_job:
-                self._pipe.send(job)
+                self._pipe.send(Job(**vars(job)))  # Whole, not as a reference.
                 self._has_job = True
             self._pipe.send((task, arguments))
             while (reply := self._pipe.recv())[0] == "progress":

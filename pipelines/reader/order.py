@@ -35,7 +35,6 @@ from recprep.transforms.lazy import Tensor
 # Shards read at once, and a window's size. Rows that were not shuffled when written need more of both.
 _SHUFFLED = (4, 32 << 20)
 _UNSHUFFLED = (16, 128 << 20)
-_LONG_ROWS_BYTES = 256 << 20
 # Moving short rows one by one costs more than all else. Where neighbours are strangers anyway, runs of them move.
 _RUN_ROWS, _RUNS_FROM_ROWS = 32, 1_000_000
 
@@ -58,16 +57,15 @@ class SplitRows:
         self._streams = min(options.file_batch_size or streams, len(sizes))
         # The schema cannot know how long lists and strings are, so the stored size bounds the window too.
         stored_row = sum(shard.raw_bytes for shard in split.shards) / split.rows
-        fitting = min(window_bytes / row_bytes(manifest.schema), _LONG_ROWS_BYTES / stored_row)
+        varying = any(map(varies, manifest.schema.columns.values()))
+        fitting = window_bytes / max(row_bytes(manifest.schema), stored_row * varying)
         chosen = options.examples_shuffle_buffer_size
         self._window = 1 << int(math.log2(max(fitting, 1))) if chosen is None else chosen
         in_runs = split.order == "shuffled" and chosen is None and self._pass_rows >= _RUNS_FROM_ROWS
         self._run = _RUN_ROWS if in_runs and self._window >= 512 * _RUN_ROWS else 1
         turn = self._window // self._streams if self._window > 1 else int(fitting)
         self._turn = max(min(block_rows(manifest.schema), turn), 1)
-        full_blocks = self._turn == block_rows(manifest.schema) and not any(
-            map(varies, manifest.schema.columns.values())
-        )
+        full_blocks = self._turn == block_rows(manifest.schema) and not varying
         whole_tables = options.cache or manifest.layout == "example" or full_blocks
         self._tables_are_turns = whole_tables and not any(piece.first for piece in selection.pieces)
         self.seek_rows = int(sizes.max()) * (self._streams if self.shuffles else 1)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from recprep.pipelines.records.memory import address, copy, count_ones, kernel, peek8, peek32, peek64, poke32
+from recprep.pipelines.records.memory import address, copy, count_ones, kernel, peek8, peek32, peek64, poke32, prefetch
 from recprep.pipelines.records.names import Names, find_name
 from recprep.pipelines.records.wire import (
     BYTES_LIST,
@@ -31,10 +31,11 @@ class ExampleIndexer:
 
     def index(self, buffer: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the index, `[names, rows, 4]`, and whether each row is well-formed."""
-        index = np.zeros((self._count, len(starts), 4), np.int32)
+        # Columns that lie a power of two apart would share a few lines of the CPU's cache.
+        index = np.zeros((self._count, len(starts) | 4, 4), np.int32)
         well_formed = np.empty(len(starts), bool)
         _index_rows(address(buffer), starts, sizes, *self._names.table, index, well_formed)
-        return index, well_formed
+        return index[:, : len(starts)], well_formed
 
 
 @kernel
@@ -124,13 +125,20 @@ def _index_rows(
         well_formed[row] = fine
 
 
+@kernel
+def _values_of(base: int, index: np.ndarray, row: int) -> tuple[int, int]:
+    """Also starts to fetch a later row's, which lie too far apart for the CPU to foresee."""
+    prefetch(base + index[np.uint64(min(row + 24, len(index) - 1)), START])
+    return base + index[row, START], base + index[row, STOP]
+
+
 # Each decoder writes row `i`'s leading values to `splits[i]:splits[i + 1]` of its output, and zeros where it has none.
 
 
 @kernel
 def decode_floats(base: int, index: np.ndarray, splits: np.ndarray, out: int) -> None:
     for row in range(len(index)):
-        at, end = base + index[row, START], base + index[row, STOP]
+        at, end = _values_of(base, index, row)
         position, left = out + 4 * splits[row], 4 * (splits[row + 1] - splits[row])
         while at < end and left:
             _, start, at = read_field(at, end)
@@ -147,7 +155,7 @@ def decode_floats(base: int, index: np.ndarray, splits: np.ndarray, out: int) ->
 @kernel
 def decode_ints(base: int, index: np.ndarray, splits: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(index)):
-        at, end = base + index[row, START], base + index[row, STOP]
+        at, end = _values_of(base, index, row)
         position, stop = splits[row], splits[row + 1]
         while at < end and position < stop:
             _, start, at = read_field(at, end)
@@ -162,7 +170,7 @@ def decode_ints(base: int, index: np.ndarray, splits: np.ndarray, out: np.ndarra
 def decode_bytes(base: int, index: np.ndarray, splits: np.ndarray, bounds: np.ndarray, out: int) -> None:
     bounds[0] = size = 0
     for row in range(len(index)):
-        at, end = base + index[row, START], base + index[row, STOP]
+        at, end = _values_of(base, index, row)
         for position in range(splits[row], splits[row + 1]):
             if at < end:
                 _, start, at = read_field(at, end)

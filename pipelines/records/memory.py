@@ -54,6 +54,16 @@ def copy(typing: Any, target: Any, source: Any, size: Any) -> Any:
     return types.void(types.int64, types.int64, types.int64), emit
 
 
+@kernel
+def copy_loosely(target: int, source: int, size: int) -> None:
+    """Reads and writes at least 16 bytes, which for a short value is quicker than a call."""
+    if size <= 16:
+        poke64(target, peek64(source))
+        poke64(target + 8, peek64(source + 8))
+    else:
+        copy(target, source, size)
+
+
 @intrinsic
 def shift_right(typing: Any, value: Any, bits: Any) -> Any:
     """`>>` that shifts zeros in."""
@@ -68,3 +78,14 @@ def leading_zeros(typing: Any, value: Any) -> Any:
 @intrinsic
 def count_ones(typing: Any, value: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def prefetch(typing: Any, at: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        number = ir.IntType(32)
+        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        builder.call(function, [builder.inttoptr(args[0], cgutils.voidptr_t), number(0), number(3), number(1)])
+
+    return types.void(types.int64), emit

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from recprep.pipelines.records.framing import MAX_RECORD_BYTES
-from recprep.pipelines.records.memory import address, copy, kernel
+from recprep.pipelines.records.memory import address, copy_loosely, kernel
 from recprep.pipelines.records.wire import DELIMITED, delimited_size, read_field, write_delimited
 from recprep.pipelines.sources.base import CHUNK_BYTES, InputFile, Origins, Piece
 from recprep.pipelines.sources.records import Records, cut_records, read_records
@@ -55,7 +55,7 @@ def _survey(records: Records) -> np.ndarray:
 
 def _unbatch(records: Records, span: slice, survey: np.ndarray, next_row: np.ndarray) -> Records:
     counts, sizes, statuses = survey
-    buffer, bounds = np.empty(sizes.sum() + 1, np.uint8), np.zeros(counts.sum() + 1, np.int64)
+    buffer, bounds = np.empty(sizes.sum() + 16, np.uint8), np.zeros(counts.sum() + 1, np.int64)
     base, lists = address(records.buffer), np.empty((_MAX_LISTS, 4), np.int64)
     _rewrite(
         base, records.starts[span], records.sizes[span], counts.copy(), sizes.copy(), lists, address(buffer), bounds
@@ -121,7 +121,7 @@ def _survey_records(base: int, starts: np.ndarray, sizes: np.ndarray, lists: np.
 @kernel
 def _put(out: int, number: int, start: int, end: int) -> int:
     out = write_delimited(out, number, end - start)
-    copy(out, start, end - start)
+    copy_loosely(out, start, end - start)
     return out + end - start
 
 

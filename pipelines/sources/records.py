@@ -62,7 +62,7 @@ def read_records(pieces: Sequence[Piece], max_rows: int) -> Iterator[Records]:
     try:
         buffer = _spare_buffers.pop()
     except IndexError:
-        buffer = np.empty(CHUNK_BYTES + framing.MAX_RECORD_BYTES + 2 * _STEP, np.uint8)
+        buffer = np.empty(CHUNK_BYTES + framing.MAX_RECORD_BYTES + 3 * _STEP, np.uint8)
     reader = _Reader(buffer, [piece.file for piece in pieces], max_rows)
     for index, piece in enumerate(pieces):
         with storage.open_read(piece.file.path) as stored:

@@ -11,7 +11,7 @@ from recprep.pipelines.job.context import Job
 from recprep.pipelines.job.fitting import tokens
 from recprep.pipelines.job.fitting.numbers import Moments, Quantiles
 from recprep.pipelines.job.processes import perform
-from recprep.pipelines.job.regroup import Regroup
+from recprep.pipelines.job.regroup import Part, Regroup
 from recprep.pipelines.job.rows import judge_rows
 from recprep.pipelines.job.runs import Run
 from recprep.pipelines.job.units import Unit
@@ -30,7 +30,6 @@ def pass_name(number: int) -> str:
 
 @beam.ptransform_fn
 def FitPass(units: beam.PCollection, job: Job, number: int, earlier: Any) -> beam.PCollection:
-    vocabularies = _vocabularies(job, number)
     summarize = beam.FlatMap(_summarize_unit, job, number, earlier).with_outputs("counts", main="numbers")
     outputs = units | "Summarize" >> summarize
     # Two levels, each in the order of the input, so that the sums never depend on the workers.
@@ -40,13 +39,17 @@ def FitPass(units: beam.PCollection, job: Job, number: int, earlier: Any) -> bea
         | beam.GroupByKey()
         | "Merge numbers" >> beam.MapTuple(lambda key, found: (key, _merge(found)))
     )
-    kept = outputs.counts | "Sum counts" >> Regroup(job, tokens.range_count, partial(tokens.sum_counts, vocabularies))
+    kept = outputs.counts | "Sum counts" >> Regroup(job, tokens.range_count, partial(_sum_counts, number))
     sides = map(beam.pvalue.AsIter, (numbers, kept))
     return units.pipeline | beam.Impulse() | "Write" >> beam.Map(_write, job, number, *sides)
 
 
 def _vocabularies(job: Job, number: int) -> tokens.Vocabularies:
     return {entry: each for entry, each in job.plan.passes[number].items() if each.statistic == "vocabulary"}
+
+
+def _sum_counts(number: int, job: Job, part: Part) -> str:
+    return tokens.sum_counts(job, _vocabularies(job, number), part)
 
 
 def _summarize_unit(unit: Unit, job: Job, number: int, _earlier: Any) -> Iterator[Any]:

@@ -80,7 +80,7 @@ def range_count(rows: int, size: int) -> int:
     return math.ceil(size / _RANGE_BYTES)
 
 
-def sum_counts(vocabularies: Vocabularies, job: Job, part: Part) -> str:
+def sum_counts(job: Job, vocabularies: Vocabularies, part: Part) -> str:
     """Writes the tokens of one key range that may enter their vocabulary, and returns the file's path."""
     min_counts = np.array([analysis.options.min_count for analysis in vocabularies.values()])
     kept = []

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from recprep.pipelines.records.memory import address, copy, kernel, peek64, poke64
+from recprep.pipelines.records.memory import address, copy_loosely, kernel
 from recprep.pipelines.sources.text.scan import SLACK, as_bytes, find_text, look_ahead
 from recprep.schemas.errors import DataError
 from recprep.transforms import arrow
@@ -85,12 +85,7 @@ def _measure(spans: np.ndarray, bounds: np.ndarray, filled: np.ndarray) -> int:
 def _gather(base: int, spans: np.ndarray, bounds: np.ndarray, out: int) -> None:
     for cell in range(len(spans)):
         look_ahead(base, spans, cell)
-        source, target, size = base + spans[cell, 0], out + bounds[cell], spans[cell, 1] - spans[cell, 0]
-        if size <= 16:  # Copying too much is quicker than a call, and the next cell overwrites the excess.
-            poke64(target, peek64(source))
-            poke64(target + 8, peek64(source + 8))
-        else:
-            copy(target, source, size)
+        copy_loosely(out + bounds[cell], base + spans[cell, 0], spans[cell, 1] - spans[cell, 0])
 
 
 @kernel

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
-from recprep.pipelines.records.memory import kernel, peek8
+from recprep.pipelines.records.memory import kernel, peek8, prefetch
 
 SLACK = 64
 LF, CR, TAB, SPACE, QUOTE = b'\n\r\t "'
@@ -45,21 +44,10 @@ def lowest_bit(typing: Any, bits: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, signature, args: builder.cttz(args[0], ir.IntType(1)(0))
 
 
-@intrinsic
-def _prefetch(typing: Any, at: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        number = ir.IntType(32)
-        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
-        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
-        builder.call(function, [builder.inttoptr(args[0], cgutils.voidptr_t), number(0), number(3), number(1)])
-
-    return types.void(types.int64), emit
-
-
 @kernel
 def look_ahead(base: int, spans: np.ndarray, cell: int) -> None:
     """Starts to fetch a later cell. A column's cells lie too far apart for the CPU to foresee them."""
-    _prefetch(base + spans[np.uint64(min(cell + 32, len(spans) - 1)), 0])
+    prefetch(base + spans[np.uint64(min(cell + 32, len(spans) - 1)), 0])
 
 
 @kernel
