@@ -29,7 +29,7 @@ export PATH=$venv/bin:$PATH
 
 case "${1:-demo}" in
   test)
-    cd "$root" && exec pytest "${@:2}"
+    cd "$root" && exec pytest --numprocesses auto --maxprocesses 4 --dist loadfile "${@:2}"
     ;;
   test-cluster)
     # Beam's services listen on every interface, so these tests get a network that has only loopback.

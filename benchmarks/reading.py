@@ -14,7 +14,7 @@ import tensorflow as tf
 
 import recprep
 from benchmarks import contenders, measure, workloads
-from benchmarks.peers.wide_steps import Batch, WideSteps
+from benchmarks.peers.wide_steps import WideSteps
 
 _WIDE_ROWS = workloads.WIDE_ROWS // 4
 _SECONDS = 8
@@ -91,16 +91,7 @@ def _records(pattern: str, compression: str) -> tf.data.Dataset:
 def _preprocessing_each_epoch(config: Path, batch_size: int) -> tf.data.Dataset:
     """Its batches hold the rows that downsampling keeps, so both sides count the rows that a model trains on."""
     steps = WideSteps(config)
-
-    @tf.autograph.experimental.do_not_convert
-    def preprocess(records: tf.Tensor) -> Batch:
-        raw = tf.io.parse_example(records, steps.feature_spec())
-        targets, keep = steps.targets(raw)
-        rows = tf.where(keep)[:, 0]
-        raw, targets = tf.nest.map_structure(lambda column: tf.gather(column, rows), (raw, targets))
-        return steps.features(raw) | targets
-
-    kept = _records(steps.pattern, "GZIP").batch(256).map(preprocess, tf.data.AUTOTUNE)
+    kept = _records(steps.pattern, "GZIP").batch(256).map(steps.preprocess, tf.data.AUTOTUNE)
     return kept.rebatch(batch_size).prefetch(tf.data.AUTOTUNE)
 
 

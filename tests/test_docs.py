@@ -4,14 +4,20 @@ import json
 import pathlib
 import re
 import runpy
+import shutil
 
+import h5py
+import keras
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+import tensorflow as tf
 import yaml
 
 import recprep
-from recprep import demo_data
-from recprep.schemas.config import Config
-from tests.support import run
+from recprep import cli, demo_data
+from tests.support import fields, read_all, run
 
 ROOT = pathlib.Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -27,7 +33,7 @@ def test_the_config_reference_is_what_the_models_give():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere_and_configs_are_valid(page):
+def test_links_lead_somewhere(page):
     prose = re.sub(r"`+[^`]*`+", "", page.read_text())
     for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         linked = page.parent / target if target else page
@@ -35,30 +41,137 @@ def test_links_lead_somewhere_and_configs_are_valid(page):
         if heading:
             titles = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
-    for block in blocks(page, "yaml"):
-        config = yaml.safe_load(block)
-        if not config.keys() & {"explicit_date_inputs", "explicit_datetime_inputs", "time_windows"}:
-            config.setdefault("inputs", "data")
-        if "seg_dense_schema" not in config:
-            config.setdefault("input_fields", [{"input_name": "x"}])
-        Config.parse(config)
 
 
-def test_the_examples_run(tmp_path, monkeypatch):
+def config(page, number=0):
+    return yaml.safe_load(blocks(f"docs/{page}.md", "yaml")[number])
+
+
+def execute(page, names, numbers=slice(None)):
+    for block in blocks(page, "python")[numbers]:
+        exec(block, names)
+    return names
+
+
+def write_lines(path, rows):
+    (path := pathlib.Path(path)).parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("\n".join(map(json.dumps, rows)))
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    demo_data.write(str(tmp_path))
-    assert run(yaml.safe_load(blocks("docs/steps.md", "yaml")[0]), "recap").rows.read == demo_data.ROWS
+    return tmp_path
 
-    rows = [{"clicked": n % 2, "price": n, "user": f"u{n}", "item": f"i{n % 7}", "history": ["i1"]} for n in range(99)]
-    pathlib.Path("clicks.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    pathlib.Path("features.py").write_text(blocks("docs/features.md", "python")[0])
-    config = yaml.safe_load(blocks("docs/features.md", "yaml")[0])
-    config["preprocess"]["preprocessing_fn"] = "features.py:preprocess"
-    run(config, "out")
 
-    names = {}
-    for page in ("README.md", "docs/steps.md", "docs/serving.md"):
-        for block in blocks(page, "python"):
-            exec(block, names)
-    assert names["features"]["no_price"].numpy().tolist() == [[False], [True]]
+def test_every_example_has_a_test_below():
+    counts = {page.stem: (len(blocks(page, "python")), len(blocks(page, "yaml"))) for page in PAGES}
+    assert {page: found for page, found in counts.items() if any(found)} == {
+        "README": (1, 0),
+        "config": (0, 1),
+        "features": (1, 3),
+        "format": (1, 0),
+        "inputs": (0, 3),
+        "reading": (4, 0),
+        "report": (1, 1),
+        "sampling": (1, 1),
+        "serving": (2, 0),
+        "steps": (2, 1),
+    }
+
+
+def test_the_readme(here, capsys):
+    (here / "clicks.csv").write_text("price,clicked\n" + "".join(f"{n / 7},{n % 3 // 2}\n" for n in range(200)))
+    for line in blocks("README.md", "sh")[1].splitlines():
+        words, _, target = line.partition("#")[0].partition(">")
+        assert cli.execute(words.split()[1:]) == 0
+        if target:
+            (here / target.strip()).write_text(capsys.readouterr().out)
+    assert execute("README.md", {})["features"].keys() == {"price"}
+
+
+def test_steps_format_and_report(here):
+    demo_data.write(str(here))
+    manifest = run(config("steps") | config("report"), "recap")
+    assert manifest.rows.read == demo_data.ROWS and not (here / "recap" / "verify" / "rows.arrow").exists()
+    records = next(iter(tf.data.TFRecordDataset(f"recap/{manifest.splits['train'].shards[0].path}", "GZIP").batch(2)))
+    assert execute("docs/format.md", {"tf": tf, "records": records})["continuous"].shape == [2, 200]
+    execute("docs/steps.md", {})
     assert recprep.manifest("from-beam").rows.written == 2
+
+    write_lines("likes.jsonl", [{"x": 1, "like": n % 2} for n in range(9)])
+    tasks = {"like": {"neg_downsampling_rate": 0.1}}
+    run({"inputs": "likes.jsonl", "input_fields": fields(x="INT64", like="INT64"), "tasks": tasks}, "likes")
+    names = {"recprep": recprep, "DIR": "likes", "scores": tf.ones(2) / 2, "model": dict, "features": {"like": 0.5}}
+    results = [eval(line, names) for line in blocks("docs/report.md", "python")[0].splitlines()]
+    np.testing.assert_allclose([results[0], results[1][0], results[2]["like"]], [0.01, 1 / 11, 1 / 11], rtol=1e-3)
+
+
+def test_features_and_serving(here):
+    rows = [{"clicked": n % 2, "price": n, "user": f"u{n}", "item": f"i{n % 7}", "history": ["i1"]} for n in range(99)]
+    write_lines("clicks.jsonl", rows)
+    (here / "features.py").write_text(blocks("docs/features.md", "python")[0])
+    job = config("features")
+    job["preprocess"]["preprocessing_fn"] = "features.py:preprocess"
+    run(job, "out")
+    assert execute("docs/serving.md", {})["features"]["no_price"].numpy().tolist() == [[False], [True]]
+
+    (here / "labels.py").write_text("def engaged(labels): return labels['watch_seconds'] > 1")
+    (here / "views.csv").write_text(
+        "country,price,weight,watch_seconds,rating\nUS,1,2,9,1|2|3|4|5\nUS,0,2,9,1|2|3|4|5\nDE,1,2,9,1|2|3|4|5"
+    )
+    declared = fields(country="STRING", price="FLOAT", weight="FLOAT", watch_seconds="FLOAT", rating="STRING")
+    run({"inputs": "views.csv", "input_fields": declared} | config("features", 1) | config("features", 2), "views")
+    _, labels, weights = read_all("views")
+    assert labels["rating"].tolist() == [[1, 2, 3, 4, 5]] and labels["engaged"].all() and weights["engaged"] == [2]
+    np.testing.assert_allclose(labels["watch_seconds"], [[np.log(10)]], rtol=1e-6)
+
+
+def test_inputs_and_choosing_files(here):
+    row = {"label": 1, **{f"I{n}": n for n in range(1, 14)}, "tags": ["a", "none"], "user": {"embedding": [1] * 64}}
+    for day in range(24, 32):
+        write_lines(f"logs/dt=2024-01-{day}/rows.jsonl", [row])
+    run(config("config") | config("inputs"), "days")
+    assert read_all("days")[0]["tags"].to_list() == [[b"a"]] * 7
+
+    (here / "rows.rtp").write_text("1;u3;i7;red\x020.5\x02a\x03b\n")
+    run(config("inputs", 1) | {"inputs": "rows.rtp"}, "rtp")
+    assert read_all("rtp")[0]["tags"].to_list() == [[b"a", b"b"]]
+
+    (here / "tokens").mkdir()
+    with h5py.File("tokens/corpus.h5", "w") as file:
+        file["data"] = np.arange(2 * 2048 + 1, dtype=np.int32)
+    assert run(config("inputs", 2), "text").rows.written == 2
+
+
+def test_reading(here):
+    write_lines("rows.jsonl", [{"x": n / 50, "click": n % 2} for n in range(50)])
+    job = {"inputs": "rows.jsonl", "input_fields": fields(x="FLOAT", click="INT64"), "tasks": {"click": {}}}
+    run(job | {"splits": {"fractions": {"train": 0.5, "valid": 0.5}}}, "out")
+    for name in ("home", "search"):
+        shutil.copytree("out", name)
+    x = keras.Input([1], name="x")
+    model = keras.Model({"x": x}, {"click": keras.layers.Dense(1)(x)})
+    model.compile("sgd", {"click": "mse"})
+    names = {"model": model, "rank": 1, "world_size": 2, "strategy": tf.distribute.get_strategy()}
+    execute("docs/reading.md", names, slice(3))
+    assert len(model.history.history["val_loss"]) == 3
+
+
+def test_reading_in_pytorch(here):
+    torch = pytest.importorskip("torch")
+    write_lines("rows.jsonl", [{"history": [1, 2]}])
+    run({"inputs": "rows.jsonl", "input_fields": fields(history=("INT64", -1))}, "out")
+    names = {"recprep": recprep, "torch": torch, "rank": 0, "world_size": 1, "epoch": 0}
+    assert execute("docs/reading.md", names, slice(3, 4))["history"].lengths.tolist() == [2]
+
+
+def test_sampling(here):
+    clicks = pa.table({"user": [1, 2], "item": ["a", "b"], "genre": ["x", "y"]})
+    (here / "clicks").mkdir()
+    pq.write_table(clicks, "clicks/0.parquet")
+    pq.write_table(clicks, "train_clicks.parquet")
+    pq.write_table(pa.table({"item": [*"abc"], "genre": [*"xyx"], "weight": [1.0] * 3}), "items.parquet")
+    run(config("sampling"), "out")
+    towers = dict.fromkeys(["user_tower", "item_tower"], lambda ids, *_: tf.cast(ids, tf.float32))
+    assert execute("docs/sampling.md", {"recprep": recprep, "tf": tf} | towers)["others"].shape == [2, 1024]

@@ -33,6 +33,15 @@ class WideSteps:
             for field in self._schema
         }
 
+    @tf.autograph.experimental.do_not_convert
+    def preprocess(self, records: tf.Tensor) -> Batch:
+        """All the steps, from serialized examples to the rows that are kept."""
+        raw = tf.io.parse_example(records, self.feature_spec())
+        targets, keep = self.targets(raw)
+        rows = tf.where(keep)[:, 0]
+        raw, targets = tf.nest.map_structure(lambda column: tf.gather(column, rows), (raw, targets))
+        return self.features(raw) | targets
+
     def targets(self, raw: Batch) -> tuple[Batch, tf.Tensor]:
         """The rectified labels with their weights, and which rows to keep."""
         rectify, multiplier = self._steps["rectify_labels"], self._steps["downsample_negatives"]["batch_multiplier"]

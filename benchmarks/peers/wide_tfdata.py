@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfx_bsl.coders.example_coder import RecordBatchToExamplesEncoder
 
 from benchmarks.measure import CORES
-from benchmarks.peers.wide_steps import Batch, WideSteps
+from benchmarks.peers.wide_steps import WideSteps
 
 _BATCH_SIZE = 256
 
@@ -20,17 +20,10 @@ def run(config: Path, output: Path) -> None:
     steps = WideSteps(config)
     files = sorted(glob.glob(steps.pattern))
 
-    def preprocess(records: tf.Tensor) -> Batch:
-        raw = tf.io.parse_example(records, steps.feature_spec())
-        targets, keep = steps.targets(raw)
-        rows = tf.where(keep)[:, 0]
-        raw, targets = tf.nest.map_structure(lambda column: tf.gather(column, rows), (raw, targets))
-        return steps.features(raw) | targets
-
     datasets = [
         tf.data.TFRecordDataset(files[core::CORES], "GZIP", buffer_size=1 << 20)
         .batch(_BATCH_SIZE)
-        .map(preprocess)
+        .map(steps.preprocess)
         .prefetch(2)
         for core in range(min(CORES, len(files)))
     ]
