@@ -8,23 +8,38 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+import recprep
 from recprep import commands
 from recprep.pipelines import own_process
 from recprep.schemas.errors import RecprepError
 
+_EPILOG = """to start:
+  recprep init clicks.csv --label clicked > job.yaml
+  recprep run job.yaml --output out
+
+`recprep COMMAND --help` lists a command's flags."""
+
 
 def execute(argv: Sequence[str]) -> int:
     """Runs a command and returns its exit code."""
-    parser = argparse.ArgumentParser(prog="recprep", description="Training data for ranking and retrieval models.")
+    parser = argparse.ArgumentParser(
+        prog="recprep",
+        description="Training data for ranking and retrieval models.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"recprep {recprep.__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for found in pkgutil.iter_modules(commands.__path__):
         command = importlib.import_module(f"{commands.__name__}.{found.name}")
         subparser = subparsers.add_parser(found.name, help=command.HELP, description=command.HELP, allow_abbrev=False)
-        subparser.set_defaults(main=command.main)
+        subparser.set_defaults(main=command.main, parser=subparser)
         command.add_arguments(subparser)
+    if not argv or argv[0] == "help":
+        argv = [*argv[1:2], "--help"]
     args, rest = parser.parse_known_args(argv)
     if rest and "beam_options" not in args:
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        args.parser.error(f"unrecognized arguments: {' '.join(rest)}")
     args.beam_options = rest
     try:
         return args.main(args) or 0

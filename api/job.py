@@ -8,10 +8,12 @@ from functools import partial
 from typing import Any
 
 from recprep import quiet
+from recprep.pipelines import storage
 from recprep.pipelines.config_file import ConfigSource
 from recprep.pipelines.dataset import locate
 from recprep.pipelines.prepared import prepare
 from recprep.progress_display import ProgressDisplay
+from recprep.schemas.errors import DatasetError
 from recprep.schemas.manifest import Manifest
 from recprep.transforms.lazy import tf
 
@@ -49,6 +51,8 @@ def run(
             failure, the same call goes on from the work that was finished.
     """
     folder = locate(output)
+    if storage.is_local(folder) and storage.stat(folder):
+        raise DatasetError(f"{folder} is a file, but a dataset is a folder. Choose another output.")
     with contextlib.nullcontext() if verbose else quiet.libraries():
         prepared = prepare(config, section, transform_from, from_files=rows is None)
         if rows is None:

@@ -14,6 +14,7 @@ from recprep.transforms.step import listed
 
 if TYPE_CHECKING:
     from recprep.pipelines.audit.advise import Advice
+    from recprep.pipelines.sources.base import InputFile
 
 _SHOWN_VALUES, _SHOWN_CHARACTERS = 8, 60
 
@@ -55,6 +56,13 @@ def schema(schema: Schema) -> str:
         runs = [(listed(list(names)), kind) for kind, names in groupby(specs, lambda name: str(specs[name]))]  # noqa: B023
         sections += [_section(title, _aligned(runs))] * bool(runs)
     return "\n".join(sections)
+
+
+def inputs(files: Sequence["InputFile"]) -> str:
+    """The first and last names show what a window or a glob came to."""
+    ends = " to ".join(dict.fromkeys(file.key for file in (*files[:1], *files[-1:])))
+    total = size(sum(file.size for file in files))
+    return f"Input: {len(files):,} file(s), {total}, not opened (`run` checks their columns)\n  {printable(ends)}"
 
 
 def accounting(manifest: Manifest) -> str:

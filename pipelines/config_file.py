@@ -21,6 +21,7 @@ MAX_DEPTH = 32
 MAX_VALUES = 2_000_000
 VARIABLE = re.compile(r"\$\{(\w+)\}|^\$(\w+)(?=/)")
 _SECTIONS = ("train_data", "validation_data")
+_NOT_DATA = "If this is data, `recprep init` writes a config for it."
 
 
 @dataclass(frozen=True)
@@ -59,20 +60,29 @@ def _read_yaml(path: str) -> Any:
         with storage.open_read(path) as stream:
             text = stream.read(MAX_BYTES + 1)
         if len(text) > MAX_BYTES:
-            raise ConfigError(f"{path}: a config may have at most {MAX_BYTES >> 20} MiB")
+            raise ConfigError(f"{path}: a config may have at most {MAX_BYTES >> 20} MiB. {_NOT_DATA}")
         _check_shape(text)
-        return yaml.load(text, _Loader) or {}
+        document = yaml.load(text, _Loader)
     except OSError as error:
         raise ConfigError(f"cannot read the config {path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         mark: Any = error.problem_mark
         # The line is shown with escapes, since a tab or a no-break space is the usual cause and cannot be seen.
         line = b"".join(text.splitlines()[mark.line : mark.line + 1]).decode(errors="replace")
+        in_braces = line[: mark.column + 1].endswith("${")
+        hint = '. Inside { } or [ ], a variable needs quotes: "${NAME}"' * in_braces
         raise ConfigError(
-            f"{path}, line {mark.line + 1}, column {mark.column + 1}: {error.problem}: {line!r:.100}"
+            f"{path}, line {mark.line + 1}, column {mark.column + 1}: {error.problem}: {line!r:.100}{hint}"
         ) from None
     except yaml.reader.ReaderError as error:
-        raise ConfigError(f"{path}, byte {error.position}: {error.reason}; save the file as UTF-8") from None
+        raise ConfigError(
+            f"{path}, byte {error.position}: {error.reason}; save a config as UTF-8. {_NOT_DATA}"
+        ) from None
+    if not document:
+        raise ConfigError(f"{path} is empty. If `recprep init` was to write it, that failed; run it again.")
+    if isinstance(document, str):
+        raise ConfigError(f"{path} must hold keys and values, not {document!r:.60}. {_NOT_DATA}")
+    return document
 
 
 @dataclass

@@ -8,6 +8,7 @@ from recprep.pipelines import storage
 from recprep.pipelines.storage import File
 
 _WILDCARD = re.compile(r"[*?]|\[[^/]+\]")
+_CONFIGS = (".yaml", ".yml")
 
 
 def is_hidden(name: str) -> bool:
@@ -28,6 +29,8 @@ class FilePattern:
         else:
             self.root = pattern[: pattern.rindex("/", 0, wildcard.start())] if wildcard else pattern.rstrip("/")
             self._parts = [part for part in pattern[len(self.root) :].split("/") if part]
+        # A config is often saved beside its data, and no format is YAML.
+        self._left_out = () if pattern.endswith(_CONFIGS) else _CONFIGS
         self.beside: list[File] = []
         """The files that `files` came across but that do not match."""
 
@@ -36,7 +39,8 @@ class FilePattern:
             return [self._file]
         found: list[File] = []
         for file in storage.walk(self.root or "/", lambda folder: self._matches(folder, partly=True)):
-            (found if self._matches(file.path) else self.beside).append(file)
+            wanted = self._matches(file.path) and not file.path.endswith(self._left_out)
+            (found if wanted else self.beside).append(file)
         return found
 
     def _matches(self, path: str, partly: bool = False) -> bool:

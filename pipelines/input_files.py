@@ -4,22 +4,23 @@ import os
 import posixpath
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, time, timedelta
-from itertools import takewhile
+from itertools import filterfalse, takewhile
 
 from recprep.pipelines import storage
 from recprep.pipelines.dataset import read_manifest
-from recprep.pipelines.file_patterns import FilePattern
+from recprep.pipelines.file_patterns import FilePattern, is_hidden
 from recprep.pipelines.sources.base import InputFile
 from recprep.pipelines.storage import File
 from recprep.schemas.config import TRAIN, Config
 from recprep.schemas.errors import ConfigError, DataError, DatasetError
 from recprep.schemas.inputs import TimeWindows
 from recprep.schemas.manifest import MANIFEST
+from recprep.schemas.names import suggest
 from recprep.transforms.step import listed
 
 
 def list_inputs(config: Config, output: str | None = None) -> list[InputFile]:
-    """Empty files, markers, the job's own `output` and other datasets below the inputs are left out."""
+    """Empty files, markers, configs, the job's own `output` and other datasets below the inputs are left out."""
     lister = _Lister(output)
     splits: dict[str, str] = {}
     if days := config.explicit_date_inputs:
@@ -51,7 +52,10 @@ def _common_folder(folders: Sequence[str]) -> str:
 def _folders(end: datetime, step: timedelta, count: int, path_format: str) -> list[str]:
     folders = [(end - back * step).strftime(path_format) for back in reversed(range(count))]
     if len(set(folders)) < count:
-        raise ConfigError(f"path_format: {path_format!r} gives several parts of the window the same folder")
+        raise ConfigError(
+            f"path_format: {path_format!r} gives several parts of the window the same folder. "
+            "Write the year, month, day and hour as %Y, %m, %d and %H, as in 'dt=%Y-%m-%d'."
+        )
     return folders
 
 
@@ -69,18 +73,18 @@ class _Lister:
         if files := self.data(pattern):
             return files
         own = any(_canonical(file.path) in self._own for file in pattern.files())
-        raise DataError(
-            f"No data at {text}: " + ("it holds only this job's own output" if own else "no file with content")
-        )
+        reason = "it holds only this job's own output" if own else _absence(pattern.root) or "no file with content"
+        raise DataError(f"No data at {text}: {reason}")
 
     def window(self, root: str, folders: Sequence[str], tolerated: int, unit: str) -> list[File]:
         found = {folder: self.data(FilePattern(storage.join(root, folder))) for folder in folders}
         missing = [folder for folder, files in found.items() if not files]
         if len(missing) > tolerated or len(missing) == len(folders):
             names = ", ".join(missing[:48]) + ", ..." * (len(missing) > 48)
+            hint = f"; {_absence(root) or _example(root)}" if len(missing) == len(folders) else ""
             raise DataError(
                 f"No data in {len(missing)} of the {len(folders)} {unit} under {root} "
-                f"(num_missing_{unit}_tol is {tolerated}): {names}"
+                f"(num_missing_{unit}_tol is {tolerated}): {names}{hint}"
             )
         return [file for files in found.values() for file in files]
 
@@ -98,6 +102,22 @@ class _Lister:
             raise DataError(f"No data under {windows.root} for {', '.join(missing)}; check indices and pad_digits")
         splits = {file.path: split for (_, split), files in found.items() for file in files}
         return [file for files in found.values() for file in files], splits
+
+
+def _absence(path: str) -> str | None:
+    """The first part of a local path that does not exist, with what is there instead."""
+    if not storage.is_local(path) or os.path.exists(path or "/"):
+        return None
+    folder, name = os.path.split(path)
+    others = sorted(os.listdir(folder)) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []
+    return _absence(folder) or f"there is no {name!r} in {folder}.{suggest(name, filterfalse(is_hidden, others))}"
+
+
+def _example(root: str) -> str:
+    """How the folders below `root` are really named."""
+    names = (file.path[len(root.rstrip("/")) + 1 :] for file in storage.walk(root))
+    name = next((name for name in names if "/" in name and not any(map(is_hidden, name.split("/")))), None)
+    return f"it holds files such as {name}, so check path_format and the end" if name else "no folder there has files"
 
 
 def _canonical(path: str) -> str:

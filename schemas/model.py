@@ -3,8 +3,8 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, ValidationInfo, model_validator
@@ -14,6 +14,9 @@ from recprep.schemas.names import expand, suggest
 
 V = TypeVar("V")
 S = TypeVar("S", bound="Section")
+
+_ALSO_CALLED = {"batch_size": "global_batch_size"} | dict.fromkeys(("label", "labels", "label_fields"), "tasks")
+"""Other tools' words, whose nearest spelling here means something else."""
 
 
 class Section(pydantic.BaseModel):
@@ -33,8 +36,18 @@ class Section(pydantic.BaseModel):
         keys = [field.alias or name for name, field in cls.model_fields.items()]
         for key in data:
             if key not in keys and key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}.{suggest(str(key), keys)}")
+                raise ValueError(f"unknown key {key!r}.{cls._hint(str(key), keys)}")
         return {key: value for key, value in data.items() if value is not None}
+
+    @classmethod
+    def _hint(cls, key: str, keys: list[str]) -> str:
+        if _ALSO_CALLED.get(key) in keys:
+            return suggest(_ALSO_CALLED[key], keys)
+        # A lost indent leaves a key one or two levels too high.
+        if homes := [".".join(path[:-1]) for path in _key_paths(cls) if path[-1] == key and len(path) <= 3]:
+            nearest = [home for home in homes if "." not in home] or homes
+            return f" It belongs under {' or '.join(nearest[:3])}."
+        return suggest(key, keys)
 
     @classmethod
     def parse(cls: type[S], data: Any, folder: str = "") -> S:
@@ -48,6 +61,16 @@ class Section(pydantic.BaseModel):
         given = [key for key in keys if getattr(self, key) is not None]
         if len(given) != 1:
             raise ValueError(f"set exactly one of {', '.join(keys)}; found {' and '.join(given) or 'none'}")
+
+
+def _key_paths(kind: Any) -> Iterator[tuple[str, ...]]:
+    """Every key at any depth of a type, with the keys that lead to it."""
+    if isinstance(kind, type) and issubclass(kind, Section):
+        for name, field in kind.model_fields.items():
+            yield (key := field.alias or name,)
+            yield from ((key, *path) for path in _key_paths(field.annotation))
+    for argument in get_args(kind):
+        yield from (("NAME",) * (get_origin(kind) is dict) + path for path in _key_paths(argument))
 
 
 def _describe(error: Any) -> str:

@@ -36,4 +36,4 @@ def suggest(name: str, known: Iterable[str]) -> str:
         return f" Did you mean {folded[nearest[0]]!r}?"
     if not folded:
         return ""
-    return f" Known: {', '.join(list(folded.values())[:12])}{', ...' if len(folded) > 12 else ''}."
+    return f" Known: {', '.join(list(folded.values())[:12])}{', ...' if len(folded) > 12 else '.'}"

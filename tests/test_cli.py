@@ -5,6 +5,9 @@ import subprocess
 import sys
 import termios
 
+import pytest
+
+import recprep
 from recprep import cli
 from tests.support import example, write_records
 
@@ -19,6 +22,7 @@ def test_check_prints_plan_and_schema(capsys):
         "rectify is_fav, is_reply to 3 h",
         "keep 11 of the first 16 columns of continuous",
         "bfloat16[batch, 11]",
+        "not opened (`run` checks their columns)\n  input.tfrecord.gz\n",
     ):
         assert line in printed
 
@@ -44,6 +48,7 @@ def test_a_run_on_a_terminal_shows_a_bar_and_no_log_noise(tmp_path):
     arguments = [*COMMAND, "run", JOB, "--output", tmp_path]
     done = subprocess.run(arguments, stdout=subprocess.PIPE, stderr=terminal, text=True, env=environment, check=True)
     shown = os.read(screen, 1 << 16).decode()
+    assert f"{tmp_path}/report.html" in done.stdout
     assert "100%" in shown and "rows/s" in shown
     assert all(line.startswith(("transform", "write train")) for line in shown.splitlines() if line.strip())
     assert done.stdout.splitlines()[-1].strip() == "read 64 = written 64 + sampled out 0 + filtered 0 + rejected 0"
@@ -63,3 +68,24 @@ def test_bad_data_gives_one_line_and_no_dataset(tmp_path):
 def test_keras_can_still_be_imported_after_a_quiet_run(tmp_path):
     script = f"import recprep; recprep.run({JOB!r}, {str(tmp_path)!r}); from tensorflow.keras import optimizers"
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize(
+    ("words", "code", "expected"),
+    [
+        ([], 0, "recprep init clicks.csv"),
+        (["help", "run"], 0, "--overwrite"),
+        (["--version"], 0, f"recprep {recprep.__version__}"),
+        (["init", "clicks.csv", "clicked"], 2, "[--label NAME]"),
+    ],
+)
+def test_finding_the_way(capsys, words, code, expected):
+    with pytest.raises(SystemExit) as stopped:
+        cli.execute(words)
+    assert stopped.value.code == code and expected in "".join(capsys.readouterr())
+
+
+def test_a_file_is_refused_as_the_output(tmp_path, capsys):
+    (tmp_path / "out").write_text("mine")
+    assert cli.execute(["run", JOB, "-o", str(tmp_path / "out")]) == 1
+    assert "is a file, but a dataset is a folder" in capsys.readouterr().err

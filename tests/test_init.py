@@ -1,6 +1,7 @@
 import argparse
 import json
 import random
+import re
 
 import h5py
 import numpy as np
@@ -169,7 +170,8 @@ def test_names_stay_text(tmp_path, printed):
     ("content", "words", "error", "message"),
     [
         ("clicked,a\n1,2\n", ["--label", "clickd"], ConfigError, "Did you mean 'clicked'"),
-        ("y,a\nyes,2\n", ["--label", "y"], ConfigError, "a label is a number"),
+        ("y,a\nyes,2\n", ["--label", "y"], ConfigError, r"holds \['yes'\], but a label is a number"),
+        ("y,z,a\n1,0,2\n", ["--label", "y,z"], ConfigError, "Repeat --label"),
         ("y,a\n", [], DataError, "No data"),
         ("", [], DataError, "No data"),
         ('[{"a": 1}]', [], DataError, "jq -c"),
@@ -304,3 +306,24 @@ def test_public_data_reads_with_its_inferred_config(printed, path):
         pq.read_metadata(path).num_rows if path.suffix == ".parquet" else {".txt": 200, ".tfrecords": 160}[path.suffix]
     )
     assert good_and_bad_rows(printed(path)[1]) == [rows, 0]
+
+
+def test_a_config_of_our_own_is_not_converted(tmp_path, printed):
+    with pytest.raises(ConfigError, match="takes as it is"):
+        printed(write(tmp_path / "job.yaml", "inputs: a\ninput_fields: []"))
+
+
+def test_every_word_among_numbers_is_named(tmp_path, printed):
+    text, _ = printed(write(tmp_path / "data", "y,age\n" + "1,30\n" * 100 + "0,unknown\n0,?\n0,?\n"))
+    assert "numbers but for ['unknown', '?']" in text
+
+
+@pytest.mark.parametrize("folder", ["dt=2024-01-0{}", "2024/01/0{}", "2024010{}/23"])
+def test_the_offered_window_and_splits_work(tmp_path, printed, folder):
+    for day in (1, 2):
+        (tmp_path / "logs" / folder.format(day)).mkdir(parents=True)
+        write(tmp_path / "logs" / folder.format(day) / "a.csv", "y,a\n1,2\n0,3\n")
+    text, plan = printed(tmp_path / "logs")
+    offers = "\n".join(re.findall(r"  ((?:splits|explicit_date_inputs): .*)", text))
+    config = load_config(yaml.safe_load(text) | {"inputs": None} | yaml.safe_load(offers)).config
+    assert list_inputs(config) == list_inputs(plan.config) and config.splits.names == ["train", "valid"]

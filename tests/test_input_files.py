@@ -76,3 +76,35 @@ def test_time_windows(keys):
     assert keys(files, time_windows=window) == expected
     with pytest.raises(recprep.DataError, match="for 03/test, 04/train, 04/test"):
         keys(files, time_windows=window | {"indices": [2, 3, 4]})
+
+
+def test_a_config_beside_the_data_is_read_only_if_asked_for(keys):
+    assert keys("d/a.csv d/job.yaml d/old.yml d/model=b.yaml/a.csv", inputs="d") == ["a.csv", "model=b.yaml/a.csv"]
+    assert keys("", inputs="d/*.yml") == ["old.yml"]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ("logs/click.csv", "there is no 'click.csv' in .*/logs. Did you mean 'clicks.csv'"),
+        ("log/a/*.csv", "there is no 'log' in .* Did you mean 'logs'"),
+        ("logs/*.gz", "no file with content"),
+    ],
+)
+def test_a_wrong_path_says_which_part_is_wrong(keys, inputs, message):
+    with pytest.raises(recprep.DataError, match=message):
+        keys("logs/clicks.csv", inputs=inputs)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({}, "files such as dt=2024-01-02/a, so check path_format"),
+        ({"data_root": "log"}, "Did you mean 'logs'"),
+        ({"path_format": "dt=YYYY-MM-DD"}, "as in 'dt=%Y-%m-%d'"),
+    ],
+)
+def test_a_window_that_finds_nothing_says_what_is_there(keys, change, message):
+    window = {"data_root": "logs", "end_date": "2024-01-02", "days": 2} | change
+    with pytest.raises(recprep.RecprepError, match=message):
+        keys("logs/_SUCCESS logs/dt=2024-01-02/a", explicit_date_inputs=window)

@@ -17,4 +17,4 @@ def main(args: argparse.Namespace) -> None:
         prepared = prepare(args.config, args.section, args.transform_from)
         print(text.plan(prepared.plan), text.schema(prepared.plan.schema), sep="\n\n", flush=True)
         files = prepared.with_files(None).files
-    print(f"\nInput: {len(files):,} file(s), {text.size(sum(file.size for file in files))}")
+    print(f"\n{text.inputs(files)}")

@@ -2,7 +2,7 @@
 
 import argparse
 
-HELP = "print a config, inferred from data or converted from an EasyRec config or a feature map"
+HELP = "print a config to save with `> job.yaml`, from data, an EasyRec config or a feature map"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,4 +1,5 @@
 import argparse
+import posixpath
 
 from recprep.commands import check
 
@@ -7,7 +8,7 @@ HELP = "run a job; other flags go to Beam"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     check.add_arguments(parser)
-    parser.add_argument("--output", metavar="DIR", required=True, help="the dataset's folder")
+    parser.add_argument("-o", "--output", metavar="DIR", required=True, help="the dataset's folder")
     parser.add_argument("--workers", metavar="N", type=int, help="local threads (default: one a core)")
     parser.add_argument("--overwrite", action="store_true", help="replace the dataset in DIR when the new one is done")
     parser.add_argument("--verbose", action="store_true", help="show TensorFlow's and Beam's logs, and tracebacks")
@@ -20,4 +21,5 @@ def main(args: argparse.Namespace) -> None:
 
     names = ("section", "workers", "overwrite", "transform_from", "beam_options", "verbose")
     manifest = run(args.config, args.output, **{name: getattr(args, name) for name in names})
-    print(f"Wrote {args.output}", text.accounting(manifest), sep="\n")
+    report = posixpath.join(args.output, "report.html")
+    print(f"Wrote {args.output}; its report is {report}", text.accounting(manifest), sep="\n")

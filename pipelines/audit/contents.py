@@ -48,7 +48,10 @@ def raw_file(file: storage.File, count: int) -> dict[str, Any]:
     """The features in the file's first `RECORDS` records, and `count` of those records."""
     records = next(read_records([Piece(InputFile(*file, key=""))], RECORDS), None)
     if records is None or not len(records.starts):
-        raise DataError(f"{file.path}: {records.unread[0].reason if records else 'it holds no records'}")
+        raise DataError(
+            f"{file.path}: {records.unread[0].reason if records else 'it holds no records'}. "
+            "`inspect` takes a dataset's folder or a TFRecord file; `recprep init` shows the columns of other formats."
+        )
     lengths: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
     rows: list[Row] = []
     problems = [rest.reason for rest in records.unread]

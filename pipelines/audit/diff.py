@@ -11,6 +11,7 @@ import numpy as np
 from recprep.pipelines.dataset import read_manifest
 from recprep.pipelines.report.document import Columns, FeatureReport, Numbers, Rates, Report, Tokens
 from recprep.schemas.manifest import Manifest
+from recprep.schemas.names import suggest
 from recprep.transforms.step import listed
 
 _FALSE_ALARMS = 0.001
@@ -47,6 +48,14 @@ def diff(old_folder: str, new_folder: str, threshold: float, ignored: Collection
         changes.append(
             Change("drift", "rows", f"written {old.rows.written:,} -> {new.rows.written:,}, one with no sample")
         )
+    known = [name for each in manifests for name in (*each.schema.features, *each.schema.labels)]
+    known += [*(feature.name for feature in (*old.features, *new.features)), "rows"]
+    # Only a note, so that a daily check outlives a feature that it used to ignore.
+    changes += (
+        Change("note", name, f"--ignore names nothing in either dataset.{suggest(name, known)}")
+        for name in ignored
+        if name not in known
+    )
     return [change for change in changes if change.kind != "drift" or change.name not in ignored]
 
 

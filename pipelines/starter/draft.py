@@ -86,6 +86,11 @@ class Draft:
             yield f"  - {_flow({'input_name': name, **options})}" + (f"  # {_one_line(comment)}" if comment else "")
 
 
+def entry(key: str, value: Any) -> str:
+    """A line to copy from a comment."""
+    return f"{key}: {_flow(value)}"
+
+
 def _flow(value: Any) -> str:
     options: dict[str, Any] = {"default_flow_style": True, "sort_keys": False, "allow_unicode": True}
     return yaml.dump(value, Dumper=_Dumper, width=sys.maxsize, **options).strip()

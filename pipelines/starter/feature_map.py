@@ -51,6 +51,8 @@ def _load(text: str) -> dict[str, dict[str, Any]]:
         entries = yaml.load(text, yaml.BaseLoader)  # Every name stays text, also `on` or `007`.
     except (yaml.YAMLError, RecursionError) as error:
         raise ValueError(f"this is not YAML that can be read: {error}") from None
+    if isinstance(entries, dict) and entries.keys() & {"input_fields", "seg_dense_schema", "train_data"}:
+        raise ValueError("this is a config that recprep takes as it is; give it to `recprep check` or `recprep run`")
     if not isinstance(entries, dict) or not all(isinstance(entry, dict) for entry in entries.values()):
         raise ValueError("this is not a feature map, in which each name has settings such as `dtype: categorical`")
     return entries

@@ -1,6 +1,7 @@
 """A config from a sample of the data."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from recprep.pipelines.sources.base import InputFile, Piece
 from recprep.pipelines.sources.detect import data_files, detect_format
 from recprep.pipelines.starter import leaks
 from recprep.pipelines.starter.discovery import Column, discover
-from recprep.pipelines.starter.draft import Draft, is_literal
+from recprep.pipelines.starter.draft import Draft, entry, is_literal
 from recprep.pipelines.starter.proposals import Proposal, propose
 from recprep.pipelines.starter.tokens import draft_for_tokens
 from recprep.schemas.config import Config
@@ -27,6 +28,7 @@ from recprep.schemas.names import suggest
 _FILES = 16
 _ROWS = 32_768
 _LABEL_NAMES = ("label", "click", "clicked", "is_click", "clk", "target", "y")
+_DAY_FOLDER = re.compile(r"(\w+=|)(20\d\d)([-/]?)(0[1-9]|1[0-2])\3([0-3]\d)/")
 
 
 @dataclass
@@ -58,7 +60,26 @@ def infer(path: str, labels: Sequence[str]) -> Draft:
     _fill_in(draft, proposals, labels)
     blank = max((proposals[label].values.null_count for label in labels), default=0)
     _allow_bad_rows(draft, sample.problems + ["a label is blank or not a number"] * blank, rows + len(sample.problems))
+    _offer_window(draft, files)
+    splits = entry("splits", {"fractions": {"train": 0.9, "valid": 0.1}})
+    draft.notes.append(f"Every row goes to the split train. To hold some out, add  {splits}")
     return draft
+
+
+def _offer_window(draft: Draft, files: Sequence[InputFile]) -> None:
+    """Where the files lie in folders by day, spells out a window to use instead."""
+    matches = [match for file in files if (match := _DAY_FOLDER.match(file.key))]
+    if len(matches) < len(files) or len({match.group(1, 3) for match in matches}) > 1:
+        return
+    days = {"-".join(match.group(2, 4, 5)) for match in matches}
+    prefix, between = matches[0].group(1, 3)
+    window = {
+        "data_root": files[0].path.removesuffix(f"/{files[0].key}"),
+        "end_date": max(days),
+        "days": len(days),
+        "path_format": prefix + between.join(("%Y", "%m", "%d")),
+    }
+    draft.comments["", "inputs"] = f"or, by day,  {entry('explicit_date_inputs', window)}"
 
 
 def _nameable(columns: list[Column], draft: Draft) -> list[Column]:
@@ -103,7 +124,8 @@ def _sample(options: dict[str, Any], columns: list[Column], files: Sequence[Inpu
 def _labels(asked: Sequence[str], sample: _Sample, draft: Draft) -> list[str]:
     for name in asked:
         if name not in sample.columns:
-            raise ConfigError(f"--label: there is no column {name!r}.{suggest(name, sample.columns)}")
+            hint = " Repeat --label for each." if "," in name else suggest(name, sample.columns)
+            raise ConfigError(f"--label: there is no column {name!r}.{hint}")
     if asked:
         return list(dict.fromkeys(asked))
     guesses = [name for usual in _LABEL_NAMES for name in sample.columns if name.lower() == usual]
@@ -118,9 +140,11 @@ def _check_label(label: str, proposals: dict[str, Proposal], draft: Draft) -> No
     """Refuses what cannot be a label, and flags the columns that give it away."""
     proposal = proposals[label]
     if proposal.declaration["input_type"] == "STRING" or proposal.declaration.get("input_dim") == VARIABLE:
+        values = proposal.values.drop_null().unique()[:3].to_pylist()
+        shown = [each.decode(errors="replace") if isinstance(each, bytes) else each for each in values]
         raise ConfigError(
-            f"--label: {label!r} holds {proposal.values[:3].to_pylist()!s:.80}, but a label is a number or a fixed "
-            "count of numbers. Name another column with --label."
+            f"--label: {label!r} holds {shown!s:.80}, but a label is a number or a fixed count of numbers. "
+            "Write it as 1 and 0 or as true and false, or name another column."
         )
     if not proposal.is_scalar:
         return

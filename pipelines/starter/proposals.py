@@ -81,8 +81,9 @@ def _settle_type(proposal: Proposal, column: Column, is_label: bool) -> None:
             declaration["input_type"], proposal.values = input_type, values
             return
     if 0 < len(problems) <= filled / 20:
-        example = texts[min(problems)].as_py()[:40].decode(errors="replace")
-        proposal.comment = f"numbers but for {example!r}; to read them as FLOAT, list that under null_values"
+        words = [word[:40].decode(errors="replace") for word in texts.take(sorted(problems)).unique().to_pylist()]
+        shown = f"{words[:5]}" + " and more" * (len(words) > 5)
+        proposal.comment = f"numbers but for {shown}; to read them as FLOAT, list those under null_values"
 
 
 def _choose_operations(proposal: Proposal, column: Column) -> None:

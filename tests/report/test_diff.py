@@ -77,3 +77,8 @@ def test_a_missing_report_is_an_error_and_not_drift(dataset, copy, capsys):
     (copy / "report.json").unlink()
     code, _, err = logs.command(capsys, "diff", dataset, copy)
     assert code == 1 and "report.json is missing" in err
+
+
+def test_a_misspelt_ignore_is_noted(monday, capsys):
+    code, found = changes(capsys, monday, monday, "--ignore=wrod", "--ignore=label")
+    assert code == 0 and list(found) == [("note", "wrod")] and "Did you mean 'word'" in found["note", "wrod"]

@@ -47,7 +47,7 @@ def test_a_raw_file(tmp_path, capsys):
 def test_mistakes(dataset, tmp_path, capsys):
     for arguments, words in (
         ([tmp_path], "is not a dataset"),
-        ([dataset / "manifest.json"], "not TFRecord"),
+        ([dataset / "manifest.json"], "not TFRecord. `inspect` takes a dataset's folder"),
         ([dataset, "--split", "vaild"], "valid"),
     ):
         code, _, err = logs.command(capsys, "inspect", *arguments)
