@@ -12,8 +12,13 @@ from recprep.schemas.times import parse_time
 from recprep.transforms.absent import is_missing
 from recprep.transforms.lazy import Tensor, tf
 from recprep.transforms.step import FILTERED, Batch, Specs, Step, require
+from recprep.transforms.times import require_milliseconds
 
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+def is_date(text: str, dtype: str) -> bool:
+    return dtype == "int64" and bool({"-", "/"} & set(text[1:]))
 
 
 def literal(key: str, text: str, dtype: str) -> Scalar:
@@ -23,7 +28,7 @@ def literal(key: str, text: str, dtype: str) -> Scalar:
     (86400000, 19700102)
     """
     try:
-        if dtype != "int64" or not {"-", "/"} & set(text[1:]):
+        if not is_date(text, dtype):
             return parse_value(text, dtype)
         time = parse_time(text)
         return round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1000)
@@ -32,8 +37,10 @@ def literal(key: str, text: str, dtype: str) -> Scalar:
         raise ConfigError(f"{key}: {text!r} is not a value of the field's type, {dtype}{hint}") from None
 
 
-def drop_rows(batch: Batch, rows: Tensor) -> None:
-    """Counts the rows where `rows`, `[rows, 1]`, is true as filtered."""
+def drop_rows(batch: Batch, rows: Tensor, dated_field: str | None) -> None:
+    """Counts the rows where `rows`, `[rows, 1]`, is true as filtered. `dated_field` was compared with a date."""
+    if dated_field:  # A filtered row's faults do not count, so one in another unit must stay.
+        rows &= require_milliseconds(batch, [dated_field])
     batch.columns[FILTERED] = batch.columns[FILTERED] | rows if FILTERED in batch.columns else rows
 
 
@@ -44,6 +51,7 @@ class FilterRows(Step):
     field: str
     op: str
     values: tuple[Scalar, ...]
+    dated: bool = False
 
     @property
     def reads(self) -> Sequence[str]:
@@ -63,7 +71,7 @@ class FilterRows(Step):
         else:
             among = tf.reduce_any(tf.equal(column, values), axis=1, keepdims=True)
             met = ~absent & (among if self.op in ("==", "in") else ~among)
-        drop_rows(batch, ~met)
+        drop_rows(batch, ~met, self.field if self.dated else None)
 
     def __str__(self) -> str:
         return f"keep rows where {self.field} {self.op} {', '.join(map(repr, self.values))}".strip()
@@ -75,5 +83,7 @@ def filter_rows(conditions: Sequence[Condition], specs: Specs) -> list[Step]:
         key = f"preprocess.filter.{number}"
         dtypes = ("int64", "float32") if condition.op in _ORDERINGS else ()
         dtype = require(key, condition.field, specs, *dtypes, single=True).dtype
-        steps.append(FilterRows(condition.field, condition.op, tuple(literal(key, v, dtype) for v in condition.value)))
+        values = tuple(literal(key, text, dtype) for text in condition.value)
+        dated = any(is_date(text, dtype) for text in condition.value)
+        steps.append(FilterRows(condition.field, condition.op, values, dated))
     return steps

@@ -11,9 +11,7 @@ from recprep.transforms.absent import is_missing
 from recprep.transforms.labels import is_positive
 from recprep.transforms.lazy import tf
 from recprep.transforms.step import Batch, Fault, Specs, Step, listed, require
-
-# From 1985 to 2286, a time in seconds lies in this range, and one in micro- or nanoseconds above the last bound.
-_SECONDS_FROM, _SECONDS_TO, _MICROSECONDS_FROM = 5 * 10**8, 10**10, 10**14
+from recprep.transforms.times import require_milliseconds
 
 
 def flipped_column(task: str) -> str:
@@ -50,10 +48,8 @@ class Rectification(Step):
         )
 
     def apply(self, batch: Batch) -> None:
-        stack = batch.stack(self._times)
-        times, served = stack.values, batch.columns[self.served]
-        fault = Fault("time unit", self._times, "{} is not a time in milliseconds; convert the field", fatal=True)
-        batch.reject(fault, stack, ((times >= _SECONDS_FROM) & (times < _SECONDS_TO)) | (times >= _MICROSECONDS_FROM))
+        require_milliseconds(batch, self._times)
+        times, served = batch.stack(self._times).values, batch.columns[self.served]
         _, seen, *engaged = tf.unstack(is_missing(times) | (times < served + self.window_ms))
         positives = []
         for task, engaged_in_time in zip(self.engaged, engaged, strict=True):

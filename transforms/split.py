@@ -9,7 +9,7 @@ from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Feature, Scalar
 from recprep.transforms import hashing
 from recprep.transforms.absent import is_missing
-from recprep.transforms.filter import drop_rows, literal
+from recprep.transforms.filter import drop_rows, is_date, literal
 from recprep.transforms.identity import Key
 from recprep.transforms.lazy import Tensor, tf
 from recprep.transforms.step import FILTERED, SPLIT, Batch, Fault, Specs, Step, require
@@ -48,6 +48,7 @@ class SplitByTime(Step):
     field: str
     cutoffs: tuple[Scalar, ...]
     splits: int
+    dated: bool = False
 
     @property
     def reads(self) -> Sequence[str]:
@@ -61,7 +62,7 @@ class SplitByTime(Step):
         fault = Fault("absent split time", [self.field], "the time that decides the row's split is absent")
         batch.reject(fault, times, is_missing(times.values))
         batch.columns[SPLIT] = _bounds_reached(batch.columns[self.field], self.cutoffs)
-        drop_rows(batch, batch.columns[SPLIT] >= self.splits)
+        drop_rows(batch, batch.columns[SPLIT] >= self.splits, self.field if self.dated else None)
 
     def __str__(self) -> str:
         return f"split where {self.field} reaches {', '.join(map(str, self.cutoffs))}"
@@ -77,4 +78,5 @@ def split_rows(splits: Splits | None, identity: Key, specs: Specs) -> list[Step]
     cutoffs = [literal(f"splits.until.{name}", text, "int64") for name, text in splits.until.items() if text]
     if not all(list(splits.until.values())[:-1]) or any(low >= high for low, high in pairwise(map(int, cutoffs))):
         raise ConfigError("splits.until: the cut-offs must ascend, and only the last may be null")
-    return [SplitByTime(splits.time, tuple(cutoffs), len(splits.until))]
+    dated = any(is_date(text, "int64") for text in splits.until.values() if text)
+    return [SplitByTime(splits.time, tuple(cutoffs), len(splits.until), dated)]

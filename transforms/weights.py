@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Feature, weight_column
 from recprep.schemas.steps import Task
 from recprep.transforms.absent import is_missing
 from recprep.transforms.labels import is_positive
 from recprep.transforms.lazy import tf
 from recprep.transforms.step import Batch, Fault, Specs, Step, listed
+
+_RATES = {"pos_downsampling_rate", "neg_downsampling_rate"}
 
 
 @dataclass(frozen=True)
@@ -48,3 +51,15 @@ class SourceWeights(Step):
     def __str__(self) -> str:
         times = f", times {self.sample_weight}" if self.sample_weight else ""
         return f"weigh {listed(list(self.tasks))} by the input's sampling rates{times}"
+
+
+def inherit_weights(derived: Mapping[str, Task], logged: Mapping[str, Task]) -> dict[str, str]:
+    """For each derived task that states no rates, the logged task by whose label the input was sampled, if any."""
+    sampled = [name for name, task in logged.items() if task.pos_downsampling_rate * task.neg_downsampling_rate < 1]
+    heirs = [name for name, task in derived.items() if not task.model_fields_set & _RATES]
+    if heirs and len(sampled) > 1:
+        raise ConfigError(
+            f"tasks.{heirs[0]}: the input was sampled for each of {listed(sampled)}, so this task's weights are "
+            "not known. Give it a pos_downsampling_rate and a neg_downsampling_rate of its own"
+        )
+    return dict.fromkeys(heirs, sampled[0]) if sampled else {}

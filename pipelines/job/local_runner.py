@@ -1,7 +1,6 @@
 """Beam's DirectRunner, without its attempt to download Prism."""
 
 import contextlib
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -9,15 +8,17 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import DirectOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from recprep.pipelines.job import presence, processes
+from recprep.pipelines.job import machine, presence, processes
 from recprep.pipelines.job.context import Job
 from recprep.pipelines.job.failures import RERUN, JobFailed, root_cause, system_error
 from recprep.pipelines.job.flags import Flags
 from recprep.pipelines.job.user_modules import functions_in
 from recprep.pipelines.prepared import Prepared
 from recprep.schemas.errors import ConfigError, RecprepError
+from recprep.transforms.plan import Plan
 
 _MOST_THREADS = 4  # On narrow rows a worker holds the GIL for a fifth of its time.
+_PROCESS_BYTES = 2 << 30
 _LEAST_BYTES = 1 << 30  # A smaller job is over before processes repay their imports.
 
 
@@ -43,34 +44,38 @@ class Local:
             raise ConfigError(f"--workers: {workers} is not a number of workers")
         direct = flags.options.view_as(DirectOptions)
         self._options, self._mode = flags.options, direct.direct_running_mode
-        self._workers = workers or (direct.direct_num_workers if direct.direct_num_workers > 1 else _cores())
+        self._workers = workers or (direct.direct_num_workers if direct.direct_num_workers > 1 else machine.cores())
 
     def check(self, prepared: Prepared, output: str) -> None:
-        """These workers can do whatever the driver can."""
+        if self._mode == "multi_processing" and not _importable(prepared.plan):
+            raise ConfigError("--direct_running_mode: other processes cannot import from __main__; use a file.py")
 
     def run(self, job: Job, build: Callable[[beam.Pipeline, Job], None], pipeline: beam.Pipeline | None = None) -> None:
         pipeline = pipeline or beam.Pipeline(LocalRunner(), self._options)
         pipeline.runner = LocalRunner()
         build(pipeline, job.shared("local", lambda: _Here(**vars(job))))
-        direct = pipeline.options.view_as(DirectOptions)
+        direct, count = pipeline.options.view_as(DirectOptions), self._processes(job)
+        given = direct.direct_running_mode, direct.direct_num_workers
         direct.direct_running_mode, direct.direct_num_workers = "in_memory", self._workers
         try:
-            with processes.started(job, self._workers) if self._uses_processes(job) else contextlib.nullcontext():
+            with processes.started(job, count) if count else contextlib.nullcontext():
                 pipeline.run().wait_until_finish()
         except Exception as error:
             if isinstance(error, RecprepError) or system_error(error):
                 raise
             raise JobFailed(f"A worker failed (--verbose shows where): {root_cause(error)}\n{RERUN}") from error
+        finally:
+            direct.direct_running_mode, direct.direct_num_workers = given
 
-    def _uses_processes(self, job: Job) -> bool:
+    def _processes(self, job: Job) -> int:
         if self._mode != "in_memory":
-            return self._mode == "multi_processing"
-        importable = not any(function.name.startswith("__main__:") for function in functions_in(job.plan))
-        return self._workers > _MOST_THREADS and job.input_bytes >= _LEAST_BYTES and importable
+            return self._workers if self._mode == "multi_processing" else 0
+        count = min(self._workers, machine.memory() // _PROCESS_BYTES)
+        return count if count > _MOST_THREADS and job.input_bytes >= _LEAST_BYTES and _importable(job.plan) else 0
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _importable(plan: Plan) -> bool:
+    return not any(function.name.startswith("__main__:") for function in functions_in(plan))
 
 
 class LocalRunner(FnApiRunner):

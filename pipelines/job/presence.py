@@ -58,5 +58,7 @@ def of(attempt: str, local: bool) -> Presence:
 
 
 def release(attempt: str) -> None:
+    """Lets go of the job's objects. Threads that an interrupt left running still find that it has stopped."""
     with _lock:
-        _jobs.pop(attempt, None)
+        _jobs[attempt] = ended = Presence(local=True)
+        ended.stopped = True

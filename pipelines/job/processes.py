@@ -27,14 +27,15 @@ from recprep.transforms.lazy import tf
 T = TypeVar("T")
 
 _ONE_THREAD = dict.fromkeys(("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS"), "1")
-_idle: dict[str, "queue.SimpleQueue[_Worker]"] = {}
+_REMEDY = "--verbose shows what it printed; if memory ran out, lower --workers."
+_idle: dict[str, "queue.LifoQueue[_Worker]"] = {}
 
 
 @contextlib.contextmanager
 def started(job: Job, count: int) -> Iterator[None]:
-    """While it lasts, `perform` hands the job's tasks to `count` processes."""
+    """While it lasts, `perform` hands the job's tasks to at most `count` processes."""
     with contextlib.ExitStack() as stack:
-        idle = _idle[job.attempt] = queue.SimpleQueue()
+        idle = _idle[job.attempt] = queue.LifoQueue()
         stack.callback(_idle.pop, job.attempt)
         for _ in range(count):
             idle.put(stack.enter_context(contextlib.closing(_Worker())))
@@ -56,10 +57,35 @@ def perform(task: Callable[..., T], job: Job, *arguments: Any) -> T:
 
 
 class _Worker:
+    """Its process starts with its first task."""
+
     def __init__(self) -> None:
-        self._pipe, theirs = multiprocessing.Pipe()
-        self._has_job = False
-        with theirs:
+        self._pipe, self._theirs = multiprocessing.Pipe()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def call(self, task: Callable[..., T], job: Job, arguments: tuple[Any, ...]) -> T:
+        job.check_running()
+        if not self._process:
+            self._start()
+            self._talk(self._pipe.send, Job(**vars(job)))  # Whole, not as a reference.
+        self._talk(self._pipe.send, (task, arguments))
+        try:
+            while (reply := self._talk(self._pipe.recv))[0] == "progress":
+                progress.advance(job, *reply[1])
+        except BaseException:
+            self.close()  # Or the next task would get this one's reply.
+            raise
+        if reply[0] == "error":
+            raise reply[1]
+        return reply[1]
+
+    def close(self) -> int:
+        if self._process:
+            self._process.kill()
+        return self._process.wait() if self._process else 0
+
+    def _start(self) -> None:
+        with self._theirs as theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", f"import {__name__} as worker; worker.serve({theirs.fileno()})"],
                 stdin=subprocess.DEVNULL,
@@ -69,26 +95,12 @@ class _Worker:
                 process_group=0,  # Ctrl-C is for the driver.
             )
 
-    def call(self, task: Callable[..., T], job: Job, arguments: tuple[Any, ...]) -> T:
-        job.check_running()
+    def _talk(self, action: Callable[..., Any], *message: Any) -> Any:
         try:
-            if not self._has_job:
-                self._pipe.send(Job(**vars(job)))  # Whole, not as a reference.
-                self._has_job = True
-            self._pipe.send((task, arguments))
-            while (reply := self._pipe.recv())[0] == "progress":
-                progress.advance(job, *reply[1])
+            return action(*message)
         except (EOFError, ConnectionError):
-            code = self._process.wait()
-            cause = f"exit status {code}" if code >= 0 else signal.strsignal(-code)
-            raise JobFailed(f"A worker process died ({cause}). If memory ran out, lower --workers. {RERUN}") from None
-        if reply[0] == "error":
-            raise reply[1]
-        return reply[1]
-
-    def close(self) -> None:
-        self._process.kill()
-        self._process.wait()
+            cause = f"exit status {code}" if (code := self.close()) >= 0 else signal.strsignal(-code)
+            raise JobFailed(f"A worker process died ({cause}). {_REMEDY} {RERUN}") from None
 
 
 def serve(descriptor: int) -> None:

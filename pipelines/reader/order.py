@@ -62,7 +62,8 @@ class SplitRows:
         chosen = options.examples_shuffle_buffer_size
         self._window = 1 << int(math.log2(max(fitting, 1))) if chosen is None else chosen
         in_runs = split.order == "shuffled" and chosen is None and self._pass_rows >= _RUNS_FROM_ROWS
-        self._run = _RUN_ROWS if in_runs and self._window >= 512 * _RUN_ROWS else 1
+        roomy = self._window >= 512 * _RUN_ROWS and options.global_batch >= 32 * _RUN_ROWS
+        self._run = _RUN_ROWS if in_runs and roomy else 1
         turn = self._window // self._streams if self._window > 1 else int(fitting)
         self._turn = max(min(block_rows(manifest.schema), turn), 1)
         full_blocks = self._turn == block_rows(manifest.schema) and not varying

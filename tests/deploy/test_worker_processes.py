@@ -1,12 +1,14 @@
 """Local workers as processes, which a large job on many cores gets by itself."""
 
+import errno
 import os
 import pathlib
 import signal
 
 import pytest
 
-from recprep.pipelines.job import local_runner
+from recprep.pipelines.job import local_runner, machine
+from recprep.progress_display import ProgressDisplay
 from tests.deploy.jobs import a_unit_for_each_file, clicks, files, results
 from tests.deploy.processes import command, start, wait_for
 
@@ -37,7 +39,7 @@ def any_running(folder):
 
 
 def a_small_job_counts_as_large():
-    local_runner._MOST_THREADS = local_runner._LEAST_BYTES = 1
+    local_runner._MOST_THREADS = local_runner._LEAST_BYTES = local_runner._PROCESS_BYTES = 1
 
 
 def test_many_workers_on_a_large_job_are_processes_and_write_the_same_bytes(tmp_path):
@@ -72,3 +74,25 @@ def test_workers_do_not_outlive_a_killed_driver(tmp_path):
     os.kill(driver.process.pid, signal.SIGKILL)
     assert driver.wait().code == -signal.SIGKILL
     wait_for(lambda: not any_running(tmp_path))
+
+
+def break_the_display():
+    def advance(*_):
+        raise BrokenPipeError(errno.EPIPE, "Broken pipe")
+
+    ProgressDisplay.advance = advance
+
+
+def test_a_closed_terminal_is_not_taken_for_a_dead_worker(tmp_path):
+    job = job_that_notes_its_workers(tmp_path)
+    ended = command("run", job, "--output", tmp_path / "out", *PROCESSES, before=[break_the_display])
+    assert ended.code == 1 and "Broken pipe" in ended.output and not any_running(tmp_path)
+
+
+def test_a_container_limits_cores_and_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(machine, "_CGROUP", tmp_path)
+    whole = machine.cores(), machine.memory()
+    for cpu, memory, expected in [("max 100000", "max", whole), ("50000 100000", "4096", (1, 4096))]:
+        (tmp_path / "cpu.max").write_text(cpu)
+        (tmp_path / "memory.max").write_text(memory)
+        assert (machine.cores(), machine.memory()) == expected

@@ -231,3 +231,26 @@ def test_public_sessions(tmp_path):
     assert_serves(
         tf.saved_model.load(str(tmp_path / "serving")).signatures["serving_default"](examples=records), features
     )
+
+
+def test_a_derived_task_takes_the_weights_of_the_sampled_one(tmp_path):
+    (tmp_path / "f.py").write_text("def flipped(labels): return 1 - labels['label']")
+    job = table_config(tmp_path / "in", {"x": [1, 2, 3], "label": [0, 1, 0], "other": [1, 1, 0]})
+    job["tasks"] = {"label": {"neg_downsampling_rate": 0.1}, "other": {}, "no": {"derive": f"{tmp_path}/f.py:flipped"}}
+    run(job, tmp_path / "out")
+    assert read_all(tmp_path / "out")[2]["no"].tolist() == [10, 1, 10]
+    job["tasks"]["other"] = {"pos_downsampling_rate": 0.5}
+    with pytest.raises(recprep.ConfigError, match="tasks.no: the input was sampled for each of label, other"):
+        run(job, tmp_path / "unknown")
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        {"splits": {"time": "t", "until": {"train": "2024-01-01", "valid": None}}},
+        {"preprocess": {"filter": [{"field": "t", "op": ">", "value": "2024-01-01"}]}},
+    ],
+)
+def test_a_date_is_not_compared_with_seconds(tmp_path, steps):
+    with pytest.raises(recprep.DataError, match="row 2.*1710000000 is not a time in milliseconds"):
+        run(table_config(tmp_path / "in", {"t": [2**63 - 1, 1_710_000_000]}, **steps), tmp_path / "out")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from recprep.schemas.config import TRAIN, Config
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Feature, weight_column
-from recprep.transforms.absent import rename_fields, use_defaults
+from recprep.transforms.absent import Rename, rename_fields, use_defaults
 from recprep.transforms.downsample import downsample_negatives
 from recprep.transforms.filter import filter_rows
 from recprep.transforms.identity import Key, OrderRows
@@ -17,7 +17,7 @@ from recprep.transforms.rectify import flipped_column, rectify_labels
 from recprep.transforms.slicing import ReadFile
 from recprep.transforms.split import split_rows
 from recprep.transforms.step import FILE, FILTERED, ORDER, ORDINAL, SAMPLED_OUT, SPLIT, require, stackable
-from recprep.transforms.weights import SourceWeights
+from recprep.transforms.weights import SourceWeights, inherit_weights
 
 
 def compile_rows(config: Config, fields: Fields, splits: Sequence[str], read_file: ReadFile, ordered: bool) -> Program:
@@ -64,8 +64,10 @@ def compile_rows(config: Config, fields: Fields, splits: Sequence[str], read_fil
                     name, user_function(f"tasks.{name}.label_fn", task.label_fn, read_file), None, specs
                 )
             )
-    if derived:
-        build.add(SourceWeights(derived, config.sample_weight))
+    inherited = inherit_weights(derived, logged)
+    build.add(Rename({weight_column(heir): weight_column(task) for heir, task in inherited.items()}))
+    if own := {name: task for name, task in derived.items() if name not in inherited}:
+        build.add(SourceWeights(own, config.sample_weight))
 
     if preprocess.downsample_negatives:
         train = splits.index(TRAIN) if TRAIN in splits else None

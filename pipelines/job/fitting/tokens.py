@@ -114,6 +114,16 @@ def _top(rows: pa.RecordBatch, analysis: Analysis) -> pa.RecordBatch:
     return rows.take(pc.select_k_unstable(rows, top_k, _BY_RANK)) if top_k and len(rows) > top_k else rows
 
 
+def _top_of_all(parts: Iterable[pa.RecordBatch], analysis: Analysis) -> pa.RecordBatch:
+    """Holds a few times `top_k` rows at once."""
+    held, count = [], 0
+    for rows in parts:
+        held.append(rows)
+        if (count := count + len(rows)) > 3 * (analysis.options.top_k or math.inf):
+            held, count = [_top(pa.concat_batches(held), analysis)], analysis.options.top_k
+    return _top(pa.concat_batches(held), analysis)
+
+
 def write_vocabularies(job: Job, name: str, vocabularies: Vocabularies, paths: Iterable[str]) -> dict[str, Any]:
     """Ranks what `sum_counts` kept, one vocabulary at a time. Returns each one's statistics."""
     parts = [_by_entry(runs.read_run(path), len(vocabularies)) for path in paths]
@@ -124,7 +134,7 @@ def write_vocabularies(job: Job, name: str, vocabularies: Vocabularies, paths: I
         for number, (entry, analysis) in enumerate(vocabularies.items()):
             batch = pa.RecordBatch.from_pylist([], fit_files.VOCABULARY_SCHEMA)
             if parts:
-                rows = _top(pa.concat_batches([part[number] for part in parts]), analysis)
+                rows = _top_of_all((part[number] for part in parts), analysis)
                 if (total := total + len(rows)) > MAX_TOKENS:
                     raise DataError(f"The vocabularies pass {MAX_TOKENS:,} tokens at {entry!r}; set min_count or top_k")
                 rows = rows.sort_by(_BY_RANK)
