@@ -38,7 +38,10 @@ def _section(title: str, lines: Iterable[str]) -> str:
 
 def plan(plan: Plan) -> str:
     output = plan.config.output
-    fits = (f"pass {number}: {listed(list(each))}" for number, each in enumerate(plan.passes, 1))
+    fits = (
+        f"pass {number}: {listed([entry.rpartition(':')[0] for entry in each])}"
+        for number, each in enumerate(plan.passes, 1)
+    )
     sections = [
         _section("Read", [listed(list(plan.fields))]),
         _section("Row steps", map(str, plan.rows.steps)),

@@ -21,6 +21,10 @@ def read_manifest(folder: str) -> Manifest:
     try:
         return Manifest.from_json(storage.read(path), path)
     except (FileNotFoundError, NotADirectoryError):
+        if storage.is_local(folder) and os.path.isdir(folder) and os.path.isfile(f"{folder}/../{MANIFEST}"):
+            raise DatasetError(
+                f"{folder} is only a part of a dataset. Give its folder, {storage.parent(folder)}."
+            ) from None
         raise DatasetError(
             f"{folder} is not a dataset: it has no {MANIFEST}. Check the path, and that the job that writes it ended."
         ) from None

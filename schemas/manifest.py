@@ -52,6 +52,9 @@ class UnreadRest(_Record):
     reason: str
     estimated_rows: int
 
+    def __str__(self) -> str:
+        return f"{self.path}, {self.reason}"
+
 
 class Calibration(_Record):
     """The shares of a task's positives and negatives that the train split holds, the input's own sampling included."""

@@ -49,7 +49,9 @@ class OutputFolder:
         if storage.stat(self._path(MANIFEST)):
             self._old = set(read_manifest(self.folder).paths)
             if not overwrite:
-                raise DatasetError(f"{self.folder} already holds a dataset. Pass --overwrite to replace it.")
+                raise DatasetError(
+                    f"{self.folder} already holds a dataset. To replace it, pass --overwrite (overwrite=True)."
+                )
         self._refuse_foreign(_ALWAYS_WRITTEN)
 
     def work_folder(self, fingerprint: str) -> str:

@@ -64,7 +64,7 @@ def judge_rows(job: Job, unit: Unit, stage: str) -> Iterator[Judged]:
             faults = {row: bad for row, bad in faults.items() if not filtered[row]}
             judged.reject(faults | chunk.bad_rows)
         if chunk.unread and not job.plan.config.ignore_data_errors:
-            raise DataError(f"{chunk.unread[0].path}, {chunk.unread[0].reason}")
+            raise DataError(str(chunk.unread[0]))
         yield judged
         progress.advance(job, stage, job.input_bytes, chunk.input_bytes, len(chunk))
 

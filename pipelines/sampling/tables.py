@@ -90,7 +90,7 @@ class Table:
             if len(chunk):
                 yield chunk
             if chunk.unread:
-                raise DataError(f"{chunk.unread[0].path}, {chunk.unread[0].reason}")
+                raise DataError(str(chunk.unread[0]))
 
     def __str__(self) -> str:
         return f"The {self.kind} table {self._files[0].path}" + ", ..." * (len(self._files) > 1)

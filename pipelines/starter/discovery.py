@@ -155,7 +155,7 @@ def _examples(config: Inputs, files: Sequence[InputFile]) -> Found:
     source: Any = open_source(config, {}, files)
     records = next(source.examples([Piece(file) for file in files]))
     if records.unread and not len(records.starts):
-        raise DataError(f"{records.unread[0].path}, {records.unread[0].reason}")
+        raise DataError(str(records.unread[0]))
     base, kinds = address(records.buffer), {}
     for start, size in zip(records.starts[:_RECORDS].tolist(), records.sizes.tolist(), strict=False):
         for _, *entry in (

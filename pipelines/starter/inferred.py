@@ -109,7 +109,7 @@ def _sample(options: dict[str, Any], columns: list[Column], files: Sequence[Inpu
         if (chunk := next(iter(source.read(pieces)), None)) is None:
             continue
         if chunk.unread:
-            raise DataError(f"{chunk.unread[0].path}, {chunk.unread[0].reason}")
+            raise DataError(str(chunk.unread[0]))
         rows = min(len(chunk), max(1, 2 * source.chunk_rows // shares), _ROWS // shares)
         bad = sorted(row for row in chunk.bad_rows if row < rows)
         problems += [f"{chunk.origins.describe(row)}: {chunk.bad_rows[row].detail}" for row in bad]

@@ -152,3 +152,8 @@ def test_a_scheme_that_tensorflow_has_is_streamed(tmp_path, remote):
     (tmp_path / SHARD).unlink()
     with pytest.raises(DatasetError, match=f"ram://.*{SHARD} is missing"):
         load(f"ram://{tmp_path}")
+
+
+def test_a_split_folder_is_told_from_the_dataset(tmp_path):
+    with pytest.raises(DatasetError, match=f"only a part of a dataset. Give its folder, {tmp_path}."):
+        load(numbered(tmp_path, [3]) / "train")
