@@ -4,7 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from recprep.pipelines.records.memory import address, copy, count_ones, kernel, peek8, peek32, peek64, poke32, prefetch
+from recprep.pipelines.records.memory import (
+    address,
+    copy,
+    count_ones,
+    high_bits32,
+    kernel,
+    peek8,
+    peek32,
+    peek64,
+    poke32,
+    prefetch,
+)
 from recprep.pipelines.records.names import Names, find_name
 from recprep.pipelines.records.wire import (
     BYTES_LIST,
@@ -21,6 +32,7 @@ KIND, COUNT, START, STOP = range(4)
 """What the index holds for each name and row. `KIND` is 0 where the feature is absent."""
 
 _FIRST, _SECOND = 8 + DELIMITED, 16 + DELIMITED
+_MORE = ~0x7F7F7F7F7F7F7F7F  # In each byte of a varint, the bit that calls for another.
 
 
 class ExampleIndexer:
@@ -49,6 +61,22 @@ def _count_varints(at: int, end: int) -> int:
 
 
 @kernel
+def _has_overlong_varint(at: int, end: int) -> bool:
+    """Whether ten bytes in a row call for another."""
+    found = 0
+    if end - at < 32:
+        for position in range(at, end - 9):
+            found |= peek64(position) & peek64(position + 2) & _MORE == _MORE
+    else:
+        for position in range(at, end - 9, 32 - 9):
+            more = high_bits32(min(position, end - 32))
+            for shift in (1, 2, 4, 2):
+                more &= more >> shift
+            found |= more
+    return found != 0
+
+
+@kernel
 def _count_values(kind: int, at: int, end: int) -> int:
     """The values in a list message, packed or not; -1 if it is malformed."""
     count = 0
@@ -62,7 +90,7 @@ def _count_values(kind: int, at: int, end: int) -> int:
             count += (at - start) // 4
         elif tag == _FIRST and kind == INT64_LIST and (at == start or peek8(at - 1) < 0x80):
             values = _count_varints(start, at)
-            if at - start > 10 * values:
+            if at - start - values >= 10 and _has_overlong_varint(start, at):
                 return -1
             count += values
         else:
@@ -81,6 +109,8 @@ def _index_entry(
         if tag == _FIRST:
             name, name_end = start, at
         elif tag == _SECOND:
+            if feature < feature_end:  # Protobuf would merge the two, so the last alone is not the value.
+                return False
             feature, feature_end = start, at
     if at > end:
         return False

@@ -81,6 +81,19 @@ def count_ones(typing: Any, value: Any) -> Any:
 
 
 @intrinsic
+def high_bits32(typing: Any, at: Any) -> Any:
+    """The top bit of each of the next 32 bytes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(8), 32)
+        data = builder.load(builder.inttoptr(args[0], vector.as_pointer()), align=1)
+        bits = builder.bitcast(builder.icmp_signed("<", data, vector(None)), ir.IntType(32))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
 def prefetch(typing: Any, at: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         number = ir.IntType(32)

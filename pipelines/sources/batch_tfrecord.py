@@ -42,7 +42,7 @@ class BatchTFRecordSource(TFRecordSource):
             rows, sizes = survey[0].cumsum(), survey[1].cumsum()
             ends = [*(np.flatnonzero(np.diff(rows // most) + np.diff(sizes // CHUNK_BYTES)) + 1), len(rows)]
             for start, end in zip([0, *ends], ends, strict=False):
-                yield _unbatch(records, slice(start, end), survey[:, start:end], next_row)
+                yield from _in_parts(_unbatch(records, slice(start, end), survey[:, start:end], next_row), most)
 
 
 def _survey(records: Records) -> np.ndarray:
@@ -73,6 +73,20 @@ def _unbatch(records: Records, span: slice, survey: np.ndarray, next_row: np.nda
     return Records(buffer, bounds[:-1], np.diff(bounds), origins, input_bytes, bad_rows, unread)
 
 
+def _in_parts(records: Records, most: int) -> Iterator[Records]:
+    """One record may hold millions of rows, too many to decode at once."""
+    count, origins = len(records.starts), records.origins
+    if count < 2 * most:
+        yield records
+        return
+    for start in range(0, count, most):
+        part = slice(start, start + most)
+        where = Origins(origins.files, origins.file[part], origins.ordinal[part], origins.place[part], origins.unit)
+        bad_rows = {row: bad for row in range(most) if (bad := records.bad_rows.get(start + row))}
+        input_bytes, unread = (records.input_bytes, records.unread) if part.stop >= count else (0, [])
+        yield Records(records.buffer, records.starts[part], records.sizes[part], where, input_bytes, bad_rows, unread)
+
+
 @kernel
 def _find_lists(at: int, end: int, lists: np.ndarray) -> tuple[int, int, int]:
     """Fills `lists`. Returns their number, or -1 for a malformed record, and the bounds of the context."""
@@ -93,6 +107,8 @@ def _find_lists(at: int, end: int, lists: np.ndarray) -> tuple[int, int, int]:
                 if part > entry or inner not in (_FIRST, _SECOND):
                     return -1, 0, 0
                 slot = _KEY if inner == _FIRST else _STEP
+                if slot == _STEP and lists[count, _STEP] < lists[count, _END]:  # Protobuf would join the two.
+                    return -1, 0, 0
                 lists[count, slot], lists[count, slot + 1] = start, part
             count += 1
     return count, context, context_end
