@@ -52,15 +52,12 @@ def conform(entries: Entries, field: Field, null_values: Sequence[str] = ()) -> 
             cells = values if isinstance(values, Cells) else as_cells(values)
             (values, splits), absent = cells.split(field.separator or "|"), cells.missing()
             return conform(Entries(values, splits, absent), field, null_values)
-    converted, problems = convert(values, field)
+    converted, problems = convert(values, field, splits)
     if splits is None:
         if field.length == 1:
             return converted, problems
         absent = converted.is_null().to_numpy(zero_copy_only=False)
         converted, splits = converted.drop_null(), np.concatenate([[0], np.cumsum(~absent)])
-    elif problems:
-        rows = np.searchsorted(splits, list(problems), "right") - 1
-        problems = dict(reversed(list(zip(rows.tolist(), problems.values(), strict=True))))
     absent = np.zeros(len(splits) - 1, bool) if absent is None else absent
     if field.length != VARIABLE:
         counts = np.diff(splits)

@@ -1,6 +1,6 @@
 """Converts flat values to a field's dtype, and says which of them it could not convert faithfully."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -47,8 +47,10 @@ def without_null_values(text: pa.Array | Cells, null_values: Sequence[str]) -> p
     return pc.if_else(listed, pa.scalar(None, _BYTES), text) if listed.true_count else text
 
 
-def convert(values: pa.Array | Cells, field: Field) -> tuple[pa.Array, dict[int, BadRow]]:
-    """The values in the field's dtype, and by index those that do not fit, which become null."""
+def convert(
+    values: pa.Array | Cells, field: Field, splits: np.ndarray | None = None
+) -> tuple[pa.Array, dict[int, BadRow]]:
+    """The values in the field's dtype, null where they do not fit, and by row the first that does not."""
     kind, floats = arrow.arrow_type(field.dtype, 1), field.dtype == "float32"
     if isinstance(values, Cells):
         if field.dtype == "bytes":
@@ -59,9 +61,9 @@ def convert(values: pa.Array | Cells, field: Field) -> tuple[pa.Array, dict[int,
     elif pa.types.is_null(values.type):
         return pa.nulls(len(values), kind), {}
     elif is_text(values.type):
-        return (values.cast(kind), {}) if field.dtype == "bytes" else convert(as_cells(values), field)
+        return (values.cast(kind), {}) if field.dtype == "bytes" else convert(as_cells(values), field, splits)
     elif pa.types.is_decimal(values.type):  # Its digits are exact, and a float's are not.
-        return convert(values.cast(pa.large_string()), field)
+        return convert(values.cast(pa.large_string()), field, splits)
     elif field.dtype == "bytes":
         if not (pa.types.is_integer(values.type) or pa.types.is_boolean(values.type) or pa.types.is_date(values.type)):
             raise WrongType
@@ -72,12 +74,21 @@ def convert(values: pa.Array | Cells, field: Field) -> tuple[pa.Array, dict[int,
         states[(states == FINE) & (numbers != 0) & (numbers != 1)] = TOO_LARGE
         numbers = np.packbits(numbers != 0, bitorder="little")
     problems = {}
-    for index in np.flatnonzero(states > FINE).tolist():
+    for row, index in _first_in_each_row(np.flatnonzero(states > FINE), splits):
         shown = repr(values.text(index)[:80].decode(errors="replace")) if isinstance(values, Cells) else values[index]
         reason, detail = _PROBLEMS[states[index]]
         detail = detail.format(dtype=field.dtype, or_time=" or a time like 2024-01-31T05:00" * (field.dtype == "int64"))
-        problems[index] = BadRow(reason, field.name, f"{shown} {detail}")
+        problems[row] = BadRow(reason, field.name, f"{shown} {detail}")
     return pa.Array.from_buffers(kind, len(states), [validity(states == FINE), pa.py_buffer(numbers)]), problems
+
+
+def _first_in_each_row(indices: np.ndarray, splits: np.ndarray | None) -> Iterator[tuple[int, int]]:
+    """Rows and indices. One list may hold millions of bad values, too many to describe."""
+    if splits is None or not len(indices):
+        return zip(indices.tolist(), indices.tolist(), strict=True)
+    before = np.searchsorted(indices, splits)
+    rows = np.flatnonzero(np.diff(before))
+    return zip(rows.tolist(), indices[before[rows]].tolist(), strict=True)
 
 
 def _convert_numbers(values: pa.Array, floats: bool) -> tuple[np.ndarray, np.ndarray]:
