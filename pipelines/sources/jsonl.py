@@ -1,13 +1,14 @@
 """JSON Lines: an object a line. Numbers are read from their digits, so ids stay exact and rows may differ in kind."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from recprep.pipelines.sources.columns.cells import Cells
 from recprep.pipelines.sources.columns.conform import Entries
+from recprep.pipelines.sources.columns.values import is_null, without_null_values
 from recprep.pipelines.sources.text import json_values
 from recprep.pipelines.sources.text.json_syntax import MAX_DEPTH, OPEN_ARRAY, OPEN_OBJECT
 from recprep.pipelines.sources.text.rows import Rows
@@ -17,6 +18,26 @@ from recprep.schemas.errors import BadRow, DataError
 from recprep.schemas.features import Field
 
 _MALFORMED = BadRow("malformed row", None, f"the line is not one whole JSON object, at most {MAX_DEPTH} levels deep")
+
+
+class _Found(NamedTuple):
+    """`Entries` of JSON values. With `splits`, a row that is neither `absent` nor `listed` has one value."""
+
+    values: Cells
+    splits: Any = None
+    absent: Any = None
+    listed: Any = None
+    """The rows whose values lay in an array."""
+
+    def rows_with(self, flags: np.ndarray) -> np.ndarray:
+        """Whether any of each row's values is flagged."""
+        return flags if self.splits is None else np.diff(np.searchsorted(np.flatnonzero(flags), self.splits)) > 0
+
+    def with_splits(self) -> "_Found":
+        if self.splits is not None:
+            return self
+        nowhere = np.zeros(len(self.values), bool)
+        return _Found(self.values, np.arange(len(nowhere) + 1), nowhere, nowhere)
 
 
 class JsonLinesSource(TextSource):
@@ -29,14 +50,14 @@ class JsonLinesSource(TextSource):
                     "Convert it with `jq -c '.[]'` if it is an array, or else `jq -c .`"
                 )
         entries, bad_rows = {}, dict.fromkeys(np.flatnonzero(~valid).tolist(), _MALFORMED)
-        for name, nested in _descend(found, {name: name for name in self.fields}, None, None).items():
-            values, splits, absent = _flatten(nested)
+        for name, nested in _descend(found, {name: name for name in self.fields}, _Found(rows.cells)).items():
+            values, splits, absent, _ = flat = _flatten(nested)
             for index in np.flatnonzero(json_values.first_bytes(values) == OPEN_OBJECT).tolist():
                 row = index if splits is None else int(np.searchsorted(splits, index, "right")) - 1
                 bad_rows.setdefault(row, BadRow("wrong kind", name, f"found an object; name its members as {name}.KEY"))
             entries[name] = Entries(json_values.scalars(values), splits, absent)
-            if self.fields[name].length != 1 and nested.splits is None and splits is not None:
-                entries[name] = _split_strings(nested.values, entries[name], self.fields[name])
+            if self.fields[name].length != 1 and splits is not None:
+                entries[name] = _as_if_alone(flat, entries[name], self.fields[name], self.config.null_values)
         return entries, bad_rows
 
 
@@ -46,44 +67,50 @@ def _keys(names: list[str]) -> list[str]:
     return list(dict.fromkeys(names + prefixes))
 
 
-def _descend(
-    found: Mapping[str, Cells], paths: Mapping[str, str], splits: np.ndarray | None, absent: np.ndarray | None
-) -> dict[str, Entries]:
-    """Each field's values, given the members `found` at this level and the rest of its dotted path."""
-    results = {name: Entries(found[path], splits, absent) for name, path in paths.items()}
+def _descend(members: Mapping[str, Cells], paths: Mapping[str, str], parent: _Found) -> dict[str, _Found]:
+    """Each field's values, given the `members` of the objects at this level and the rest of its dotted path."""
+    results = {name: parent._replace(values=members[path]) for name, path in paths.items()}
     dotted = {name: path for name, path in paths.items() if "." in path}
-    for key, values in found.items():
+    for key, values in members.items():
         below = {name: path[len(key) + 1 :] for name, path in dotted.items() if path.startswith(f"{key}.")}
         if below and not values.missing().all():
-            objects = _flatten(Entries(values, splits, absent))
+            objects = _flatten(parent._replace(values=values))
             inner, _ = json_values.members(objects.values, _keys(list(below.values())))
-            for name, entries in _descend(inner, below, objects.splits, objects.absent).items():
-                results[name] = _either(results[name], entries)
+            for name, found in _descend(inner, below, objects).items():
+                results[name] = _either(results[name], found, parent._replace(values=values))
     return results
 
 
-def _either(first: Entries, second: Entries) -> Entries:
-    """For each row, its values in `first` if it has any: a key that holds dots comes before nested ones."""
+def _either(first: _Found, second: _Found, source: _Found) -> _Found:
+    """Takes `second` for the rows that have its `source` and nothing in `first`: a key with dots comes first."""
     missing = first.values.missing()
-    if missing.all():
+    if first.splits is source.splits and missing.all():
         return second
     if first.splits is None and second.splits is None:
-        return Entries(Cells(first.values.buffer, np.where(missing[:, None], second.values.spans, first.values.spans)))
-    filled = ~missing if first.splits is None else np.diff(np.append(0, np.cumsum(~missing))[first.splits]) > 0
-    return _choose(filled, _as_lists(first), _as_lists(second))
+        return _Found(Cells(first.values.buffer, np.where(missing[:, None], second.values.spans, first.values.spans)))
+    kept = first.rows_with(~missing) | ~source.rows_with(~source.values.missing())
+    first, second = first.with_splits(), second.with_splits()
+    return _Found(*_choose(kept, first, second), np.where(kept, first.listed, second.listed))
 
 
-def _split_strings(cells: Cells, entries: Entries, field: Field) -> Entries:
-    """Where some rows hold arrays, splits those that hold a string, as it would be if all did."""
-    strings = json_values.first_bytes(cells) == QUOTE
-    if not strings.any():
+def _as_if_alone(found: _Found, entries: Entries, field: Field, null_values: Sequence[str]) -> Entries:
+    """Where some rows hold arrays, a string or null in another row still stands for a whole list."""
+    single = ~found.listed & ~found.absent
+    if not single.any():
         return entries
-    texts = json_values.scalars(Cells(cells.buffer, cells.spans * strings[:, None]))
-    return _choose(strings, Entries(*texts.split(field.separator or "|"), ~strings), entries)
+    cells = Cells(found.values.buffer, np.zeros((len(single), 2), np.int32))
+    cells.spans[single] = found.values.spans[found.splits[:-1][single]]
+    firsts = json_values.first_bytes(cells)
+    texts, strings = json_values.scalars(cells), firsts == QUOTE
+    if null_values:
+        strings &= ~is_null(without_null_values(texts, null_values))
+    texts.spans[~strings] = 0
+    lists = Entries(*texts.split(field.separator or "|"), ~strings)
+    return _choose(single & np.isin(firsts, (0, QUOTE)), lists, entries)
 
 
 def _choose(first: np.ndarray, one: Any, other: Any) -> Entries:
-    """The rows of `one` where `first` is true, and elsewhere those of `other`. Both are `Entries` of lists."""
+    """The rows of `one` where `first` is true, and elsewhere those of `other`. Both have `splits`."""
     starts = np.where(first, one.splits[:-1], other.splits[:-1] + len(one.values))
     counts = np.where(first, np.diff(one.splits), np.diff(other.splits))
     splits = np.append(0, np.cumsum(counts))
@@ -93,18 +120,12 @@ def _choose(first: np.ndarray, one: Any, other: Any) -> Entries:
     return Entries(both.take(indices), splits, np.where(first, one.absent, other.absent))
 
 
-def _as_lists(entries: Entries) -> Entries:
-    if entries.splits is not None:
-        return entries
-    return Entries(*json_values.elements(entries.values), entries.values.missing())
-
-
-def _flatten(entries: Entries) -> Entries:
+def _flatten(found: _Found) -> _Found:
     """Lays arrays, and arrays in them, end to end."""
-    while (json_values.first_bytes(entries.values) == OPEN_ARRAY).any():
-        if entries.splits is None:
-            entries = _as_lists(entries)
+    while (arrays := json_values.first_bytes(found.values) == OPEN_ARRAY).any():
+        if found.splits is None:
+            found = _Found(*json_values.elements(found.values), found.values.missing(), arrays)
         else:
-            values, bounds = json_values.elements(entries.values, keep_nulls=True)
-            entries = Entries(values, bounds[entries.splits], entries.absent)
-    return entries
+            values, bounds = json_values.elements(found.values, keep_nulls=True)
+            found = _Found(values, bounds[found.splits], found.absent, found.listed | found.rows_with(arrays))
+    return found
