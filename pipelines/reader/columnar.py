@@ -66,7 +66,9 @@ class ColumnarDecoder:
                 table[key] = tf.transpose(_fixed(feature, **arrays), [1, 0, 2])
             else:
                 # Along the first axis `unstack` would give views, which are no use for the reason given in `cut`.
-                for name, column in zip(names, tf.unstack(_fixed(feature, **arrays)[None], axis=1), strict=True):
+                by_column = _fixed(feature, **arrays)
+                copies = tf.unstack(tf.expand_dims(by_column, 0), axis=1) if len(names) > 1 else [by_column]
+                for name, column in zip(names, copies, strict=True):
                     table[self._loose[name]] = tf.reshape(column, [-1, *feature.shape[1:]])
         return table
 

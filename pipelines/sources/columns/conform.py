@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from recprep.pipelines.sources.columns.cells import Cells
-from recprep.pipelines.sources.columns.values import as_cells, convert, is_text, without_null_values
+from recprep.pipelines.sources.columns.values import as_cells, convert, is_null, is_text, without_null_values
 from recprep.schemas.errors import BadRow
 from recprep.schemas.features import VARIABLE, Field
 from recprep.transforms import arrow
@@ -56,7 +56,7 @@ def conform(entries: Entries, field: Field, null_values: Sequence[str] = ()) -> 
     if splits is None:
         if field.length == 1:
             return converted, problems
-        absent = converted.is_null().to_numpy(zero_copy_only=False)
+        absent = is_null(converted)
         converted, splits = converted.drop_null(), np.concatenate([[0], np.cumsum(~absent)])
     absent = np.zeros(len(splits) - 1, bool) if absent is None else absent
     if field.length != VARIABLE:
