@@ -129,7 +129,7 @@ def test_carried_slices_give_the_same_even_parts_as_referenced_ones(tmp_path, mo
             for key, part in regroup._cut_run(("g", run.path), job, cuts):
                 gathered.setdefault(key, []).append(part)
         read = [
-            regroup._merge(each, job, lambda part: pa.concat_batches(part.batches), cuts)
+            regroup._merge(each, job, lambda _, part: pa.concat_batches(part.batches), cuts)
             for each in sorted(gathered.items())
         ]
         assert all(1900 < len(rows) < 2100 for rows in read) and len(read) == 4
