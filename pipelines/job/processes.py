@@ -26,7 +26,7 @@ from recprep.transforms.lazy import tf
 
 T = TypeVar("T")
 
-_ONE_THREAD = dict.fromkeys(("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS"), "1")
+_ONE_THREAD = dict.fromkeys(("TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS"), "1")
 _REMEDY = "--verbose shows what it printed; if memory ran out, lower --workers."
 _idle: dict[str, "queue.LifoQueue[_Worker]"] = {}
 

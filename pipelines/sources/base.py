@@ -14,7 +14,7 @@ from recprep.schemas.inputs import Inputs
 from recprep.schemas.manifest import UnreadRest
 from recprep.transforms import arrow
 
-CHUNK_ROWS = 16_384
+CHUNK_ROWS = 32_768
 CHUNK_BYTES = 64 << 20
 """A source ends a chunk at about this many rows or decoded bytes, whichever comes first."""
 

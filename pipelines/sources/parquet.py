@@ -21,7 +21,7 @@ _BYTES_A_ROW = 100  # A guess, for a file whose footer is lost.
 def open_parquet(stream: Any) -> pq.ParquetFile:
     return pq.ParquetFile(
         stream,
-        buffer_size=1 << 20,
+        buffer_size=0 if isinstance(stream, pa.BufferReader) else 1 << 20,
         pre_buffer=False,
         page_checksum_verification=True,
         binary_type=pa.large_binary(),
@@ -83,8 +83,8 @@ class ParquetSource(TableSource):
 
     def _batch_rows(self, group: pq.RowGroupMetaData) -> int:
         """Narrow rows decode faster several chunks at a time."""
-        most = 4 * CHUNK_ROWS if self.chunk_rows == CHUNK_ROWS else self.chunk_rows
-        return max(1, min(most, CHUNK_BYTES * group.num_rows // max(group.total_byte_size, 1)))
+        most = 2 * CHUNK_ROWS if self.chunk_rows == CHUNK_ROWS else self.chunk_rows
+        return max(1, min(most, group.num_rows, CHUNK_BYTES * group.num_rows // max(group.total_byte_size, 1)))
 
 
 def _group_rows(metadata: pq.FileMetaData) -> list[int]:

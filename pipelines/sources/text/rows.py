@@ -18,7 +18,7 @@ from recprep.pipelines.sources.text.streams import TEXT_DAMAGE, open_text
 from recprep.schemas.errors import DataError
 from recprep.schemas.manifest import UnreadRest
 
-_STEP = 256 << 10
+_STEP = 1 << 20
 _TEXT_BYTES = 16 << 20
 _TOO_LONG = f"a row is longer than the limit of {MAX_ROW_BYTES >> 20} MiB"
 
