@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import importlib.metadata
 import uuid
+from collections.abc import Iterator
 from itertools import chain
 
 import apache_beam as beam
@@ -39,26 +40,35 @@ def run_job(
         if folder.finished and folder.finished[0] == fingerprint:
             return folder.finished[1]
         folder.check_writable(overwrite)
-        source = open_source(plan.config, plan.fields, prepared.files)
+        with _system_errors(output):
+            source = open_source(plan.config, plan.fields, prepared.files)
         size = sum(file.size for file in prepared.files)
         job = Job(uuid.uuid4().hex, plan, source, folder.work_folder(fingerprint), size, runner.local)
         try:
-            with progress.listening(job, listener):
-                _run_pipeline(job, prepared, runner, rows)
-            manifest, moves = finish_dataset(job, prepared, read_summary(job))
-            folder.commit(fingerprint, moves, manifest)
+            with _system_errors(output):
+                with progress.listening(job, listener):
+                    _run_pipeline(job, prepared, runner, rows)
+                manifest, moves = finish_dataset(job, prepared, read_summary(job))
+                folder.commit(fingerprint, moves, manifest)
         except RecprepError as error:
             # A mistake must be mended, and then this work no longer applies.
             if not (isinstance(error, JobFailed) or (isinstance(error, LaunchRefused) and job.has_results())):
                 folder.discard_work()
             raise
-        except Exception as error:
-            if cause := system_error(error):
-                raise JobFailed(f"{cause.filename or output}: {cause.strerror}. {RERUN}") from error
-            raise
         finally:
             job.release()
     return manifest
+
+
+@contextlib.contextmanager
+def _system_errors(output: str) -> Iterator[None]:
+    """Turns a failure of the disk or the network into `JobFailed`."""
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, RecprepError) and (cause := system_error(error)):
+            raise JobFailed(f"{cause.filename or output}: {cause.strerror}. {RERUN}") from error
+        raise
 
 
 def _run_pipeline(job: Job, prepared: Prepared, runner: Runner, rows: Incoming | None) -> None:

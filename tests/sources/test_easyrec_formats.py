@@ -65,7 +65,8 @@ def test_batched_records_have_no_phantom_rows(tmp_path):
     assert result.ordinals == list(range(8))
 
 
-def test_batched_records_across_chunks_cuts_and_files(tmp_path):
+def test_batched_records_across_chunks_cuts_and_files(tmp_path, monkeypatch):
+    monkeypatch.setattr("recprep.pipelines.sources.base.CHUNK_ROWS", 16_384)
     records = [sequence_example({"n": range(start, start + 900)}) for start in range(0, 36_000, 900)]
     paths = [write(tmp_path / name, framed(records)) for name in "ab"]
     whole, cut = read(paths, "n:INT64"), read(paths, "n:INT64", cut=50_000)

@@ -319,7 +319,8 @@ def test_a_value_in_two_parts_is_not_read_as_its_last(tmp_path):
         assert read(write(tmp_path / "a", framed([record])), "i:INT64:-1").reasons == {0: "malformed record"}
 
 
-def test_a_record_of_many_steps_is_decoded_in_parts(tmp_path):
+def test_a_record_of_many_steps_is_decoded_in_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr("recprep.pipelines.sources.base.CHUNK_ROWS", 16_384)
     records = [sequence_example({"n": range(40_000)}), sequence_example({"n": range(40_000), "m": [1]})]
     result = read(write(tmp_path / "a", framed(records) + b"cut"), "n:INT64", input_type="batch_tfrecord")
     assert (result.columns["n"], result.ordinals) == ([*range(40_000)], [*range(80_000)])
