@@ -12,7 +12,16 @@ from recprep.pipelines.reader.schedule import LOOK_BATCHES
 from recprep.pipelines.reader.tf.columnar import item_features
 from recprep.pipelines.reader.tf.maths import GraphMaths, int64
 from recprep.pipelines.reader.tf.rows import Rows
-from recprep.pipelines.reader.tf.tables import Dataset, Table, count, threads, untuned, with_rows, without_autograph
+from recprep.pipelines.reader.tf.tables import (
+    Dataset,
+    Table,
+    count,
+    counter,
+    threads,
+    untuned,
+    with_rows,
+    without_autograph,
+)
 from recprep.pipelines.reader.tf.zeros import zeros
 
 _SEEKS_PER_SERVICE_TASK = 4
@@ -53,7 +62,7 @@ class _Passes:
 
         before = min(length, LOOK_BATCHES) - 1 if length > 0 else LOOK_BATCHES - 1
         marks = tf.data.Dataset.range(before).concatenate(tf.data.Dataset.range(1).map(note))
-        return tf.data.Dataset.zip(dataset, marks.concatenate(tf.data.Dataset.counter())).map(lambda batch, _: batch)
+        return tf.data.Dataset.zip(dataset, marks.concatenate(counter(0))).map(lambda batch, _: batch)
 
 
 def finish(dataset: Dataset, options: Options, length: int, passes: _Passes | None = None) -> Dataset:
@@ -106,7 +115,7 @@ def _decoded(xp: GraphMaths, plan: ReadPlan, rows: Rows, sampler: Sampler | None
         if len(own) > 1:
             table = {key: column[(replica - own.start) * size :][:size] for key, column in table.items()}
         static = None if schedule.shrinks else size
-        columns = {name: with_rows(column, static) for name, column in rows.layouts.decode(table).items()}
+        columns = {name: with_rows(column, static) for name, column in rows.layouts.decoder.decode(table).items()}
         features, *targets = plan.batch(xp, columns, number, int64(replica), size)
         return sampler.add(features, columns, schedule.count(run, number), replica) if sampler else features, *targets
 

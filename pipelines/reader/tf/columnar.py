@@ -1,8 +1,9 @@
 """Decodes the `columnar` layout, with a few ops for each group of like columns rather than for each column.
 
 A table has a tensor for each column. Where several are alike, they share one `[rows, columns, length]` tensor,
-which costs two transposes but moves a row at once. A ragged column is one string of packed values a row, with a
-second string of the values' lengths if they are bytes.
+which costs two transposes but moves a row at once. Ids stay int32 until their rows are in order. A long or ragged
+column is one string of packed values a row, which tables hand on without a copy; ragged bytes have a second string, of
+their lengths.
 """
 
 import functools
@@ -13,31 +14,35 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from recprep.pipelines.dataset.layouts.columnar_format import INTEGER_WIDTHS, array_numbers, roles
+from recprep.pipelines.dataset.layouts.columnar_format import INTEGER_WIDTHS, ITEM_BYTES, array_numbers, roles
 from recprep.pipelines.reader.maths import Array
+from recprep.pipelines.reader.tf.maths import require
 from recprep.pipelines.reader.tf.tables import Dataset, Table, take, tf_dtype, unpack_rows, with_rows
 from recprep.schemas.features import Feature, Schema
 
 _MAX_GROUPED_LENGTH = 16
 _MAX_LOOSE_COLUMNS = 4
+_LONG_ROW_BYTES = 512
+_TOO_LARGE = "A shard holds an id far beyond its feature's cardinality."
 
 
 class ColumnarDecoder:
     def __init__(self, stored: Schema, columns: dict[str, Feature]) -> None:
         self._index = array_numbers(stored)
         self._columns = columns
+        self._held = {name: _held_dtype(feature) for name, feature in columns.items()}
         groups = defaultdict(list)
         for name, feature in sorted(columns.items()):
             alone = feature.ragged or feature.length > _MAX_GROUPED_LENGTH
-            groups[name if alone else (feature.dtype, feature.length, feature.scalar)].append(name)
+            groups[name if alone else (self._held[name], feature.length)].append(name)
         self._groups = {f"group{number}": names for number, names in enumerate(groups.values())}
         self._stacked = {key: names for key, names in self._groups.items() if len(names) > _MAX_LOOSE_COLUMNS}
         loose = [name for key, names in self._groups.items() if key not in self._stacked for name in names]
         self._loose = {name: f"column{number}" for number, name in enumerate(loose)}
-        self.is_trivial = not self._stacked and not any(feature.ragged for feature in columns.values())
+        self.is_trivial = not any(map(_is_packed, columns.values()))
         self.spec = {key: _column_spec(columns[name]) for name, key in self._loose.items()}
         for key, names in self._stacked.items():
-            self.spec[key] = tf.TensorSpec([None, len(names), columns[names[0]].length], tf_dtype(columns[names[0]]))
+            self.spec[key] = tf.TensorSpec([None, len(names), columns[names[0]].length], self._held[names[0]])
 
     def chunks(self, records: Dataset, rows: int) -> Dataset:
         empty = np.array([0] * (1 + len(self._index)) + [1] * len(self._index), "<i4")
@@ -61,6 +66,8 @@ class ColumnarDecoder:
             arrays = {role: _Arrays(chunk, *next(places)) for role in roles(feature)}
             if feature.ragged:
                 table[self._loose[names[0]]] = _ragged(feature, **arrays)
+            elif _is_packed(feature):
+                table[self._loose[names[0]]] = arrays["values"].rows(feature.length)[:, None]
             elif key in self._stacked:
                 table[key] = tf.transpose(_fixed(feature, **arrays), [1, 0, 2])
             else:
@@ -68,21 +75,30 @@ class ColumnarDecoder:
                 by_column = _fixed(feature, **arrays)
                 copies = tf.unstack(tf.expand_dims(by_column, 0), axis=1) if len(names) > 1 else [by_column]
                 for name, column in zip(names, copies, strict=True):
-                    table[self._loose[name]] = tf.reshape(column, [-1, *feature.shape[1:]])
+                    table[self._loose[name]] = tf.reshape(column, [-1, *self._columns[name].shape[1:]])
         return table
 
-    def decode(self, table: Table) -> dict[str, Array]:
-        columns = {}
-        for name, key in self._loose.items():
-            columns[name] = _unpack(table[key], self._columns[name]) if self._columns[name].ragged else table[key]
+    def spread(self, table: Table) -> Table:
+        columns = {name: table[key] for name, key in self._loose.items()}
         for key, names in self._stacked.items():
-            shape = [len(names), -1, *self._columns[names[0]].shape[1:]]
-            columns.update(zip(names, tf.unstack(tf.reshape(tf.transpose(table[key], [1, 0, 2]), shape)), strict=True))
-        return columns
+            by_column = tf.unstack(self._widened(names[0], tf.transpose(table[key], [1, 0, 2])))
+            for name, column in zip(names, by_column, strict=True):
+                columns[name] = tf.reshape(column, [-1, *self._columns[name].shape[1:]])
+        return columns | {name: self._widened(name, columns[name]) for name in self._loose}
+
+    def _widened(self, name: str, values: Array) -> Array:
+        return tf.cast(values, tf.int64) if self._held[name] == tf.int32 else values
+
+    def decode(self, table: Table) -> dict[str, Array]:
+        return {name: _unpack(table[name], f) if _is_packed(f) else table[name] for name, f in self._columns.items()}
 
     def pack(self, columns: dict[str, Array]) -> Table:
-        """The inverse of `decode`."""
-        table = {key: _packed(columns[name]) for name, key in self._loose.items()}
+        """The inverse of `spread` and `decode`."""
+        columns = {
+            name: _packed(columns[name]) if _is_packed(feature) else tf.cast(columns[name], self._held[name])
+            for name, feature in self._columns.items()
+        }
+        table = {key: columns[name] for name, key in self._loose.items()}
         for key, names in self._stacked.items():
             table[key] = tf.reshape(tf.stack([columns[name] for name in names], 1), [-1, *self.spec[key].shape[1:]])
         return table
@@ -94,7 +110,7 @@ def item_features(stored: Schema, columns: dict[str, Feature], records: Iterable
     parts = [decoder.table(tf.constant(record)) for record in records]
     table = {key: tf.concat([part.pop(key) for part in parts], 0) for key in decoder.spec}
     return lambda rows: {
-        name: with_rows(each, rows.shape[0]) for name, each in decoder.decode(take(table, rows)).items()
+        name: with_rows(each, rows.shape[0]) for name, each in decoder.decode(decoder.spread(take(table, rows))).items()
     }
 
 
@@ -106,33 +122,59 @@ class _Arrays(NamedTuple):
     sizes: Array
     widths: Array
 
-    def numbers(self, dtype: tf.DType) -> Array:
-        return tf.io.decode_raw(tf.strings.substr(self.record, self.offsets, self.sizes), dtype)
+    def packed(self) -> Array:
+        return tf.strings.substr(self.record, self.offsets, self.sizes)
 
-    def integers(self) -> Array:
-        """`[columns, items]` in int64, from whatever width each array has in this record."""
-        kinds, dtypes = tf.searchsorted(INTEGER_WIDTHS, self.widths), [f"int{8 * width}" for width in INTEGER_WIDTHS]
-        if self.offsets.shape[0] == 1:
-            return tf.switch_case(kinds[0], [functools.partial(self._widened, dtype) for dtype in dtypes])
-        items = self.sizes[0] // self.widths[0]
-        places, offsets, sizes = (
-            tf.dynamic_partition(each, kinds, len(dtypes))
-            for each in (tf.range(self.offsets.shape[0]), self.offsets, self.sizes)
+    def integers(self, held: tf.DType = tf.int64) -> Array:
+        return _integers(self.packed(), self.widths, held)
+
+    def rows(self, length: int) -> Array:
+        """The only array, as a string for each row."""
+        return _strings(self.record, self.offsets[0] + tf.range(0, self.sizes[0] + 1, self.widths[0] * length))
+
+
+def _integers(packed: Array, widths: Array, held: tf.DType) -> Array:
+    """`[strings, items]`, from strings that have equally many integers, each string in a width of its own."""
+    dtypes = [f"int{8 * width}" for width in INTEGER_WIDTHS if width <= held.size]
+    with tf.control_dependencies([require(tf.reduce_max(widths) <= held.size, _TOO_LARGE)]):
+        kinds = tf.searchsorted(INTEGER_WIDTHS, widths)
+
+    def cast(strings: Array, dtype: str) -> Array:
+        return tf.cast(tf.io.decode_raw(strings, dtype), held)
+
+    def mixed() -> Array:
+        items = tf.strings.length(packed[0]) // widths[0]
+        places, strings = (
+            tf.dynamic_partition(each, kinds, len(dtypes)) for each in (tf.range(tf.size(kinds)), packed)
         )
-        parts = [
-            tf.reshape(self._replace(offsets=offsets[kind], sizes=sizes[kind])._widened(dtype), [tf.size(some), items])
-            for kind, (some, dtype) in enumerate(zip(places, dtypes, strict=True))
-        ]
-        return tf.dynamic_stitch(places, parts)
+        parts = (tf.reshape(cast(*each), [tf.size(each[0]), items]) for each in zip(strings, dtypes, strict=True))
+        return tf.dynamic_stitch(places, list(parts))
 
-    def _widened(self, dtype: str) -> Array:
-        return tf.cast(self.numbers(dtype), tf.int64)
+    alike = [functools.partial(cast, packed, dtype) for dtype in dtypes]
+    if packed.shape[0] == 1:
+        return tf.switch_case(kinds[0], alike)
+    widest = tf.reduce_max(tf.pad(kinds, [[1, 0]]))
+    return tf.switch_case(tf.where(tf.reduce_all(kinds == widest), widest, len(alike)), [*alike, mixed])
+
+
+def _is_packed(feature: Feature) -> bool:
+    return feature.ragged or (
+        feature.dtype != "bytes" and feature.length * ITEM_BYTES[feature.dtype] >= _LONG_ROW_BYTES
+    )
+
+
+def _held_dtype(feature: Feature) -> tf.DType:
+    if _is_packed(feature):
+        return tf.string
+    return tf.int32 if feature.dtype == "int64" and 0 < (feature.cardinality or 0) <= 1 << 31 else tf_dtype(feature)
 
 
 def _fixed(feature: Feature, values: _Arrays, value_lengths: _Arrays | None = None) -> Array:
     """`[columns, rows, length]`."""
-    if value_lengths is None:
-        items = values.integers() if feature.dtype == "int64" else values.numbers(tf_dtype(feature))
+    if feature.dtype == "int64":
+        items = values.integers(_held_dtype(feature))
+    elif value_lengths is None:
+        items = tf.io.decode_raw(values.packed(), tf_dtype(feature))
     else:
         lengths = tf.cast(value_lengths.integers(), tf.int32)
         starts = values.offsets[:, None] + tf.cumsum(lengths, axis=1, exclusive=True)
@@ -153,9 +195,9 @@ def _ragged(feature: Feature, row_lengths: _Arrays, values: _Arrays, value_lengt
 
 
 def _column_spec(feature: Feature) -> tf.TensorSpec:
-    if feature.ragged:
+    if _is_packed(feature):
         return tf.TensorSpec([None, 2 if feature.dtype == "bytes" else 1], tf.string)
-    return tf.TensorSpec(feature.shape, tf_dtype(feature))
+    return tf.TensorSpec(feature.shape, _held_dtype(feature))
 
 
 def _bounds(lengths: Array) -> Array:
@@ -175,7 +217,7 @@ def _pack(values: Array, splits: Array) -> Array:
 
 def _packed(column: Array) -> Array:
     if not isinstance(column, tf.RaggedTensor):
-        return column
+        return _pack(tf.reshape(column, [-1]), tf.range(tf.shape(column, tf.int64)[0] + 1) * column.shape[1])[:, None]
     if column.dtype != tf.string:
         return _pack(column.values, column.row_splits)[:, None]
     sizes = tf.cast(tf.strings.length(column.values), tf.int64)
@@ -184,6 +226,13 @@ def _packed(column: Array) -> Array:
 
 
 def _unpack(packed: Array, feature: Feature) -> Array:
+    if not feature.ragged:
+        rows = tf.reshape(packed, [-1])
+        if feature.dtype == "int64":
+            return tf.reshape(
+                _integers(rows, tf.strings.length(rows) // feature.length, tf.int64), [-1, feature.length]
+            )
+        return tf.reshape(tf.io.decode_raw(rows, tf_dtype(feature)), [-1, feature.length])
     if feature.dtype != "bytes":
         return unpack_rows(packed[:, 0], tf_dtype(feature))
     sizes = unpack_rows(packed[:, 1], tf.int64)

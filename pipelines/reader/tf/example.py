@@ -27,6 +27,9 @@ class ExampleDecoder:
     def table(self, chunk: Array) -> Table:
         return {"example": chunk}
 
+    def spread(self, table: Table) -> Table:
+        return table
+
     def decode(self, table: Table) -> dict[str, Array]:
         parsed = tf.io.parse_example(table["example"], {name: _stored(each) for name, each in self._columns.items()})
         return {name: _restore(parsed[name], feature) for name, feature in self._columns.items()}

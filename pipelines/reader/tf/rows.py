@@ -10,29 +10,29 @@ from recprep.pipelines.reader.plan import ReadPlan
 from recprep.pipelines.reader.streams import Streams
 from recprep.pipelines.reader.tf.maths import GraphMaths
 from recprep.pipelines.reader.tf.shards import MemoryReader, ShardReader
-from recprep.pipelines.reader.tf.tables import Dataset, Table, count, take, threads
+from recprep.pipelines.reader.tf.tables import Dataset, Table, count, counter, take, threads
 from recprep.pipelines.reader.windows import Epoch
 
 _ALL = 1 << 40
+_RUN_BYTES = 4 << 20
 
 
 class Rows:
     def __init__(self, xp: GraphMaths, plan: ReadPlan) -> None:
         self._xp, self._plan, self.lanes, reader = xp, plan, Lanes(plan), ShardReader(plan)
         self._streams, self.layouts = Streams(xp, plan, self.lanes), reader.layouts
-        self._most_rows = reader.most_rows
+        self._most_rows, self._rows = reader.most_rows, plan.schedule.share * len(plan.options.own_replicas)
         self._read = MemoryReader(reader, plan).read if plan.options.cache else reader.read
 
     def batches(self, run: Array, first: Array, stop: Array) -> Dataset:
         """The pass, the number and this process's table, for global batches `first` up to `stop` of a pass."""
-        schedule = self._plan.schedule
-        rows = schedule.share * len(self._plan.options.own_replicas)
+        schedule, rows = self._plan.schedule, self._rows
         epochs = tf.data.Dataset.range(*schedule.epochs_of(self._xp, first, stop))
         if schedule.last_batch == "carry":
             tables = epochs.flat_map(lambda number: self._windows(run, number, first, stop)).rebatch(rows)
         else:
             tables = epochs.flat_map(lambda number: self._windows(run, number, first, stop).rebatch(rows))
-        return tf.data.Dataset.zip(tf.data.Dataset.from_tensors(run).repeat(), tf.data.Dataset.counter(first), tables)
+        return tf.data.Dataset.zip(tf.data.Dataset.from_tensors(run).repeat(), counter(first), tables)
 
     def _windows(self, run: Array, number: Array, first: Array, stop: Array) -> Dataset:
         epoch, streams = Epoch(self._xp, self._plan, self.lanes, run, number, first, stop), self.lanes.streams
@@ -56,15 +56,23 @@ class Rows:
             tables = parts(tf.constant(0, tf.int64)).prefetch(1)
         # The tables come first, so that their end is reached, and with it the checks at the end of a shard.
         indexes = tf.data.Dataset.range(self._xp.size(epoch.bounds) - 1).map(epoch.index).prefetch(1)
-        return tf.data.Dataset.zip(tables, indexes).map(take).prefetch(1)
+        return tf.data.Dataset.zip(tables, indexes).prefetch(1).flat_map(self._in_order).prefetch(2)
+
+    def _in_order(self, window: Table, index: Array) -> Dataset:
+        """In runs of whole batches that are long enough to repay an op for each column, and still fit the cache."""
+        size = max(int(_RUN_BYTES / self._plan.row_bytes) // self._rows, 1) * self._rows
+        starts = tf.data.Dataset.range(0, self._xp.size(index), size)
+        runs = starts.map(lambda at: self.layouts.decoder.spread(take(window, index[at : at + size])))
+        return runs.map(_copied) if self._plan.schedule.last_batch == "carry" else runs  # Only then are runs joined.
 
     def _whole(self, table: Table) -> Table:
-        """Unless `rebatch` has joined several tables it gives views, which need copying for the reason in `cut`."""
-        return tf.cond(
-            count(table) > self._most_rows,
-            lambda: table,
-            lambda: {key: tf.raw_ops.DeepCopy(x=column) for key, column in table.items()},
-        )
+        """Unless `rebatch` has joined several tables it gives views."""
+        return tf.cond(count(table) > self._most_rows, lambda: table, lambda: _copied(table))
+
+
+def _copied(table: Table) -> Table:
+    """Views need copying before they are joined, for the reason in `cut`."""
+    return {key: tf.raw_ops.DeepCopy(x=column) for key, column in table.items()}
 
 
 def _in_sizes(tables: Dataset, sizes: Array) -> Dataset:

@@ -23,15 +23,18 @@ class Decoder(Protocol):
 
     spec: dict[str, tf.TensorSpec]
     is_trivial: bool
-    """Whether a table holds its columns as they are."""
+    """Whether a spread table holds its columns as they are."""
 
     def chunks(self, records: Dataset, rows: int) -> Dataset:
         """A shard's records, `rows` rows at a time where the layout leaves the choice, and last a chunk of no rows."""
 
     def table(self, chunk: Array) -> Table: ...
 
+    def spread(self, table: Table) -> Table:
+        """The part of decoding after which rows can still be sliced. It is done for several batches at once."""
+
     def decode(self, table: Table) -> Columns:
-        """The columns, in their final shapes and dtypes."""
+        """A spread table's columns, in their final shapes and dtypes."""
 
 
 def tf_dtype(feature: Feature) -> tf.DType:
@@ -49,6 +52,10 @@ def threads(setting: int | None, usual: int = tf.data.AUTOTUNE) -> dict[str, Any
     """Arguments of `map` or `interleave` for a config's value: 0 means no threads, and unset or -1 as many as help."""
     calls = usual if setting in (None, -1) else setting
     return {"num_parallel_calls": calls, "deterministic": True} if calls else {}
+
+
+def counter(first: Array) -> Dataset:
+    return tf.data.Dataset.range(first, 1 << 62)  # `Dataset.counter` runs a function for each number.
 
 
 def count(table: Table) -> Array:
