@@ -19,6 +19,7 @@ from recprep.pipelines.kernels import framing
 from recprep.schemas.formats import CRITEO_COLUMNS
 
 DISTINCT_RECORDS = 10_000
+_GROUP_ROWS = 62_500
 
 
 def criteo_table(rows: int) -> pa.Table:
@@ -153,7 +154,9 @@ def _parse_avro(path: Path, schema: pa.Schema) -> None:
 def _save_delta(table: pa.Table, path: Path) -> None:
     import deltalake
 
-    deltalake.write_deltalake(path, table)
+    deltalake.write_deltalake(
+        path, table, writer_properties=deltalake.WriterProperties(max_row_group_size=_GROUP_ROWS, compression="SNAPPY")
+    )
 
 
 def _parse_delta(path: Path, _: pa.Schema) -> None:
@@ -169,7 +172,8 @@ def _save_iceberg(table: pa.Table, path: Path) -> None:
     catalog.create_namespace("db")
     # Its metadata holds absolute paths, so it is written where it will stay, not in the folder that is renamed.
     location = path.parent.with_suffix(".table")
-    catalog.create_table("db.t", table.schema, f"file://{location.absolute()}").append(table)
+    groups = {"write.parquet.row-group-limit": _GROUP_ROWS}
+    catalog.create_table("db.t", table.schema, f"file://{location.absolute()}", properties=groups).append(table)
     path.symlink_to(location.absolute())
 
 
@@ -188,7 +192,7 @@ FORMATS: dict[str, tuple[Callable[[pa.Table, Path], object], str, Callable[[Path
     "rtp": (_lines(_rtp_line), "pyarrow.csv.read_csv", lambda path, schema: _parse_csv(path, schema, "\x02", False)),
     "jsonl": (_lines(json.dumps), "pyarrow.json.read_json", parse_json),
     "parquet": (
-        lambda table, path: pq.write_table(table, path, row_group_size=125_000),
+        lambda table, path: pq.write_table(table, path, row_group_size=_GROUP_ROWS),
         "ParquetFile.read",
         lambda path, _: pq.ParquetFile(path).read(use_threads=False),
     ),

@@ -1,27 +1,24 @@
 """Each input format beside the bare library call, one large file on two workers, and many tiny files."""
 
-import io
-import json
 import shutil
 import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import loky
 import pyarrow as pa
-import pyarrow.csv
-import pyarrow.json
-import pyarrow.orc
 import yaml
 
 from benchmarks import measure
-from benchmarks.source_formats import DISTINCT_RECORDS, FORMATS, criteo_table, parse_json
+from benchmarks.source_formats import DISTINCT_RECORDS, FORMATS, criteo_table
+from benchmarks.source_servers import SERVERS
 from recprep.pipelines.kernels.fingerprints import fingerprints
 from recprep.pipelines.sources import open_source
-from recprep.pipelines.sources.base import Piece
+from recprep.pipelines.sources.base import InputFile, Piece, Source
 from recprep.pipelines.sources.files.listing import list_inputs
 from recprep.schemas.features import Feature
 from recprep.schemas.inputs import Table
@@ -53,8 +50,11 @@ def main(scale: float, workdir: Path) -> None:
         folder = _made(workdir / f"sources-{name}-{rows}", lambda folder, save=save: save(table, folder / "data"))
         inputs = folder / "data" if name in _TABLES else folder
         _compare(name, inputs, rows, call, partial(bare, folder / "data", table.schema))
-    if shutil.which("mvn"):
-        _kafka(table, workdir)
+    for name, (serve, call, share, needs_java) in SERVERS.items():
+        if shutil.which("mvn") or not needs_java:
+            some = table[: max(rows // share, DISTINCT_RECORDS)]
+            with tempfile.TemporaryDirectory(dir=workdir) as scratch, serve(some, Path(scratch)) as (url, read):
+                _compare(name, url, len(some), call, read)
     _fingerprints(table["c1"].combine_chunks().cast(pa.large_binary()).drop_null())
     files = max(4, round(_TINY_FILES * scale))
     print(f"\n{files * _TINY_ROWS:,} rows in {files:,} files and in 4; seconds, goal at most 2× for the job")
@@ -64,35 +64,13 @@ def main(scale: float, workdir: Path) -> None:
 
 
 def _compare(name: str, inputs: Path | str, rows: int, call: str, bare: Callable[[], object]) -> None:
-    (cpu, wall), (_, two) = (_best(partial(_read, name, inputs, rows, workers)) for workers in (1, 2))
+    """The two workers are threads or processes, as in a job, and have started already."""
+    cpu, wall = _best(partial(_read, name, inputs, rows))
+    with (loky.ProcessPoolExecutor if _open(name, inputs)[0].holds_gil else ThreadPoolExecutor)(2) as workers:
+        _, two = _best(partial(_read, name, inputs, rows, workers))
     library, _ = _best(bare)
     costs = f"{cpu / rows * 1e6:>9.2f}{library / rows * 1e6:>9.2f}{cpu / library:>7.2f}×"
     print(f"{name:<16}{costs}{wall / two:>10.2f}×  {call}", flush=True)
-
-
-def _kafka(table: pa.Table, workdir: Path) -> None:
-    """JSON messages on a real broker, whose own CPU time is not counted."""
-    from confluent_kafka import Consumer, Producer, TopicPartition
-
-    from tests.pipelines.sources.servers import kafka_broker
-
-    def consume() -> None:
-        consumer, left = Consumer(settings | {"group.id": "peer", "fetch.queue.backoff.ms": 10}), len(table)
-        consumer.assign([TopicPartition("log", 0, 0)])
-        while left:
-            values = [message.value() for message in consumer.consume(min(left, 10_000))]
-            parse_json(io.BytesIO(b"\n".join(values)), table.schema)
-            left -= len(values)
-        consumer.close()
-
-    with tempfile.TemporaryDirectory(dir=workdir) as folder, kafka_broker(Path(folder)) as broker:
-        settings = {"bootstrap.servers": f"127.0.0.1:{broker.port}", "log_level": 0}
-        producer, messages = Producer(settings), [json.dumps(row) for row in table[:DISTINCT_RECORDS].to_pylist()]
-        for _ in range(len(table) // DISTINCT_RECORDS):
-            for message in messages:
-                producer.produce("log", message)
-            producer.flush()
-        _compare("kafka", f"kafka://127.0.0.1:{broker.port}/log", len(table), "Consumer.consume, read_json", consume)
 
 
 def _fingerprints(tokens: pa.Array) -> None:
@@ -118,7 +96,7 @@ def _tiny_files(name: str, files: int, workdir: Path) -> None:
         config = folder.with_suffix(".yaml")
         job = {"inputs": str(folder), "input_fields": _FIELDS, "tasks": {"label": {}}, "output": {"shuffle": False}}
         config.write_text(yaml.safe_dump(job))
-        reads.append(_best(lambda folder=folder: _read(name, folder, rows, 1))[1])
+        reads.append(_best(lambda folder=folder: _read(name, folder, rows))[1])
         jobs.append(measure.run(["recprep", "run", config, "--output", workdir / "sources-out", "--overwrite"]).seconds)
     print(f"{name:<16}{reads[0]:>11.2f}{reads[1]:>8.2f}{jobs[0]:>11.2f}{jobs[1]:>8.2f}{jobs[0] / jobs[1]:>7.2f}×")
 
@@ -141,18 +119,22 @@ def _best(work: Callable[[], object]) -> tuple[float, float]:
     return min(cpu for cpu, _ in runs), min(wall for _, wall in runs)
 
 
-def _read(name: str, inputs: Path | str, rows: int, workers: int) -> None:
+def _open(name: str, inputs: Path | str) -> tuple[Source, Sequence[InputFile]]:
     config = Table.parse({"inputs": str(inputs), "input_fields": _FIELDS} | _OPTIONS.get(name, {}))
-    fields = {field.name: field for field in config.declared_fields()}
     files = list_inputs(config)
-    source = open_source(config, fields, files)
-    tasks = [[Piece(file) for file in files]]
-    if workers > 1:
-        tasks = [[piece] for file in files for piece in source.cut(file, file.size // (2 * workers))]
+    return open_source(config, {field.name: field for field in config.declared_fields()}, files), files
 
-    def count(pieces: list[Piece]) -> int:
-        return sum(len(chunk) - len(chunk.bad_rows) for chunk in source.read(pieces) if chunk.load(list(fields)))
 
-    with ThreadPoolExecutor(workers) as pool:
-        if (found := sum(pool.map(count, tasks))) != rows:
-            raise measure.BenchmarkError(f"the {name} source read {found:,} good rows of {rows:,}")
+def _read(name: str, inputs: Path | str, rows: int, workers: Executor | None = None) -> None:
+    source, files = _open(name, inputs)
+    if workers:
+        tasks = [[piece] for file in files for piece in source.cut(file, file.size // 4)]
+        found = sum(workers.map(partial(_count, source), tasks))
+    else:
+        found = _count(source, [Piece(file) for file in files])
+    if found != rows:
+        raise measure.BenchmarkError(f"the {name} source read {found:,} good rows of {rows:,}")
+
+
+def _count(source: Source, pieces: list[Piece]) -> int:
+    return sum(len(chunk) - len(chunk.bad_rows) for chunk in source.read(pieces) if chunk.load(list(source.fields)))

@@ -18,6 +18,7 @@ from recprep.transforms.plan import Plan
 _MOST_THREADS = 4  # On narrow rows a worker holds the GIL for a fifth of its time.
 _PROCESS_BYTES = 2 << 30
 _LEAST_BYTES = 1 << 30  # A smaller job is over before processes repay their imports.
+_LEAST_SERIAL_BYTES = 64 << 20  # The same, for inputs whose client holds the GIL.
 
 
 class Local:
@@ -63,7 +64,10 @@ class Local:
         if self._mode != "in_memory":
             return self._workers if self._mode == "multi_processing" else 0
         count = min(self._workers, machine.memory() // _PROCESS_BYTES)
-        return count if count > _MOST_THREADS and job.input_bytes >= _LEAST_BYTES and _importable(job.plan) else 0
+        inputs = [(job.source, job.input_bytes), *((table.source, table.size) for table in job.tables.values())]
+        serial = sum(size for source, size in inputs if source and source.holds_gil) >= _LEAST_SERIAL_BYTES
+        crowded = count > _MOST_THREADS and job.input_bytes >= _LEAST_BYTES
+        return count if (crowded or (serial and count > 1)) and _importable(job.plan) else 0
 
 
 def _importable(plan: Plan) -> bool:

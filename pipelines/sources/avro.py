@@ -101,6 +101,8 @@ def _blocks(stream: Any, stop: int) -> Iterator[tuple[int, int, int]]:
 
 
 class AvroSource(TableSource):
+    holds_gil = True
+
     def schema(self, file: InputFile) -> pa.Schema:
         with storage.open_read(file.path) as stream, _noting([]):
             return _read_header(file, stream).schema

@@ -158,6 +158,11 @@ class Source(abc.ABC):
         return cls(config, fields)
 
     @property
+    def holds_gil(self) -> bool:
+        """Whether its client makes a Python object of each value, so that a second thread would gain nothing."""
+        return False
+
+    @property
     def chunk_rows(self) -> int:
         """The most rows in a chunk: fewer than `CHUNK_ROWS` where they decode to more than `CHUNK_BYTES`."""
         fields = self.fields.values()

@@ -52,6 +52,10 @@ class CatalogSource(TableSource):
     def current_names(self, schema: pa.Schema) -> list[str | None]:
         """What the table now calls each column of a file, if it still has it."""
 
+    @property
+    def holds_gil(self) -> bool:
+        return self.stored.holds_gil
+
     def schema(self, file: InputFile) -> pa.Schema:
         return self.table_schema
 

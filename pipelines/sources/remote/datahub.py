@@ -90,6 +90,8 @@ def list_topic(url: str, config: Table, after: Mapping[str, str]) -> list[InputF
 class DataHubSource(TableSource):
     table_schema: pa.Schema
 
+    holds_gil = True
+
     @classmethod
     def open(cls, config: Table, fields: Mapping[str, Field], files: Sequence[InputFile]) -> Self:
         columns = _Topic(files[0].path.rpartition("/")[0]).record_schema().field_list

@@ -5,7 +5,9 @@ import os
 import pathlib
 import signal
 
+import fastavro
 import pytest
+import yaml
 
 from recprep.pipelines.runners import local as local_runner
 from recprep.pipelines.runners import machine
@@ -52,6 +54,24 @@ def test_many_workers_on_a_large_job_are_processes_and_write_the_same_bytes(tmp_
     assert ended.code == 0 and "transform: 1,204 rows" in ended.output, ended.output
     assert len(workers(tmp_path)) == 2 and not any_running(tmp_path)
     assert results(files(tmp_path / "processes")) == results(files(tmp_path / "threads"))
+
+
+def a_little_avro_counts_as_much():
+    local_runner._LEAST_SERIAL_BYTES = local_runner._PROCESS_BYTES = 1
+
+
+def test_even_two_workers_are_processes_for_a_client_that_holds_the_gil(tmp_path):
+    job, before = job_that_notes_its_workers(tmp_path), [a_little_avro_counts_as_much]
+    assert command("run", job, "--output", tmp_path / "text", "--workers", 2, before=before).code == 0
+    assert not workers(tmp_path)
+    with open(tmp_path / "log.avro", "wb") as stream:
+        columns = [{"name": name, "type": "long"} for name in ("label", "item")]
+        fastavro.writer(stream, {"type": "record", "name": "Row", "fields": columns}, [{"label": 1, "item": 2}] * 50)
+    fields = [{"input_name": name, "input_type": "INT64"} for name in ("label", "item")]
+    config = {"inputs": "log.avro", "input_fields": fields, "tasks": {"label": {"label_fn": "label.py:label"}}}
+    (job := tmp_path / "avro.yaml").write_text(yaml.safe_dump(config))
+    ended = command("run", job, "--output", tmp_path / "avro", "--workers", 2, before=before)
+    assert ended.code == 0 and "written 50" in ended.output and workers(tmp_path), ended.output
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,8 @@ def serving(answer, tls=None):
 class MaxCompute:
     """The table `p.t`, partitioned by `dt`."""
 
-    def __init__(self, types, partitions):
+    def __init__(self, types, partitions, batch_rows=7, chunk_bytes=500):
+        self.batch_rows, self.chunk_bytes = batch_rows, chunk_bytes
         columns = [{"name": name, "type": kind} for name, kind in types.items()]
         self.schema = {"columns": columns, "partitionKeys": [{"name": "dt", "type": "string"}]}
         self.partitions, self.sessions, self.asked, self.short = partitions, [], set(), 0
@@ -89,10 +90,11 @@ class MaxCompute:
         start, count = map(int, query["rowrange"].strip("()").split(","))
         self.asked |= set(columns := query["columns"].split(","))
         rows = table.select([name for name in table.column_names if name in columns]).slice(start, count - self.short)
-        return 200, _in_checked_chunks(b"".join(batch.serialize().to_pybytes() for batch in rows.to_batches(7)))
+        data = b"".join(batch.serialize() for batch in rows.to_batches(self.batch_rows))
+        return 200, _in_checked_chunks(data, self.chunk_bytes)
 
 
-def _in_checked_chunks(data, size=500):
+def _in_checked_chunks(data, size):
     whole = len(data) // size * size
     chunks = [
         data[at : at + size] + google_crc32c.value(data[at : at + size]).to_bytes(4) for at in range(0, whole, size)
@@ -101,9 +103,13 @@ def _in_checked_chunks(data, size=500):
 
 
 class DataHub:
-    """The topic `p/t`. Record `n` of a shard came `n` seconds after `start`."""
+    """The topic `p/t`. Record `n` of a shard came `n` seconds after `start`.
 
-    def __init__(self, types, shards, start):
+    An `awkward` one throttles, and gives short and empty pages.
+    """
+
+    def __init__(self, types, shards, start, awkward=True):
+        self.awkward = awkward
         self.schema = json.dumps({"fields": [{"name": name, "type": kind} for name, kind in types.items()]})
         self.shards, self.start, self.oldest, self.reads = shards, start, 0, 0
 
@@ -125,10 +131,11 @@ class DataHub:
             if records and not self.oldest <= at < len(records):
                 return 400, {"ErrorCode": "SeekOutOfRange", "ErrorMessage": "Seek out of range"}
             return 200, {"Cursor": f"at{at}", "RecordTime": self.start + 1000 * at, "Sequence": at}
-        self.reads += 1
+        self.reads += self.awkward
         if self.reads % 5 == 2:
             return 429, {"ErrorCode": "LimitExceeded", "ErrorMessage": "Slow down"}
-        first, count = int(request["Cursor"][2:]), 0 if self.reads % 5 == 3 else min(request["Limit"], 9)
+        most = 9 if self.awkward else 1000
+        first, count = int(request["Cursor"][2:]), 0 if self.reads % 5 == 3 else min(request["Limit"], most)
         page = [{"Data": records[at], "Sequence": at, "SystemTime": 0} for at in range(len(records))[first:][:count]]
         return 200, {
             "NextCursor": f"at{first + len(page)}",

@@ -5,6 +5,17 @@ import socket
 import subprocess
 import time
 
+from pymetastore.hive_metastore import ThriftHiveMetastore as hive
+from thrift.protocol.TBinaryProtocol import TBinaryProtocol
+from thrift.transport.TSocket import TSocket
+
+SERDES = {
+    "text": "org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe",
+    "parquet": "org.apache.hadoop.hive.ql.io.parquet.serde.ParquetHiveSerDe",
+    "orc": "org.apache.hadoop.hive.ql.io.orc.OrcSerde",
+    "avro": "org.apache.hadoop.hive.serde2.avro.AvroSerDe",
+    "regex": "org.apache.hadoop.hive.serde2.RegexSerDe",
+}
 _POM = """<project><modelVersion>4.0.0</modelVersion><groupId>test</groupId><artifactId>test</artifactId>
 <version>1</version><dependencies>{}</dependencies></project>"""
 _DEPENDENCY = """<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version>
@@ -67,3 +78,48 @@ def kafka_broker(folder):
     command = java(folder, "org.apache.kafka:kafka_2.13:4.4.0")
     subprocess.run([*command, "kafka.tools.StorageTool", "format", "-t", "A" * 21 + "w", "-c", config], check=True)
     return Server([*command, "kafka.Kafka", config], folder, port)
+
+
+def hive_metastore(folder):
+    port = free_port()
+    settings = {
+        "metastore.thrift.bind.host": "127.0.0.1",
+        "metastore.thrift.port": port,
+        "metastore.warehouse.dir": f"file:{folder}/warehouse",
+        "metastore.schema.verification": "false",
+        "datanucleus.schema.autoCreateAll": "true",
+        "javax.jdo.option.ConnectionURL": "jdbc:derby:memory:test;create=true",
+        "metastore.expression.proxy": "org.apache.hadoop.hive.metastore.DefaultPartitionExpressionProxy",
+        "metastore.task.threads.always": "org.apache.hadoop.hive.metastore.events.EventCleanerTask",
+        "metastore.housekeeping.threads.on": "false",
+        "metastore.metadata.transformer.class": " ",
+    }
+    properties = (f"<property><name>{key}</name><value>{value}</value></property>" for key, value in settings.items())
+    (folder / "metastore-site.xml").write_text(f"<configuration>{''.join(properties)}</configuration>")
+    hadoop = (f"org.apache.hadoop:hadoop-{part}:3.3.5" for part in ("client-api", "client-runtime", "hdfs"))
+    command = java(folder, *hadoop, "org.apache.hive:hive-standalone-metastore-server:4.0.1")
+    return Server([*command, "org.apache.hadoop.hive.metastore.HiveMetaStore", "-p", str(port)], folder, port)
+
+
+class Metastore:
+    def __init__(self, port, columns):
+        connection, self.port, self.columns = TSocket("127.0.0.1", port), port, columns
+        connection.open()
+        self.client = hive.Client(TBinaryProtocol(connection))
+
+    def create(self, name, kind, folder, partitions=None, options=None, **parameters):
+        def stored(location):
+            return hive.StorageDescriptor(
+                cols=[hive.FieldSchema(*each) for each in self.columns.items()],
+                location=f"file:{location}",
+                inputFormat="org.apache.hadoop.mapred.TextInputFormat",
+                serdeInfo=hive.SerDeInfo(serializationLib=SERDES[kind], parameters=options or {}),
+                parameters={},
+            )
+
+        keys = [hive.FieldSchema("dt", "string")] if partitions else []
+        about = {"tableName": name, "dbName": "default", "parameters": {"EXTERNAL": "TRUE"} | parameters}
+        self.client.create_table(hive.Table(sd=stored(folder), partitionKeys=keys, tableType="EXTERNAL_TABLE", **about))
+        for value, location in (partitions or {}).items():
+            self.client.add_partition(hive.Partition([value], sd=stored(location), **about))
+        return f"hive://127.0.0.1:{self.port}/default/{name}"

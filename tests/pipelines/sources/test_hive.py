@@ -6,72 +6,22 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import orc
 from pymetastore.hive_metastore import ThriftHiveMetastore as hive
-from thrift.protocol.TBinaryProtocol import TBinaryProtocol
-from thrift.transport.TSocket import TSocket
 
 import recprep
 from recprep.schemas.errors import ConfigError, DataError
 from recprep.tools.init import draft_config
 from tests.pipelines.sources.reading import declare, joined, read, write
-from tests.pipelines.sources.servers import Server, free_port, java
+from tests.pipelines.sources.servers import Metastore, free_port, hive_metastore
 from tests.pipelines.sources.test_delta_iceberg import Iceberg
 
-SERDES = {
-    "text": "org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe",
-    "parquet": "org.apache.hadoop.hive.ql.io.parquet.serde.ParquetHiveSerDe",
-    "orc": "org.apache.hadoop.hive.ql.io.orc.OrcSerde",
-    "avro": "org.apache.hadoop.hive.serde2.avro.AvroSerDe",
-    "regex": "org.apache.hadoop.hive.serde2.RegexSerDe",
-}
 COLUMNS = {"userid": "bigint", "city": "string", "tags": "array<int>"}
 FIELDS = "tags:INT64:-1 userid:INT64 city dt"
 
 
-class Metastore:
-    def __init__(self, port):
-        socket, self.port = TSocket("127.0.0.1", port), port
-        socket.open()
-        self.client = hive.Client(TBinaryProtocol(socket))
-
-    def create(self, name, kind, folder, partitions=None, options=None, **parameters):
-        def stored(location):
-            return hive.StorageDescriptor(
-                cols=[hive.FieldSchema(*each) for each in COLUMNS.items()],
-                location=f"file:{location}",
-                inputFormat="org.apache.hadoop.mapred.TextInputFormat",
-                serdeInfo=hive.SerDeInfo(serializationLib=SERDES[kind], parameters=options or {}),
-                parameters={},
-            )
-
-        keys = [hive.FieldSchema("dt", "string")] if partitions else []
-        about = {"tableName": name, "dbName": "default", "parameters": {"EXTERNAL": "TRUE"} | parameters}
-        self.client.create_table(hive.Table(sd=stored(folder), partitionKeys=keys, tableType="EXTERNAL_TABLE", **about))
-        for value, location in (partitions or {}).items():
-            self.client.add_partition(hive.Partition([value], sd=stored(location), **about))
-        return f"hive://127.0.0.1:{self.port}/default/{name}"
-
-
 @pytest.fixture(scope="module")
 def metastore(tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("hive"), free_port()
-    settings = {
-        "metastore.thrift.bind.host": "127.0.0.1",
-        "metastore.thrift.port": port,
-        "metastore.warehouse.dir": f"file:{folder}/warehouse",
-        "metastore.schema.verification": "false",
-        "datanucleus.schema.autoCreateAll": "true",
-        "javax.jdo.option.ConnectionURL": "jdbc:derby:memory:test;create=true",
-        "metastore.expression.proxy": "org.apache.hadoop.hive.metastore.DefaultPartitionExpressionProxy",
-        "metastore.task.threads.always": "org.apache.hadoop.hive.metastore.events.EventCleanerTask",
-        "metastore.housekeeping.threads.on": "false",
-        "metastore.metadata.transformer.class": " ",
-    }
-    properties = (f"<property><name>{key}</name><value>{value}</value></property>" for key, value in settings.items())
-    write(folder / "metastore-site.xml", f"<configuration>{''.join(properties)}</configuration>")
-    hadoop = (f"org.apache.hadoop:hadoop-{part}:3.3.5" for part in ("client-api", "client-runtime", "hdfs"))
-    command = java(folder, *hadoop, "org.apache.hive:hive-standalone-metastore-server:4.0.1")
-    with Server([*command, "org.apache.hadoop.hive.metastore.HiveMetaStore", "-p", str(port)], folder, port):
-        yield Metastore(port)
+    with hive_metastore(tmp_path_factory.mktemp("hive")) as server:
+        yield Metastore(server.port, COLUMNS)
 
 
 def save(kind, folder, user):
