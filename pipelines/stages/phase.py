@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any
 
 import apache_beam as beam
+import pyarrow as pa
 from pydantic import BaseModel
 
 from recprep.pipelines import storage
@@ -65,6 +66,7 @@ def _finish(_: Any, job: Any, name: Any, tasks: Any, finish: Any) -> Any:
             yield from storage.each(job.result, some)
 
     job.once(f"{name}.all", finish, results())
+    pa.default_memory_pool().release_unused()  # The next phase may need that memory for TensorFlow or NumPy.
     return name
 
 

@@ -64,11 +64,12 @@ class Vocabulary(Analyzer):
         return rows.take(firsts[frequent]).set_column(2, "count", pa.array(counts[frequent]))
 
     def prune(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        if len(rows) <= (room := self._room):
-            return rows
-        known = self._known(rows[ORDER].to_numpy()) >= 0
-        new = rows.filter(~known)
-        return pa.concat_batches([rows.filter(known), new.take(pc.select_k_unstable(new, int(room), _BY_RANK))])
+        """It also sorts them. That runs in parallel, and makes the sort in `finish` read memory in order."""
+        if len(rows) > (room := self._room):
+            known = self._known(rows[ORDER].to_numpy()) >= 0
+            new = rows.filter(~known)
+            rows = pa.concat_batches([rows.filter(known), new.take(pc.select_k_unstable(new, int(room), _BY_RANK))])
+        return rows.sort_by(_BY_RANK)
 
     def collect(self, rows: pa.RecordBatch) -> None:
         """It holds a few times the room at once."""
@@ -81,7 +82,7 @@ class Vocabulary(Analyzer):
 
     def finish(self) -> Fitted:
         rows, self.collected = pa.concat_batches([pa.RecordBatch.from_pylist([], SUMMARY), *self.collected]), []
-        old, counts, rows = self._old, self._counts, self.prune(rows).sort_by(_BY_RANK)
+        old, counts, rows = self._old, self._counts, self.prune(rows)
         tokens = rows["value"] if self.dtype == "bytes" else _as_text(rows["value"])
         new = pa.record_batch([tokens, rows["count"], np.arange(len(rows)) + self._next_id, rows[ORDER]], VOCABULARY)
         whole = (
