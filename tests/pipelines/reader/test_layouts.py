@@ -75,6 +75,41 @@ def test_every_dtype_and_shape_round_trips_bit_for_bit(tmp_path, monkeypatch, re
     assert found == {name: [column[at] for at in order] for name, column in expected.items()}
 
 
+LONG = Schema(
+    features={dtype: Feature(dtype, 512) for dtype in BITS} | {"few": Feature("int64", cardinality=9)}, labels={}
+)
+
+
+def long_rows(largest):
+    """Ten rows, whose integers need the width of `largest`."""
+    rows, expected = random_rows(LONG, 10, seed=largest)
+    expected |= {
+        "int64": (largest - np.arange(5120).reshape(10, -1) % 99).tolist(),
+        "few": [[n % 9] for n in range(10)],
+    }
+    changed = {"int64": pa.array(expected["int64"], arrow_type("int64", 512)), "few": np.arange(10) % 9}
+    return pa.record_batch({name: changed.get(name, rows[name]) for name in expected}), expected
+
+
+@pytest.mark.parametrize("layouts", [["columnar"] * 4, ["columnar", "example", "parquet", "columnar"]])
+def test_long_rows_of_every_width_share_a_batch(tmp_path, layouts):
+    days = [long_rows(largest) for largest in (100, 30_000, 2**31 - 1, 2**40)]
+    folders = [write(tmp_path / str(n), LONG, days[n][0], [10], layout) for n, layout in enumerate(layouts)]
+    found = as_lists(load(folders, batch_size=7, shuffle=False), LONG)
+    assert found == {name: [row for _, expected in days for row in expected[name]] for name in found}
+
+
+def test_an_id_that_int32_cannot_hold_is_never_cut_short(tmp_path):
+    def read(value, cardinality):
+        schema = Schema(features={"id": Feature("int64", cardinality=cardinality)}, labels={})
+        folder = write(tmp_path / str(cardinality), schema, pa.record_batch({"id": [value]}), [1], "columnar")
+        return as_lists(load(folder), schema)["id"]
+
+    assert read(2**31 - 1, 2**31) == [[2**31 - 1]] and read(2**31, 2**31 + 1) == [[2**31]]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="beyond its feature's cardinality"):
+        read(2**31, 9)
+
+
 def test_lists_and_strings_that_are_all_empty(tmp_path, layout, read):
     features = {dtype: Feature(dtype, -1) for dtype in ("int64", "bytes", "bfloat16", "bool")}
     schema = Schema(features=features | {"text": Feature("bytes")}, labels={})
