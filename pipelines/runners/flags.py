@@ -9,7 +9,7 @@ from apache_beam.options.pipeline_options import PipelineOptions, TypeOptions
 from recprep.pipelines.runners.failures import LaunchRefused
 from recprep.schemas.names import suggest
 
-_OWN = ("output", "section", "workers", "overwrite", "transform-from", "verbose")
+_OWN = ("output", "section", "workers", "overwrite", "transform-from", "continue-from", "verbose")
 
 
 class RecprepOptions(PipelineOptions):

@@ -43,6 +43,7 @@ def check(spec, flags, output="gs://bucket/out", inputs="gs://bucket/in", worker
     [
         ([*DATAFLOW, "--max_num_worker=9"], {}, "--max_num_worker: .*Did you mean '--max_num_workers'"),
         (["--overwite"], {}, "Did you mean '--overwrite'"),
+        (["--continue_from", "monday"], {}, "Did you mean '--continue-from'"),
         (["second.yaml"], {}, "second.yaml: neither"),
         ([*DATAFLOW, "--num_workers", "many"], {}, "--num_workers: invalid int value"),
         (["--runner", "DataflowRuner"], {}, "Did you mean 'DataflowRunner'"),
