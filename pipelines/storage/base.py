@@ -32,9 +32,14 @@ class File(NamedTuple):
 class FileSystem(Protocol):
     def open_read(self, path: str) -> io.BufferedIOBase: ...
 
-    def read(self, path: str) -> bytes: ...
+    def read(self, path: str) -> bytes:
+        with self.open_read(path) as stream:
+            return stream.read()
 
-    def read_range(self, path: str, start: int, stop: int) -> bytes: ...
+    def read_range(self, path: str, start: int, stop: int) -> bytes:
+        with self.open_read(path) as stream:
+            stream.seek(start)
+            return stream.read(stop - start)
 
     def create(self, path: str, durable: bool) -> AbstractContextManager[BinaryIO]: ...
 

@@ -12,10 +12,10 @@ from typing import Any, NoReturn
 from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.io.filesystems import FileSystems
 
-from recprep.pipelines.storage.base import File
+from recprep.pipelines.storage.base import File, FileSystem
 
 
-class BeamFileSystem:
+class BeamFileSystem(FileSystem):
     def __init__(self, path: str) -> None:
         if path.startswith("hdfs://"):  # Beam lists only one level of it, so files would be missed.
             raise OSError(errno.EPROTONOSUPPORT, "recprep does not use hdfs://. Mount it, and give that path", path)
@@ -29,15 +29,6 @@ class BeamFileSystem:
         if not self._system.exists(path):
             raise FileNotFoundError(errno.ENOENT, "No such file", path)
         return self._system.open(path, compression_type=CompressionTypes.UNCOMPRESSED)
-
-    def read(self, path: str) -> bytes:
-        with self.open_read(path) as stream:
-            return stream.read()
-
-    def read_range(self, path: str, start: int, stop: int) -> bytes:
-        with self.open_read(path) as stream:
-            stream.seek(start)
-            return stream.read(stop - start)
 
     def stat(self, path: str) -> File | None:
         if not self._system.exists(path):

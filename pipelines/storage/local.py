@@ -9,21 +9,12 @@ import stat
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
-from recprep.pipelines.storage.base import File, partial_path
+from recprep.pipelines.storage.base import File, FileSystem, partial_path
 
 
-class LocalFileSystem:
+class LocalFileSystem(FileSystem):
     def open_read(self, path: str) -> io.BufferedIOBase:
         return open(path, "rb")
-
-    def read(self, path: str) -> bytes:
-        with open(path, "rb") as stream:
-            return stream.read()
-
-    def read_range(self, path: str, start: int, stop: int) -> bytes:
-        with open(path, "rb") as stream:
-            stream.seek(start)
-            return stream.read(stop - start)
 
     @contextlib.contextmanager
     def create(self, path: str, durable: bool) -> Iterator[BinaryIO]:
