@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from recprep.schemas.model import Name, Section, Value, as_list, refuse_repeats
+from recprep.schemas.model import Name, Section, Values, as_list, refuse_repeats
 from recprep.schemas.names import expand
 from recprep.schemas.times import Duration
 
@@ -15,9 +15,8 @@ class Condition(Section):
     op: Literal["==", "!=", "<", "<=", ">", ">=", "in", "not in", "present", "absent"] = Field(
         "==", description="An absent value with no default meets only `!=`, `not in` and `absent`."
     )
-    value: Annotated[list[Value], BeforeValidator(as_list)] = Field(
-        [],
-        description="What to compare with: a list for `in` and `not in`. A time may be written as a date.",
+    value: Values = Field(
+        [], description="What to compare with: a list for `in` and `not in`. A time may be written as a date."
     )
 
     @model_validator(mode="before")

@@ -11,9 +11,7 @@ from recprep.schemas.model import ByName, Name, Names, Paths, Section, SplitName
 from recprep.schemas.names import suggest
 from recprep.schemas.output import TRAIN as TRAIN
 from recprep.schemas.output import Output, ReaderDefaults
-from recprep.schemas.report import Report
 from recprep.schemas.sampler import NegativeSampler
-from recprep.schemas.serving import Serving
 from recprep.schemas.sessions import LeaveLast, Sessions
 from recprep.schemas.steps import Preprocess, Task
 from recprep.schemas.times import Duration
@@ -60,6 +58,19 @@ class Splits(Section):
         if held := self.leave_last:
             return [TRAIN, *["valid"] * bool(held.valid), *["test"] * bool(held.test)]
         return list(self.fractions or self.until or self.files or ())
+
+
+class Serving(Section):
+    context: Names = Field(
+        [], description="The fields that a request has once. Adds the signatures `rank`, `context` and `candidates`."
+    )
+    tables: Names = Field([], description="Tables without a `time` to store in the graph. A request gives their key.")
+
+
+class Report(Section):
+    include_values: bool = Field(
+        True, description="Whether the report may show tokens, and the dataset keep a few raw rows for `verify`."
+    )
 
 
 class Config(ReaderDefaults):

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, field_validator, model_validator
 
 from recprep.schemas import features
-from recprep.schemas.model import ByName, Name, Section, Value, as_list, refuse_repeats
+from recprep.schemas.model import ByName, Name, Section, Values, as_list, refuse_repeats
 from recprep.schemas.names import expand, suggest
 from recprep.schemas.times import parse_time
 
@@ -131,9 +131,7 @@ class Format(Section):
     )
     encoding: Name = Field("utf-8", description="Text: the files' encoding, by its Python name, or `binary`.")
     decimal: Literal[".", ","] = Field(".", description="Text: the mark before a number's fraction.")
-    null_values: Annotated[list[Value], BeforeValidator(as_list)] = Field(
-        [], description="Texts that mean a missing value, in a field of any type."
-    )
+    null_values: Values = Field([], description="Texts that mean a missing value, in a field of any type.")
     rtp_separator: Separator = Field(";", description="RTP: what lies between the outer columns.")
     selected_cols: list[Name] | None = Field(
         None,
@@ -152,7 +150,7 @@ class Format(Section):
     snapshot: NonNegativeInt | None = Field(
         None, description="Delta and Iceberg: the version or the snapshot id to read; by default the latest."
     )
-    partitions: ByName[Annotated[list[Value], BeforeValidator(as_list), Field(min_length=1)]] | None = Field(
+    partitions: ByName[Annotated[Values, Field(min_length=1)]] | None = Field(
         None, description="Tables: each partition column to the values to read."
     )
 

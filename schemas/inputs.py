@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from recprep.schemas import features
 from recprep.schemas.formats import Format, Separator
-from recprep.schemas.model import ByName, Name, Names, Path, Paths, Section, Value, as_list, refuse_repeats
+from recprep.schemas.model import ByName, Name, Names, Path, Paths, Section, Value, Values, as_list, refuse_repeats
 from recprep.schemas.names import expand
 from recprep.schemas.times import Clock, Strptime, Timezone, Unit, parse_time
 
@@ -46,13 +46,10 @@ class HourWindow(Section):
 
 class TimeWindows(Section):
     root: Path = Field(description="The folder that holds one numbered folder a window.")
-    indices: list[NonNegativeInt] = Field(min_length=1, description="The windows to read.")
+    indices: Annotated[list[NonNegativeInt], BeforeValidator(as_list)] = Field(
+        min_length=1, description="The windows to read."
+    )
     pad_digits: NonNegativeInt = Field(4, le=20, description="Folder numbers are zero-padded to this width.")
-
-    @field_validator("indices", mode="before")
-    @classmethod
-    def _one_or_many(cls, indices: Any) -> Any:
-        return indices if isinstance(indices, list | tuple) else [indices]
 
 
 class SegDenseSchema(Section):
@@ -75,7 +72,7 @@ class InputField(Section):
     input_dim: Length = Field(1, description="Values a row; -1 for a variable number.")
     default_val: Value | None = Field(None, description="The value where the field is absent.")
     ignore_val: Value | None = Field(None, description="A value that counts as absent; a list loses such entries.")
-    null_values: Annotated[list[Value], BeforeValidator(as_list)] | None = Field(
+    null_values: Values | None = Field(
         None, description="Texts that mean a missing value in this field, besides the input's `null_values`."
     )
     separator: Separator = Field("|", description="What splits a text cell that holds several values.")
@@ -154,6 +151,11 @@ class Table(Format):
         else:
             return None
         return Period(key, last - (count - 1) * step, last + step, step, bool(tolerated))
+
+    @property
+    def period_end(self) -> datetime | None:
+        """Where the date window ends, which is where the next run's must start."""
+        return self.period.end if self.period else None
 
     def declared_fields(self) -> list[features.Field]:
         """Every field of `input_fields`, or else the format's own, in the column order of a file without a header."""

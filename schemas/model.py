@@ -172,3 +172,4 @@ ByName = Annotated[dict[Name, V], AfterValidator(_expand_keys)]
 SplitName = Annotated[str, pydantic.Field(pattern=r"^[^\W_][\w.=-]*$")]
 Value = Annotated[str, BeforeValidator(_as_text)]
 """A literal that is kept as text until the type of its field is known."""
+Values = Annotated[list[Value], BeforeValidator(as_list)]

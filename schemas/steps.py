@@ -2,18 +2,10 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from recprep.schemas.conditions import By, Conditions, Span
-from recprep.schemas.model import ByName, FunctionName, Name, Names, Path, Section, Value, as_list
+from recprep.schemas.model import ByName, FunctionName, Name, Names, Path, Section, Value, Values
 from recprep.schemas.operations import Chain
 from recprep.schemas.times import Clock
 
@@ -48,7 +40,7 @@ class Task(Section):
     )
     source: Name | None = Field(None, alias="from", description="The field to read, if not the one of the task's name.")
     at_least: float | None = Field(None, description="The label is 1 where the value reaches this, and else 0.")
-    among: Annotated[list[Value], BeforeValidator(as_list), Field(min_length=1)] | None = Field(
+    among: Annotated[Values, Field(min_length=1)] | None = Field(
         None, alias="in", description="The label is 1 where the value is one of these, such as words, and else 0."
     )
     events: EventLabel | None = Field(None, description="Make the label from the events that follow the row.")

@@ -13,7 +13,6 @@ import apache_beam as beam
 from recprep.pipelines import storage
 from recprep.pipelines.dataset import fit_files
 from recprep.pipelines.dataset.checksums import write_checksums
-from recprep.pipelines.job.continuation import period_end
 from recprep.pipelines.job.output_folder import OutputFolder
 from recprep.pipelines.job.state import write_state
 from recprep.pipelines.report.compose import Stages, gather_sample, write_report
@@ -75,7 +74,7 @@ def _commit(prepared: Any, output: Any, overwrite: Any) -> Any:
 def _stage_dataset(job: Job) -> tuple[Manifest, dict[str, str]]:
     """Returns the manifest, and where each file that it names is now."""
     plan, tally = job.fitted_plan(), result_of(job, TRANSFORM).tally
-    stages = Stages.of_pipeline(job.began, tally.observed, fitted=job.fits and bool(plan.recipes))
+    stages = Stages(job.began, tally.observed, fitted=job.fits and bool(plan.recipes))
     splits, shards = _name_shards(job, result_of(job, SHARDS).by_split)
     manifest = _manifest(job, tally, splits)
     # No two SavedModels are the same, so a runner's spare copy of this task must not write over this one's files.
@@ -152,7 +151,7 @@ def _manifest(job: Job, tally: Tally, splits: dict[str, Split]) -> Manifest:
         rejected_by_reason=tally.rejected_by_reason,
         unread=tally.unread,
         fit_digest=fit_files.digest(job.fit_folder) if plan.recipes else None,
-        until=period_end(config.input),
+        until=config.input.period_end,
         **join_figures(job, tally),
         **job.provenance,
     )

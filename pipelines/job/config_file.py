@@ -33,9 +33,8 @@ class LoadedConfig:
     """The config as the manifest records it."""
 
 
-def load_config(
-    source: ConfigSource, section: str | None = None, overrides: Mapping[str, Any] = {}, needs_inputs: bool = True
-) -> LoadedConfig:
+def load_config(source: ConfigSource, section: str | None = None, from_files: bool = True) -> LoadedConfig:
+    """`from_files` is false for rows from a PCollection, whose config need not name any inputs."""
     if isinstance(source, Mapping):
         document, folder = source, os.getcwd()
     else:
@@ -43,8 +42,8 @@ def load_config(
         document, folder = _read_yaml(path), storage.parent(path)
     keys, written = _select(document, section)
     refuse_digests(given := substitute(written, ()))
-    if not needs_inputs and all(given.get(key) is None for key in _INPUT_KEYS):
-        overrides = {"inputs": "(PCollection)", **overrides}
+    has_inputs = from_files or any(given.get(key) is not None for key in _INPUT_KEYS)
+    overrides = {} if has_inputs else {"inputs": "(PCollection)"}
     config = Config.parse({**given, **overrides}, folder)
     split = (keys[1:] or ["validation"])[-1] if keys[:1] == ["validation_data"] else TRAIN
     return LoadedConfig(config, split, record(config, written, overrides))

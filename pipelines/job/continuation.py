@@ -52,9 +52,8 @@ class Continuation:
     @property
     def digests(self) -> list[str]:
         """Those of the fits that the new one stems from, latest first."""
-        return list(dict.fromkeys(filter(None, [self.manifest.fit_digest, *self.manifest.continues])))[
-            :_REMEMBERED_RUNS
-        ]
+        digests = filter(None, [self.manifest.fit_digest, *self.manifest.continues])
+        return list(dict.fromkeys(digests))[:_REMEMBERED_RUNS]
 
     def copy_to(self, folder: str) -> None:
         """Workers may not reach the earlier dataset, and it may be deleted while they run."""
@@ -113,9 +112,8 @@ class Continuation:
     def _until(self, table: Table) -> datetime | None:
         recorded = table.period and self.manifest.config.get(table.period.key)
         if table.period and not self.manifest.until and recorded and "$" not in repr(recorded):
-            return period_end(
-                Table.parse({table.period.key: recorded, "input_fields": []})
-            )  # As the first release has it.
+            # As the first release has it.
+            return Table.parse({table.period.key: recorded, "input_fields": []}).period_end
         return self.manifest.until
 
     def _require_next_period(self, prefix: str, table: Table, until: datetime | None) -> None:
@@ -129,11 +127,6 @@ class Continuation:
                 f"{until:%Y-%m-%d %H:%M}, so it {problem} of the {'days' if step.days else 'hours'}. "
                 "Make it start there"
             )
-
-
-def period_end(table: Table) -> datetime | None:
-    """Where a table's date window ends, which is where the next run's must start."""
-    return table.period.end if table.period else None
 
 
 def _readings(config: Mapping[str, Any], prefix: str = "") -> dict[str, str]:

@@ -10,7 +10,6 @@ from typing import Any
 import apache_beam as beam
 
 from recprep.pipelines.job import graph
-from recprep.pipelines.job.fingerprint import fingerprint
 from recprep.pipelines.job.output_folder import OutputFolder
 from recprep.pipelines.job.spec import JobSpec
 from recprep.pipelines.job.wiring import OpenJob
@@ -37,7 +36,7 @@ def run_job(
         runner.check_cluster(opened.job)
 
     with folder.claim(check) as finished, _system_errors(output):
-        if finished and finished[0] == fingerprint(spec):
+        if finished and finished[0] == opened.fingerprint():
             return finished[1]
         opened.job.listen(listener)
         build = partial(graph.build, job=opened, output=output, overwrite=overwrite, rows=_maker(rows))

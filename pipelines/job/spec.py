@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from recprep.pipelines import storage
 from recprep.pipelines.dataset.folder import locate
-from recprep.pipelines.job.config_file import ConfigSource, LoadedConfig, load_config
+from recprep.pipelines.job.config_file import ConfigSource, load_config
 from recprep.schemas.config import TRAIN
 from recprep.schemas.errors import ConfigError, DataError
 from recprep.transforms.plan import Plan, compile_plan
@@ -46,7 +46,7 @@ class JobSpec:
         fits: bool = True,
     ) -> "JobSpec":
         """`from_files` is false where the rows come from a PCollection, and `fits` where the fit does."""
-        loaded = load_config(source, section) if from_files else load_for_rows(source, section)
+        loaded = load_config(source, section, from_files)
         digest = hashlib.sha256()
 
         def read_file(path: str) -> bytes:
@@ -114,8 +114,3 @@ class JobSpec:
             tables[name] = pruned(files, self.plan.logs[name].fields, self.plan.config.tables[name].filter)
             skipped_files += map(storage.without_credentials, skipped)
         return replace(self, tables=tables, skipped_files=list(dict.fromkeys(skipped_files)))
-
-
-def load_for_rows(source: ConfigSource, section: str | None) -> LoadedConfig:
-    """A config for rows from a PCollection, which need not name any inputs."""
-    return load_config(source, section, needs_inputs=False)

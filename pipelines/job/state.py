@@ -24,7 +24,7 @@ def write_state(job: Job, pending: Group) -> None:
         for number in range(len(log.rounds)):
             groups |= result_of(job, swept(log, number)).state.groups
         if log.time and is_carried(plan.config, name):
-            until = log.table.period.end if log.table.period else None
+            until = log.table.period_end
             state.logs[name or ""] = LogState(end=end_of(job, log), earliest=earliest_time(job, log), until=until)
     state.groups = dict(sorted(groups.items()))
     relative = state.with_paths(lambda path: path.removeprefix(job.staged("")))

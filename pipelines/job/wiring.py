@@ -1,8 +1,10 @@
 """How the public PTransforms find each other. They share one job, though only the last knows its folder."""
 
 import contextlib
+import hashlib
 import os
 import shutil
+import uuid
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -11,11 +13,12 @@ import apache_beam as beam
 
 from recprep.pipelines import storage
 from recprep.pipelines.dataset import fit_files
-from recprep.pipelines.job.config_file import ConfigSource
-from recprep.pipelines.job.fingerprint import fingerprint
+from recprep.pipelines.job.config_file import ConfigSource, load_config
 from recprep.pipelines.job.output_folder import OutputFolder
-from recprep.pipelines.job.spec import JobSpec, load_for_rows
+from recprep.pipelines.job.spec import JobSpec
 from recprep.pipelines.runners.job import Job, OpenTable
+from recprep.pipelines.runners.user_modules import functions_in, imports_of
+from recprep.pipelines.runners.versions import installed
 from recprep.pipelines.sources import open_source
 from recprep.pipelines.sources.files.listing import versions
 from recprep.pipelines.stages.fit.earlier import EARLIER
@@ -62,7 +65,24 @@ class OpenJob:
     def has_config(self, config: "ConfigSource | OpenJob", section: str | None) -> bool:
         if isinstance(config, OpenJob):
             return config is self
-        return load_for_rows(config, section).config == self.spec.plan.config
+        return load_config(config, section, from_files=False).config == self.spec.plan.config
+
+    def fingerprint(self) -> str:
+        """Equal for two runs only if the work of one is right for the other. Rows from a PCollection never are."""
+        spec = self.spec
+        parts = [
+            installed(),
+            spec.plan.config.model_dump_json(),
+            spec.plan.splits,
+            spec.files_read_digest,
+            [(each.code(), imports_of(each).sources) for each in functions_in(spec.plan)],
+            spec.earlier and spec.earlier.manifest.model_dump_json(),
+            spec.earlier_fit and fit_files.digest(spec.earlier_fit),
+        ]
+        digest = hashlib.sha256()
+        for part in chain(parts, spec.files or [uuid.uuid4()]):
+            digest.update(f"{part!r}\n".encode())
+        return digest.hexdigest()[:16]
 
     def check_folder(self, folder: OutputFolder, overwrite: bool) -> None:
         if self.job.has_begun:
@@ -74,7 +94,7 @@ class OpenJob:
     def begin(self, folder: OutputFolder, overwrite: bool) -> None:
         """Starts the job in a folder that has been claimed."""
         self.check_folder(folder, overwrite)
-        self.job.begin(folder.work_folder(fingerprint(self.spec)))
+        self.job.begin(folder.work_folder(self.fingerprint()))
         write_listing(self.job, self.spec.files)
         if self.spec.earlier:
             self.spec.earlier.copy_to(self.job.path(EARLIER))

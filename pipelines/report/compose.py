@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Mapping
-from typing import Self
 
 from recprep.pipelines import storage
 from recprep.pipelines.report import page, tasks
@@ -20,19 +19,14 @@ from recprep.transforms.plan import Plan
 class Stages:
     """The wall time of a job's stages, which follow one another."""
 
-    def __init__(self, began: float) -> None:
+    def __init__(self, began: float, counts: Counts, fitted: bool) -> None:
+        """Starts with the stages of a pipeline that has just ended."""
         self.seconds: dict[str, float] = {}
         self._last = began
-
-    @classmethod
-    def of_pipeline(cls, began: float, counts: Counts, fitted: bool) -> Self:
-        """The stages of a pipeline that has just ended."""
-        stages = cls(began)
         for first, last in counts.spans:
-            stages.end("start and fit" if fitted else "start", first)
-            stages.end("transform", last)
-        stages.end("assemble shards")
-        return stages
+            self.end("start and fit" if fitted else "start", first)
+            self.end("transform", last)
+        self.end("assemble shards")
 
     def end(self, name: str, at: float | None = None) -> None:
         """A time before the last stage's end comes from a resumed run's records, or from a worker's slow clock."""

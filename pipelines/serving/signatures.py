@@ -1,6 +1,6 @@
 """The functions of the serving graph. All run the job's own feature steps."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from recprep.pipelines.serving.arguments import HALF_FLOATS, JSON, argument_names, argument_specs, flatten, unflatten
@@ -14,7 +14,6 @@ from recprep.transforms.core.step import Batch, Specs, Stack, stackable
 from recprep.transforms.plan.lineage import origins
 
 Tensors = Mapping[str, Tensor]
-Compute = Callable[[Tensors], Tensors]
 
 _FEW_STRINGS = 64
 
