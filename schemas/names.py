@@ -37,3 +37,12 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if not folded:
         return ""
     return f" Known: {', '.join(list(folded.values())[:12])}{', ...' if len(folded) > 12 else '.'}"
+
+
+def printable(line: str) -> str:
+    """Spells out what a terminal would act on, since names and tokens come from users' data.
+
+    >>> print(printable("é\\x1b[2J\\n"))
+    é\\x1b[2J\\n
+    """
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     from recprep.pipelines.dataset.folder import locate
     from recprep.schemas.errors import ConfigError
-    from recprep.terminal import text
+    from recprep.schemas.names import printable
     from recprep.tools.diff import diff
 
     if not args.threshold >= 0:
@@ -35,5 +35,5 @@ def main(args: argparse.Namespace) -> int:
         print(json.dumps([change._asdict() for change in changes], indent=1))
     else:
         lines = [f"{kind:8}{name}: {detail}" for kind, name, detail in changes]
-        print(*map(text.printable, lines + ["No schema change and no drift."] * (kinds <= {"note"})), sep="\n")
+        print(*map(printable, lines + ["No schema change and no drift."] * (kinds <= {"note"})), sep="\n")
     return SCHEMA_CHANGE if "schema" in kinds else DRIFT if "drift" in kinds else 0

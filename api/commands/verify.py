@@ -10,7 +10,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> None:
     from recprep.pipelines.dataset.folder import locate, read_manifest
     from recprep.schemas.errors import DatasetError
-    from recprep.terminal import quiet, text
+    from recprep.schemas.names import printable
+    from recprep.terminal import quiet
 
     read_manifest(folder := locate(args.folder))  # A wrong path fails before the slow imports.
     with quiet.libraries():
@@ -18,7 +19,7 @@ def main(args: argparse.Namespace) -> None:
 
         failed = False
         for finding in verify(folder):
-            print(text.printable(f"{finding.status:8}{finding.check}: {finding.detail}"), flush=True)
+            print(printable(f"{finding.status:8}{finding.check}: {finding.detail}"), flush=True)
             failed |= finding.status == "FAILED"
     if failed:
         raise DatasetError(f"{args.folder} is not as its job wrote it. Copy the dataset again, or rerun the job.")

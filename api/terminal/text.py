@@ -9,6 +9,7 @@ import yaml
 
 from recprep.schemas.features import Schema
 from recprep.schemas.manifest import Manifest, VocabularyUse
+from recprep.schemas.names import printable
 from recprep.transforms.core.step import listed
 from recprep.transforms.plan import Plan
 from recprep.transforms.plan.joins.words import describe_joins
@@ -24,15 +25,6 @@ _MANY_UNKNOWN = 0.05
 
 def size(count: int) -> str:
     return pydantic.ByteSize(count).human_readable(decimal=True, separator=" ")
-
-
-def printable(line: str) -> str:
-    """Spells out what a terminal would act on, since names and tokens come from users' data.
-
-    >>> print(printable("é\\x1b[2J\\n"))
-    é\\x1b[2J\\n
-    """
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
 
 
 def _section(title: str, lines: Iterable[str]) -> str:

@@ -15,7 +15,7 @@ from recprep.pipelines.dataset.layouts.columnar_format import ITEM_BYTES
 from recprep.pipelines.job.spec import JobSpec
 from recprep.pipelines.report.precision import bytes_saved, compare, flat_numbers
 from recprep.schemas.features import Feature
-from recprep.tools.survey import Findings, applied, row_count, survey
+from recprep.tools.survey import Findings, applied, survey
 from recprep.transforms.core.lazy import Tensor
 from recprep.transforms.features.downcast import Downcasting
 from recprep.transforms.features.mantissa import MantissaMask
@@ -117,7 +117,7 @@ class _Adviser:
 
     def _propose(self, name: str, change: str, before: Column, after: Column) -> None:
         old, new = (
-            len(flat_numbers(values)) * ITEM_BYTES[spec.dtype] / row_count(values) for spec, values in (before, after)
+            len(flat_numbers(values)) * ITEM_BYTES[spec.dtype] / values.shape[0] for spec, values in (before, after)
         )
         self.advice.proposals.append(
             Proposal(name, change, bytes_saved(name, before, after, self._config.output), old - new)

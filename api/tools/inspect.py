@@ -12,7 +12,7 @@ from recprep.pipelines.sources.survey import ExampleSurvey
 from recprep.schemas.errors import DataError, DatasetError
 from recprep.schemas.manifest import Manifest
 from recprep.tools.verify import reader_message, stored_rows
-from recprep.transforms.core import arrow
+from recprep.transforms.core.arrow import to_column
 from recprep.transforms.core.lazy import tf
 
 Row = dict[str, Any]
@@ -27,18 +27,15 @@ def first_rows(folder: str, manifest: Manifest, split: str | None, count: int) -
         raise DatasetError(reader_message(error)) from None
     if batch is None:
         return []
-    specs = manifest.schema.columns
-    features, labels = (
-        {name: python_rows(specs[name], arrow.to_column(t)) for name, t in part.items()} for part in batch[:2]
-    )
+    (features, labels, weights), schema = batch, manifest.schema
     parts = {
-        "features": {name: features[name] for name in manifest.schema.features},
-        "labels": {task: labels[task] for task in manifest.schema.labels},
-        "weights": {task: batch[2][task].numpy().tolist() for task in manifest.schema.labels},
+        "features": {name: python_rows(spec, to_column(features[name])) for name, spec in schema.features.items()},
+        "labels": {task: python_rows(spec, to_column(labels[task])) for task, spec in schema.labels.items()},
+        "weights": {task: weights[task].numpy().tolist() for task in schema.labels},
     }
     return [
         {part: {name: values[row] for name, values in columns.items()} for part, columns in parts.items()}
-        for row in range(len(next(iter(features.values()))))
+        for row in range(len(next(iter(parts["features"].values()))))
     ]
 
 

@@ -56,12 +56,8 @@ class Findings:
         if self.spec.length > 1:
             table, first = np.asarray(tensor), np.asarray(self.head)[0]
             self.varying = self.varying | ((table != first) & ((table == table) | (first == first))).any(axis=0)
-        if (have := row_count(self.head)) < _HEAD_ROWS and tensor is not self.head:
+        if (have := self.head.shape[0]) < _HEAD_ROWS and tensor is not self.head:
             self.head = tf.concat([self.head, tensor[: _HEAD_ROWS - have]], 0)
-
-
-def row_count(tensor: Tensor) -> int:
-    return int(tensor.nrows()) if isinstance(tensor, tf.RaggedTensor) else len(tensor)
 
 
 def survey(job: JobSpec, rows: int | None) -> tuple[dict[str, Findings], int]:

@@ -3,7 +3,6 @@
 import json
 import tempfile
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -22,7 +21,6 @@ from recprep.transforms.core import arrow
 from recprep.transforms.core.lazy import Tensor, tf
 from recprep.transforms.core.step import listed
 
-_THREADS = 8
 _BATCH_ROWS = 2048
 
 
@@ -98,8 +96,7 @@ def _file_problems(folder: str, manifest: Manifest) -> list[str]:
         size = expected[name][0]
         return f"{name} fails its checksum" if file.size == size else f"{name} has {file.size:,} bytes, not {size:,}"
 
-    with ThreadPoolExecutor(_THREADS) as pool:
-        return [*problems, *filter(None, pool.map(problem, [name for name in manifest.paths if name != CHECKSUMS]))]
+    return [*problems, *filter(None, storage.each(problem, [name for name in manifest.paths if name != CHECKSUMS]))]
 
 
 def _sum_problems(manifest: Manifest) -> Iterator[str]:

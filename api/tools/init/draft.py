@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from recprep.schemas.errors import ConfigError
-from recprep.schemas.names import expand
+from recprep.schemas.names import expand, printable
 from recprep.schemas.variables import VARIABLE
 
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,9})", re.DOTALL)
@@ -61,21 +61,21 @@ class Draft:
         for key, value in self.config.items():
             if key not in _PATHS and (variable := VARIABLE.search(repr(value))):
                 raise ConfigError(f"{key}: {variable[0]} would be read as an environment variable; change it first")
-        paragraphs = [*map(_one_line, self.notes), *self.warning_lines()]
+        paragraphs = [*map(printable, self.notes), *self.warning_lines()]
         notes = [line for each in paragraphs for line in textwrap.wrap(each, 116, subsequent_indent="  ")]
         return "\n".join([*(f"# {line}" for line in notes), *self._block("", self.config, "")]) + "\n"
 
     def warning_lines(self) -> list[str]:
-        return [f"WARNING: {_one_line(warning)}" for warning in self.warnings]
+        return [f"WARNING: {printable(warning)}" for warning in self.warnings]
 
     def _block(self, section: str, entries: dict[str, Any], indent: str) -> Iterator[str]:
         items = [(key, value, self.comments.get((section, key))) for key, value in entries.items()]
         for key, value, comment in _in_ranges(items) if section == "features" else items:
-            remark = f"  # {_one_line(comment)}" if comment else ""
+            remark = f"  # {printable(comment)}" if comment else ""
             if (section, key) == ("preprocess", "drop_features") and not comment:
                 yield f"{indent}{key}:"
                 reasons = _in_ranges((name, None, self.comments[key, name]) for name in value)
-                yield from (f"{indent}  - {_flow([name])[1:-1]}  # {_one_line(why or '')}" for name, _, why in reasons)
+                yield from (f"{indent}  - {_flow([name])[1:-1]}  # {printable(why or '')}" for name, _, why in reasons)
                 continue
             if section in ("features", "tasks", "files") or key not in _BLOCKS or not value:
                 yield f"{indent}{_flow([key])[1:-1]}: {_flow([value])[1:-1]}{remark}"
@@ -84,17 +84,13 @@ class Draft:
             yield from self._fields(value) if key == "input_fields" else self._block(key, value, indent + "  ")
 
     def _fields(self, fields: list[dict[str, Any]]) -> Iterator[str]:
-        items = [
-            (
-                name,
-                {key: value for key, value in each.items() if key != "input_name"},
-                self.comments.get(("input_fields", name)),
-            )
-            for each in fields
-            for name in [each["input_name"]]
-        ]
+        items = []
+        for declaration in fields:
+            options = dict(declaration)
+            name = options.pop("input_name")
+            items.append((name, options, self.comments.get(("input_fields", name))))
         for name, options, comment in _in_ranges(items):
-            yield f"  - {_flow({'input_name': name, **options})}" + (f"  # {_one_line(comment)}" if comment else "")
+            yield f"  - {_flow({'input_name': name, **options})}" + (f"  # {printable(comment)}" if comment else "")
 
 
 def entry(key: str, value: Any) -> str:
@@ -105,10 +101,6 @@ def entry(key: str, value: Any) -> str:
 def _flow(value: Any) -> str:
     options: dict[str, Any] = {"default_flow_style": True, "sort_keys": False, "allow_unicode": True}
     return yaml.dump(value, Dumper=_Dumper, width=sys.maxsize, **options).strip()
-
-
-def _one_line(text: str) -> str:
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def _in_ranges(items: Iterable[tuple[str, Any, str | None]]) -> Iterator[tuple[str, Any, str | None]]:

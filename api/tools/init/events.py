@@ -21,7 +21,8 @@ def propose_events(draft: Draft, features: Sequence[Column], taken: Sequence[str
     times = [each for each in times if (_hours(each) % 24).any()] or times  # A day's folder says less than a clock.
     if not (time := _named(times, _WHEN) or (times[0] if len(times) == 1 else None)):
         return
-    draft.config = {key: value for name, each in draft.config.items() for key, value in _then_time(name, each, time)}
+    later = {key: draft.config.pop(key) for key in ("tasks", "preprocess")}  # It reads best right after the fields.
+    draft.config |= {"time": time.name, **later}
     draft.comments["", "time"] = "when a row happened, for joins, sessions and leave_last"
     hours = _hours(time)
     # Each part must have come round twice, or it would only tell early rows from late ones.
@@ -48,7 +49,3 @@ def _hours(time: Column) -> np.ndarray:
 def _named(columns: Sequence[Column], words: set[str]) -> Column | None:
     """The one with the shortest name that has such a word: `user_id` before `user_home_city`."""
     return min((each for each in columns if words & set(each.words)), key=lambda each: len(each.words), default=None)
-
-
-def _then_time(key: str, value: object, time: Column) -> list[tuple[str, object]]:
-    return [(key, value), *[("time", time.name)] * (key == "input_fields")]

@@ -55,13 +55,8 @@ def _describe(feature: Message, feature_type: str) -> tuple[dict[str, Any], list
         low, high = float(feature.text("min_val", "0")), float(feature.text("max_val", "0"))
         boundaries = sorted(set(map(float, feature.texts("boundaries"))))
         if boundaries:  # EasyRec scales first, so its boundaries lie on the scaled values.
-            chain = [
-                {
-                    "bucketize": {
-                        "boundaries": [low + each * (high - low) if high > low else each for each in boundaries]
-                    }
-                }
-            ]
+            unscaled = [low + each * (high - low) if high > low else each for each in boundaries]
+            chain = [{"bucketize": {"boundaries": unscaled}}]
         elif high > low:
             chain = [{"clip": {"min": low, "max": high}}, "min_max"]
     elif buckets := int(feature.text("hash_bucket_size", "0")):
