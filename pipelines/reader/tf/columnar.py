@@ -15,6 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from recprep.pipelines.dataset.layouts.columnar_format import INTEGER_WIDTHS, ITEM_BYTES, array_numbers, roles
+from recprep.pipelines.dataset.layouts.damage import REMEDY
 from recprep.pipelines.reader.maths import Array
 from recprep.pipelines.reader.tf.maths import require
 from recprep.pipelines.reader.tf.tables import Dataset, Table, take, tf_dtype, unpack_rows, with_rows
@@ -23,7 +24,7 @@ from recprep.schemas.features import Feature, Schema
 _MAX_GROUPED_LENGTH = 16
 _MAX_LOOSE_COLUMNS = 4
 _LONG_ROW_BYTES = 512
-_TOO_LARGE = "A shard holds an id far beyond its feature's cardinality."
+_TOO_LARGE = f"A shard holds an id far beyond the cardinality in the manifest. {REMEDY}"
 
 
 class ColumnarDecoder:

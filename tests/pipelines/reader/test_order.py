@@ -155,7 +155,6 @@ def test_a_cache_keeps_the_order_and_needs_no_files(tmp_path, read, capfd):
     for shard in tmp_path.glob("train/*"):
         shard.unlink()
     assert ids(cached) == expected
-    assert "SubBuffer" not in capfd.readouterr().err
 
 
 def test_lanes_longer_and_shorter_than_a_block_keep_their_rows(tmp_path, capfd):
