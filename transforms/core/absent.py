@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from recprep.schemas.features import MISSING, Field, Scalar
 from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.step import Batch, ElementwiseStep, Specs, Stack, Step, listed, stackable
+from recprep.transforms.core.step import Batch, ElementwiseStep, Fault, Specs, Stack, Step, listed, stackable
 
 
 def marker(dtype: Any) -> Scalar:
@@ -20,6 +20,11 @@ def missing_value(dtype: Any) -> Tensor:
 
 def is_missing(values: Tensor) -> Tensor:
     return tf.equal(values, missing_value(values.dtype))
+
+
+def reject_absent(batch: Batch, name: str, reason: str, detail: str) -> None:
+    stack = batch.stack([name])
+    batch.reject(Fault(reason, [name], detail), stack, is_missing(stack.values))
 
 
 def fill(values: Tensor, filler: Scalar | None = None) -> Tensor:
@@ -101,9 +106,6 @@ class FillAbsent(ElementwiseStep):
             return stack.values
         filled = fill(stack.values)
         return tf.not_equal(filled, 0) if self.dtype == "bool" else filled
-
-    def __str__(self) -> str:
-        return ""
 
 
 def rename_fields(fields: Mapping[str, Field]) -> Step:

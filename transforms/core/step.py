@@ -93,7 +93,7 @@ class Batch:
 
 
 class Step(abc.ABC):
-    """One piece of a job's arithmetic: TensorFlow ops on a batch. `str` of it is its line in the printed plan."""
+    """One piece of a job's arithmetic: TensorFlow ops on a batch."""
 
     only_hashes: ClassVar[bool] = False
     """Whether it would do as well with the fingerprints of what it reads."""
@@ -121,6 +121,21 @@ class Step(abc.ABC):
     def resources(self) -> list[Any]:
         """The tables and models that `apply` uses, for a SavedModel to track."""
         return []
+
+    def __str__(self) -> str:
+        """Its line in the printed plan; empty for a step that only keeps the books."""
+        return ""
+
+
+@dataclass(frozen=True)
+class FieldStep(Step):
+    """A step that reads one column."""
+
+    field: str
+
+    @property
+    def reads(self) -> Sequence[str]:
+        return [self.field]
 
 
 @dataclass(frozen=True)

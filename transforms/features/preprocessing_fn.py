@@ -8,10 +8,11 @@ from typing import Any, Self
 
 from recprep.schemas.features import Feature
 from recprep.transforms.core.absent import is_missing
+from recprep.transforms.core.arrow import tensor_spec
 from recprep.transforms.core.fit import Fit
 from recprep.transforms.core.functions import UserFunction, blame, conform
 from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.step import Batch, Specs, Step
+from recprep.transforms.core.step import Batch, FieldStep, Specs, Step
 
 ENTRY = "preprocessing_fn"
 
@@ -26,24 +27,14 @@ class Features(dict[str, Tensor]):
     missing: Mapping[str, Tensor]
 
 
-@dataclass(frozen=True)
-class MarkMissing(Step):
-    name: str
-
-    @property
-    def reads(self) -> Sequence[str]:
-        return [self.name]
-
+class MarkMissing(FieldStep):
     def writes(self, specs: Specs) -> Specs:
-        return {missing_column(self.name): Feature("bool", specs[self.name].length)}
+        return {missing_column(self.field): Feature("bool", specs[self.field].length)}
 
     def apply(self, batch: Batch) -> None:
-        stack = batch.stack([self.name])
+        stack = batch.stack([self.field])
         marks = tf.zeros_like(stack.values) if stack.values.dtype == tf.bool else is_missing(stack.values)
-        batch.unstack([missing_column(self.name)], stack.holding(marks))
-
-    def __str__(self) -> str:
-        return ""
+        batch.unstack([missing_column(self.field)], stack.holding(marks))
 
 
 @dataclass(frozen=True)
@@ -70,13 +61,12 @@ class PreprocessingFn(Step):
 
     def trace(self, found: dict[str, Feature] | None = None) -> tuple[Any, Any]:
         """The graph's inputs and outputs. It is the one use of tensorflow-transform's private API, which is pinned."""
-        specs = self.tft_specs()
+        specs = {key: tensor_spec(spec) for key, (_, spec) in self.tft_columns().items()}
         from tensorflow_transform import impl_helper
 
         with tempfile.TemporaryDirectory() as folder:
-            return impl_helper.trace_preprocessing_function(lambda each: self.call(each, found), specs, False, folder)[
-                1:
-            ]
+            traced = impl_helper.trace_preprocessing_function(lambda each: self.call(each, found), specs, False, folder)
+        return traced[1:]
 
     @property
     def reads(self) -> Sequence[str]:
@@ -87,11 +77,6 @@ class PreprocessingFn(Step):
         marks = (Feature("int64", spec.length) for spec in self.inputs.values())
         specs = [*(replace(s, dtype="int64") if s.dtype == "bool" else s for s in self.inputs.values()), *marks]
         return {f"in_{number}": pair for number, pair in enumerate(zip(self.reads, specs, strict=True))}
-
-    def tft_specs(self) -> dict[str, Any]:
-        from recprep.transforms.core.arrow import tensor_spec
-
-        return {key: tensor_spec(spec) for key, (_, spec) in self.tft_columns().items()}
 
     def tft_inputs(self, columns: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return {key: _without_bool(columns[name]) for key, (name, _) in self.tft_columns().items()}

@@ -5,36 +5,27 @@ from dataclasses import dataclass
 
 from recprep.schemas.features import Feature
 from recprep.schemas.joins import EVENT_TIMES
-from recprep.transforms.core.absent import is_missing
+from recprep.transforms.core.absent import is_missing, reject_absent
 from recprep.transforms.core.lazy import tf
-from recprep.transforms.core.step import FILTERED, SPLIT, Batch, Fault, Specs, Step, listed
+from recprep.transforms.core.step import FILTERED, SPLIT, Batch, Fault, FieldStep, Specs, Step, listed
 from recprep.transforms.rows.times import require_milliseconds
 
 TIME, LATE, KEYED, RANK, UNSEEN = (f"\0{name}" for name in ("time", "late", "keyed", "rank", "unseen"))
 """`UNSEEN` marks the rows that fail a condition which needs no join. No aggregate sees them."""
+_ADVICE = "leave such rows out with a filter, `op: present`"
 
 
 def label_value(task: str) -> str:
     return f"\0value/{task}"
 
 
-def _reject_absent(batch: Batch, name: str, what: str) -> None:
-    stack, detail = batch.stack([name]), f"the {what} is absent; leave such rows out with a filter, `op: present`"
-    batch.reject(Fault(f"absent {what}", [name], detail), stack, is_missing(stack.values))
-
-
 @dataclass(frozen=True)
-class CheckTimes(Step):
+class CheckTimes(FieldStep):
     """Copies a field to `TIME`. A row without a time is bad."""
 
-    field: str
     is_integer: bool
     partners: str
     """The times that it is compared with, in words."""
-
-    @property
-    def reads(self) -> Sequence[str]:
-        return [self.field]
 
     def writes(self, specs: Specs) -> Specs:
         return {TIME: Feature("int64")}
@@ -42,14 +33,11 @@ class CheckTimes(Step):
     def apply(self, batch: Batch) -> None:
         if self.is_integer:
             require_milliseconds(batch, [self.field], beside=self.partners)
-        _reject_absent(batch, self.field, "time")
+        reject_absent(batch, self.field, "absent time", f"the time is absent; {_ADVICE}")
         times = batch.stack([self.field])
         fault = Fault("time out of range", [self.field], "{} ms is not a time between the years 1831 and 2387")
         batch.reject(fault, times, (times.values < EVENT_TIMES[0]) | (times.values > EVENT_TIMES[1]))
         batch.columns[TIME] = batch.columns[self.field]
-
-    def __str__(self) -> str:
-        return ""
 
 
 @dataclass(frozen=True)
@@ -67,7 +55,7 @@ class CheckKeys(Step):
 
     def apply(self, batch: Batch) -> None:
         for name in self.by:
-            _reject_absent(batch, name, "key of the session")
+            reject_absent(batch, name, "absent key of the session", f"the key of the session is absent; {_ADVICE}")
         batch.columns[KEYED] = ~is_missing(batch.columns[self.by[0]])
 
 
@@ -94,28 +82,15 @@ class Meets(Step):
         batch.columns[self.name] = ~trial.columns[FILTERED]
         batch.faults += trial.faults
 
-    def __str__(self) -> str:
-        return ""
 
-
-@dataclass(frozen=True)
-class LabelValue(Step):
+class LabelValue(FieldStep):
     """A finished label as a float, for later rows to aggregate."""
 
-    task: str
-
-    @property
-    def reads(self) -> Sequence[str]:
-        return [self.task]
-
     def writes(self, specs: Specs) -> Specs:
-        return {label_value(self.task): Feature("float32", specs[self.task].length)}
+        return {label_value(self.field): Feature("float32", specs[self.field].length)}
 
     def apply(self, batch: Batch) -> None:
-        batch.columns[label_value(self.task)] = tf.cast(batch.columns[self.task], tf.float32)
-
-    def __str__(self) -> str:
-        return ""
+        batch.columns[label_value(self.field)] = tf.cast(batch.columns[self.field], tf.float32)
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,10 @@ from recprep.schemas.times import RECENT_SECONDS, Clock
 from recprep.transforms.core import hashing
 from recprep.transforms.core.absent import fill, is_missing
 from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.step import FILTERED, Batch, ElementwiseStep, Specs, Stack, Step, listed, require
+from recprep.transforms.core.step import FILTERED, Batch, ElementwiseStep, FieldStep, Specs, Stack, listed, require
 from recprep.transforms.rows.times import require_milliseconds
 
-_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _EXCLUSIONS = ("!=", "not in")
 
 
@@ -46,10 +46,7 @@ def needs_milliseconds(text: str, field: Field) -> bool:
 
 
 def as_compared(
-    stored: Mapping[str, Field],
-    named: Mapping[str, Field],
-    conditions: Sequence[Condition],
-    key: str = "preprocess.filter",
+    stored: Mapping[str, Field], named: Mapping[str, Field], conditions: Sequence[Condition], key: str
 ) -> dict[str, Field]:
     """The `stored` fields, with each float that a condition compares marked to be read in full."""
     compared: dict[str, list[Any]] = defaultdict(list)
@@ -81,21 +78,16 @@ def _is_among(column: Tensor, values: Sequence[Scalar]) -> Tensor:
 
 
 @dataclass(frozen=True)
-class FilterRows(Step):
+class FilterRows(FieldStep):
     """Keeps the rows that meet a condition.
 
     An absent value or NaN is compared as its `default`. With none, it meets only `!=` and `not in`.
     """
 
-    field: str
     op: str
     values: tuple[Scalar, ...]
     dated: bool = False
     default: Scalar | None = None
-
-    @property
-    def reads(self) -> Sequence[str]:
-        return [self.field]
 
     def writes(self, specs: Specs) -> Specs:
         return {FILTERED: Feature("bool")}
@@ -107,8 +99,8 @@ class FilterRows(Step):
         absent = is_missing(column) | tf.math.is_nan(column) if column.dtype.is_floating else is_missing(column)
         if self.op in ("absent", "present"):
             met = absent if self.op == "absent" else ~absent
-        elif self.op in _ORDERINGS:
-            met = ~absent & _ORDERINGS[self.op](column, tf.constant(self.values, column.dtype))
+        elif self.op in ORDERINGS:
+            met = ~absent & ORDERINGS[self.op](column, tf.constant(self.values, column.dtype))
         else:
             among = ~absent & _is_among(column, self.values)
             met = ~among if self.op in _EXCLUSIONS else among
@@ -130,22 +122,19 @@ class ToFloat32(ElementwiseStep):
     def compute(self, stack: Stack, batch: Batch) -> Tensor:
         return tf.cast(stack.values, tf.float32)
 
-    def __str__(self) -> str:
-        return ""
-
 
 def filter_rows(
     conditions: Sequence[Condition],
     specs: Specs,
     fields: Mapping[str, Field] | None = None,
     key: str = "preprocess.filter",
-) -> list[Step]:
+) -> list[FilterRows]:
     """`fields` gives the columns' defaults, which must not have been filled in yet, and says which are times."""
-    steps: list[Step] = []
+    steps = []
     for number, condition in enumerate(conditions):
         place, name = f"{key}.{number}", condition.field
         dtype: Any = require(place, name, specs, single=True).dtype
-        if condition.op in _ORDERINGS and dtype in ("bytes", "bool"):
+        if condition.op in ORDERINGS and dtype in ("bytes", "bool"):
             raise ConfigError(f"{place}: {name!r} is {dtype}, but {condition.op} needs a number or `input_type: TIME`")
         field = (fields or {}).get(name, Field(name, dtype))
         values = tuple(literal(place, text, field) for text in condition.value)

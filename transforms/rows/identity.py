@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from recprep.schemas.features import Feature
 from recprep.transforms.core import hashing
-from recprep.transforms.core.absent import is_missing
+from recprep.transforms.core.absent import reject_absent
 from recprep.transforms.core.lazy import Tensor
-from recprep.transforms.core.step import FILE, ORDER, ORDINAL, Batch, Fault, Specs, Step, listed, require
+from recprep.transforms.core.step import FILE, ORDER, ORDINAL, Batch, Specs, Step, listed, require
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,7 @@ class Key:
     def hash(self, batch: Batch, purpose: str) -> Tensor:
         """An int64 a row, `[rows, 1]`."""
         for name in self.fields if self.required else ():
-            stack = batch.stack([name])
-            fault = Fault("absent key", [name], "a field of `key_fields` is absent, so the row has no identity")
-            batch.reject(fault, stack, is_missing(stack.values))
+            reject_absent(batch, name, "absent key", "a field of `key_fields` is absent, so the row has no identity")
         return hashing.combine(hashing.hash_text(self.seed, purpose), [batch.columns[name] for name in self.fields])
 
     def __str__(self) -> str:

@@ -89,9 +89,6 @@ class Ones(Step):
     def apply(self, batch: Batch) -> None:
         batch.columns[self.name] = tf.ones_like(batch.columns[ORDINAL])
 
-    def __str__(self) -> str:
-        return ""
-
 
 @dataclass(frozen=True)
 class ComputeLabel(Step):

@@ -1,12 +1,11 @@
 """The keys by which the reader finds a row's item and user in the sampling tables."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from recprep.schemas.features import Feature
 from recprep.transforms.core import hashing
 from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.step import Batch, Specs, Step
+from recprep.transforms.core.step import Batch, FieldStep, Specs
 
 KEY = Feature("int64", scalar=True)
 
@@ -24,17 +23,12 @@ def keys_of(ids: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class KeepKey(Step):
+class KeepKey(FieldStep):
     """Keeps the key of an id as it was logged, whatever the feature steps make of it. Serving lacks it."""
 
     only_hashes = True
 
-    field: str
     column: str
-
-    @property
-    def reads(self) -> Sequence[str]:
-        return [self.field]
 
     def writes(self, specs: Specs) -> Specs:
         return {self.column: KEY}

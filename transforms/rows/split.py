@@ -8,9 +8,9 @@ from recprep.schemas.config import Splits
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Feature, Field, Scalar
 from recprep.transforms.core import hashing
-from recprep.transforms.core.absent import is_missing
+from recprep.transforms.core.absent import is_missing, reject_absent
 from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.step import FILTERED, SPLIT, Batch, Fault, Specs, Step
+from recprep.transforms.core.step import FILTERED, SPLIT, Batch, FieldStep, Specs, Step
 from recprep.transforms.rows.events import SplitByRank
 from recprep.transforms.rows.filter import drop_rows, literal, needs_milliseconds
 from recprep.transforms.rows.identity import Key
@@ -50,26 +50,19 @@ class SplitByHash(Step):
 
 
 @dataclass(frozen=True)
-class SplitByTime(Step):
+class SplitByTime(FieldStep):
     """A row belongs to the first split whose cut-off is later than its time. Rows past the last split are filtered."""
 
-    field: str
     cutoffs: tuple[Scalar, ...]
     splits: int
     dated: bool = False
     as_written: tuple[str, ...] = ()
 
-    @property
-    def reads(self) -> Sequence[str]:
-        return [self.field]
-
     def writes(self, specs: Specs) -> Specs:
         return {SPLIT: Feature("int64"), FILTERED: Feature("bool")}
 
     def apply(self, batch: Batch) -> None:
-        times = batch.stack([self.field])
-        fault = Fault("absent split time", [self.field], "the time that decides the row's split is absent")
-        batch.reject(fault, times, is_missing(times.values))
+        reject_absent(batch, self.field, "absent split time", "the time that decides the row's split is absent")
         batch.columns[SPLIT] = _bounds_reached(batch.columns[self.field], self.cutoffs)
         drop_rows(batch, batch.columns[SPLIT] >= self.splits, self.field if self.dated else None)
 

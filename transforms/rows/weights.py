@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Feature, weight_column
 from recprep.schemas.steps import Task
-from recprep.transforms.core.absent import is_missing
+from recprep.transforms.core.absent import reject_absent
 from recprep.transforms.core.lazy import tf
 from recprep.transforms.core.step import Batch, Fault, Specs, Step, listed
 from recprep.transforms.rows.labels import is_positive
@@ -42,9 +42,7 @@ class SourceWeights(Step):
         if self.sample_weight:
             given, names = batch.stack([self.sample_weight]), [self.sample_weight]
             factor = tf.cast(given.values, tf.float32)
-            batch.reject(
-                Fault("bad sample weight", names, "the weight is absent or not finite"), given, is_missing(given.values)
-            )
+            reject_absent(batch, self.sample_weight, "bad sample weight", "the weight is absent or not finite")
             fault = Fault("bad sample weight", names, "the weight is {}, but must be finite and not negative")
             batch.reject(fault, given, ~tf.math.is_finite(factor) | (factor < 0))
             weights *= factor

@@ -6,16 +6,13 @@ from typing import Any
 import numpy as np
 
 from recprep.transforms.core.lazy import Tensor
-from recprep.transforms.features.operations.link import Statistic
 from recprep.transforms.features.operations.numeric import Arithmetic
 
 
 class _Scale(Arithmetic):
     """Subtracts an origin and divides by a spread. A column with no spread gives zeros."""
 
-    @property
-    def statistic(self) -> Statistic:
-        return "moments"
+    statistic = "moments"
 
     def origin_and_spread(self, statistics: Mapping[str, Any]) -> tuple[Any, Any]:
         raise NotImplementedError

@@ -11,8 +11,6 @@ from recprep.transforms.features.operations.link import Link
 
 
 class Cut(Link):
-    accepts = ("float32", "int64", "bool", "bytes")
-
     def check(self, spec: Feature, others: Sequence[Feature]) -> None:
         if not spec.ragged:
             raise ValueError(f"the feature is {spec}, but must be a variable-length list (input_dim: -1)")

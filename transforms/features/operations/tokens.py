@@ -1,7 +1,7 @@
 """`vocabulary` and `hash`: from tokens to ids."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -39,10 +39,7 @@ class Vocabulary(Link):
 
     accepts = hashing.TOKEN_DTYPES
     only_hashes = True
-
-    @property
-    def statistic(self) -> Statistic:
-        return "vocabulary"
+    statistic: ClassVar[Statistic | None] = "vocabulary"
 
     def entry(self, feature: str) -> str:
         return f"{self.options.shared}:shared" if self.options.shared else super().entry(feature)
@@ -73,10 +70,7 @@ class BorrowedVocabulary(Vocabulary):
     lent: str = ""
     """That vocabulary's entry."""
     needs_fit = True
-
-    @property
-    def statistic(self) -> None:  # type: ignore[override]
-        return None
+    statistic = None
 
     def entry(self, feature: str) -> str:
         return self.lent
