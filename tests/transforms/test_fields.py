@@ -31,7 +31,7 @@ def row_steps(declared, columns, **config):
     read = {name: conform(Entries(pa.array(values)), plan.fields[name])[0] for name, values in columns.items()}
     zeros = pa.array(np.zeros(len(next(iter(read.values()))), np.int64))
     outputs, bad_rows = TracedProgram(plan.rows)({name: read.get(name, zeros) for name in plan.rows.inputs})
-    return {name: tensor.numpy().ravel().tolist() for name, tensor in outputs.items()}, bad_rows
+    return {name: np.ravel(tensor).tolist() for name, tensor in outputs.items()}, bad_rows
 
 
 def kept(declared, values, op, value=()):
@@ -52,6 +52,18 @@ def test_a_double_is_compared_in_full(kind, stored):
 @pytest.mark.parametrize(("op", "rows"), {"==": [1], "<": [0], ">=": [1, 2], "!=": [0, 2, 3, 4]}.items())
 def test_a_float32_equals_its_decimal(op, rows):
     assert kept(field("x", "DOUBLE"), pa.array([0.1, 0.7, 0.9, None, np.nan], pa.float32()), op, 0.7) == rows
+
+
+def test_a_float32_equals_its_decimal_in_a_filter_when_a_join_compares_it_too():
+    high = {"op": "count", "where": {"field": "x", "op": ">", "value": 0.8}}
+    outputs, _ = row_steps(
+        [field("x", "FLOAT"), field("at", "TIME")],
+        {"x": pa.array([0.1, 0.7, 0.9], pa.float32())},
+        time="at",
+        joins=[{"by": "other", "aggregates": {"high": high}}],
+        preprocess={"filter": {"field": "x", "op": ">=", "value": 0.7}},
+    )
+    assert outputs[FILTERED] == [True, False, False]
 
 
 @pytest.mark.parametrize(

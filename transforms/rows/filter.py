@@ -1,7 +1,6 @@
 """The row filter."""
 
 import operator
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -49,12 +48,13 @@ def as_compared(
     stored: Mapping[str, Field], named: Mapping[str, Field], conditions: Sequence[Condition], key: str
 ) -> dict[str, Field]:
     """The `stored` fields, with each float that a condition compares marked to be read in full."""
-    compared: dict[str, list[Any]] = defaultdict(list)
+    marked = dict(stored)
     for number, condition in enumerate(conditions):
         if (field := named.get(condition.field)) and field.dtype == "float32" and condition.value:
-            compared[field.name] += [literal(f"{key}.{number}", text, field) for text in condition.value]
-            compared[field.name] += [] if field.ignore is None else [field.ignore]
-    return {**stored, **{name: replace(stored[name], compared=tuple(values)) for name, values in compared.items()}}
+            values: list[Any] = [literal(f"{key}.{number}", text, field) for text in condition.value]
+            values += [] if field.ignore is None else [field.ignore]
+            marked[field.name] = replace(marked[field.name], compared=(*marked[field.name].compared, *values))
+    return marked
 
 
 def drop_rows(batch: Batch, rows: Tensor, dated_field: str | None) -> None:
