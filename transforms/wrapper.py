@@ -9,12 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recprep.schemas.errors import DataError
-from recprep.schemas.features import MISSING, VARIABLE, Dtype, Feature
+from recprep.schemas.features import VARIABLE, Dtype, Feature
 from recprep.transforms.core import arrow
-from recprep.transforms.core.lazy import Tensor
 from recprep.transforms.core.program import Program, ProgramBuilder
 from recprep.transforms.core.step import FILTERED, SAMPLED_OUT, SPLIT, Specs, Step
-from recprep.transforms.core.traced import TracedProgram
+from recprep.transforms.core.traced import TracedProgram, with_nulls
 
 Build = Callable[[Specs], Sequence[Step]]
 Retype = Callable[[pa.Field, Feature], Feature]
@@ -79,13 +78,11 @@ class _ApplySteps(beam.DoFn):
         fields = {field.name: (field, batch.column(field.name)) for field in batch.schema}
         for name, spec in program.outputs.items():
             if name not in dropped:
-                column = _with_nulls(outputs[name], spec)
+                column = with_nulls(outputs[name], spec)
                 if name in fields and is_list(fields[name][0].type):
                     column = _as_list(column)
-                fields[name] = (
-                    pa.field(name, column.type, metadata=_BFLOAT16 if spec.dtype == "bfloat16" else None),
-                    column,
-                )
+                metadata = _BFLOAT16 if spec.dtype == "bfloat16" else None
+                fields[name] = pa.field(name, column.type, metadata=metadata), column
         result = pa.record_batch([column for _, column in fields.values()], pa.schema(f for f, _ in fields.values()))
         yield result.filter(~np.any(list(dropped.values()), axis=0)) if dropped else result
 
@@ -131,11 +128,3 @@ def _conform(column: pa.Array, spec: Feature) -> pa.Array:
     if pa.types.is_timestamp(column.type):
         column = pc.floor_temporal(column, unit="millisecond").cast(pa.timestamp("ms", column.type.tz))
     return column.cast(arrow.arrow_type(spec.dtype, spec.length))
-
-
-def _with_nulls(tensor: Tensor, spec: Feature) -> pa.Array:
-    values, splits = arrow.flat_values(arrow.to_column(tensor))
-    marker = "int64" if values.type == pa.int64() else spec.dtype
-    if marker in MISSING:
-        values = pc.if_else(pc.equal(values, pa.scalar(MISSING[marker], values.type)), None, values)
-    return arrow.from_values(values.cast(arrow.arrow_type(spec.dtype, 1)), spec.length, splits)

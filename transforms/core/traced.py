@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recprep.schemas.errors import BadRow
-from recprep.schemas.features import Feature
+from recprep.schemas.features import MISSING, Feature
 from recprep.transforms.core import arrow
 from recprep.transforms.core.lazy import Tensor, tf
 from recprep.transforms.core.program import Program
@@ -83,6 +84,15 @@ class TracedProgram:
         if _is_stacked(spec, is_hashed):
             return arrow.to_stack(columns, spec, strings)
         return arrow.to_tensor(columns[0], spec, strings)
+
+
+def with_nulls(tensor: Tensor, spec: Feature) -> pa.Array:
+    """An output as a column of its spec's type, with a null for each absent value."""
+    values, splits = arrow.flat_values(arrow.to_column(tensor))
+    marker = "int64" if values.type == pa.int64() else spec.dtype
+    if marker in MISSING:
+        values = pc.if_else(pc.equal(values, pa.scalar(MISSING[marker], values.type)), None, values)
+    return arrow.from_values(values.cast(arrow.arrow_type(spec.dtype, 1)), spec.length, splits)
 
 
 def _is_stacked(spec: Feature, is_hashed: bool) -> bool:

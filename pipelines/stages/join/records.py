@@ -4,13 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from recprep.pipelines.kernels.fingerprints import fingerprints
 from recprep.pipelines.sources.base import Chunk
-from recprep.schemas.features import MISSING, Feature
 from recprep.transforms.core import arrow
-from recprep.transforms.core.traced import TracedProgram
+from recprep.transforms.core.traced import TracedProgram, with_nulls
 from recprep.transforms.keyed.ageing import with_room
 from recprep.transforms.keyed.measures import OWN, by_side, flags
 from recprep.transforms.keyed.records import HASH, KEY, POSITION, pack_key, with_order
@@ -48,16 +46,8 @@ class ColumnReader:
     def __call__(self, chunk: Chunk, rows: np.ndarray | None = None) -> dict[str, pa.Array]:
         read = chunk.load(self._inputs, rows)
         computed = self._program(read)[0] if self._program else {}
-        columns = {name: _with_nulls(arrow.to_column(each), self._specs[name]) for name, each in computed.items()}
+        columns = {name: with_nulls(each, self._specs[name]) for name, each in computed.items()}
         return columns | {name: read[field] for name, field in self._untouched.items()}
-
-
-def _with_nulls(column: pa.Array, spec: Feature) -> pa.Array:
-    values, splits = arrow.flat_values(column)
-    if values.type != pa.bool_():
-        absent = pc.equal(values, pa.scalar(MISSING.get(spec.dtype, MISSING["int64"]), values.type))
-        values = pc.if_else(absent, None, values).cast(arrow.arrow_type(spec.dtype, 1))
-    return arrow.from_values(values, spec.length, splits)
 
 
 def keys_of(fields: Sequence[pa.Array]) -> tuple[dict[str, pa.Array], np.ndarray | None]:
