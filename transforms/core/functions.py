@@ -32,7 +32,9 @@ class UserFunction:
         where, _, attribute = self.name.rpartition(":")
         with blame(self):
             if self.source is not None:
-                return getattr(_run_file(where, self.source), attribute)
+                module = _run_file(where, self.source)
+                sys.modules[module.__name__] = module  # A copy of the file in another folder has the same name.
+                return getattr(module, attribute)
             return pkgutil.resolve_name(f"tensorflow{self.name[2:]}" if where.split(".")[0] == "tf" else self.name)
 
     def code(self) -> bytes:
@@ -49,9 +51,12 @@ class UserFunction:
 def _run_file(path: str, source: bytes) -> types.ModuleType:
     module = types.ModuleType(f"recprep_user_{hashlib.sha256(source).hexdigest()[:16]}")
     module.__file__ = path
+    # It must stay there: `pickle` and `dataclasses` look a class's module up by name whenever the user calls them.
     sys.modules[module.__name__] = module
-    # AutoGraph and tracebacks look the source up by path.
-    linecache.cache[path] = (len(source), None, source.decode(errors="replace").splitlines(keepends=True), path)
+    # Tracebacks look the source up by path. AutoGraph drops that entry, and asks the loader where the file is absent.
+    text = source.decode(errors="replace")
+    linecache.cache[path] = (len(source), None, text.splitlines(keepends=True), path)
+    vars(module)["__loader__"] = types.SimpleNamespace(get_source=lambda _: text)
     if (folder := os.path.dirname(path)) not in sys.path and os.path.isdir(folder):
         sys.path.append(folder)  # Like a script, it may import the modules beside it.
     exec(compile(source, path, "exec"), module.__dict__)
