@@ -1,5 +1,6 @@
 """DataHub topics of tuples. A shard is a partition, and a record's sequence its offset."""
 
+import contextlib
 import errno
 import functools
 import logging
@@ -33,6 +34,17 @@ _TYPES = {
 }
 
 
+@contextlib.contextmanager
+def _unlogged() -> Iterator[None]:
+    """The SDK logs refusals, which quote the key's id. Each request has its own filter, since threads overlap."""
+    logger = logging.getLogger("datahub.rest")
+    logger.addFilter(drop := lambda _: False)
+    try:
+        yield
+    finally:
+        logger.removeFilter(drop)
+
+
 class _Topic:
     def __init__(self, url: str) -> None:
         if not (parts := re.fullmatch(r"datahub://(\w+)/(\w+)", url)):
@@ -42,7 +54,6 @@ class _Topic:
         # For its own user agent, the SDK would open a socket to a public address.
         options = {"security_token": token, "retry_times": 0, "read_timeout": 15, "user_agent": "recprep"}
         self._hub = self._sdk.DataHub(key, secret, endpoint, **options)
-        logging.getLogger("datahub.rest").disabled = True  # It repeats refusals, which quote the key's id.
         # The SDK accepts any certificate, and has no setting for that.
         session, trusted = self._hub._datahub_impl._rest_client._session, os.environ.get("REQUESTS_CA_BUNDLE", True)
         send = session.send
@@ -53,7 +64,8 @@ class _Topic:
         errors, deadline = self._sdk.exceptions, time.monotonic() + PATIENCE
         while True:
             try:
-                return getattr(self._hub, method)(*self._names, *arguments)
+                with _unlogged():
+                    return getattr(self._hub, method)(*self._names, *arguments)
             except (errors.DatahubException, OSError, ValueError) as error:
                 passing = isinstance(error, errors.LimitExceededException | errors.InternalServerException | OSError)
                 if not passing or time.monotonic() > deadline:

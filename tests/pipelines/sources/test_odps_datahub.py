@@ -1,4 +1,5 @@
 import contextlib
+import logging
 import os
 import ssl
 import subprocess
@@ -174,6 +175,8 @@ def test_failures(request, monkeypatch, caplog, service, url):
     with pytest.raises(DataError, match="Unknown key") as error:
         read(None, "y", inputs=url)
     assert "another-id" not in str(error.value) + caplog.text
+    logging.getLogger("datahub.rest").error("the host's own")
+    assert "the host's own" in caplog.text
     for name in ("ODPS_ENDPOINT", "DATAHUB_ENDPOINT"):
         monkeypatch.setenv(name, f"http://127.0.0.1:{free_port()}")
     start = time.monotonic()
