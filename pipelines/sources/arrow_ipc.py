@@ -29,16 +29,13 @@ class ArrowSource(TableSource):
     def cut(self, file: InputFile, size: int) -> Sequence[Piece]:
         """A stream has no index, so it stays whole."""
         pieces, rows = [Piece(file)], 0
-        with open_file(file) as stream:
-            try:
-                reader = open_ipc(stream, [0])
-                batches = getattr(reader, "num_record_batches", 0)
-                for index in range(batches):
-                    if (index - pieces[-1].start) * file.size >= size * batches:
-                        pieces[-1:] = pieces[-1]._replace(stop=index), Piece(file, index, None, rows)
-                    rows += len(reader.get_batch(index))
-            except DAMAGE:  # The last piece's reader reports it.
-                pass
+        with open_file(file) as stream, contextlib.suppress(*DAMAGE):  # The last piece's reader reports damage.
+            reader = open_ipc(stream, [0])
+            batches = getattr(reader, "num_record_batches", 0)
+            for index in range(batches):
+                if (index - pieces[-1].start) * file.size >= size * batches:
+                    pieces[-1:] = pieces[-1]._replace(stop=index), Piece(file, index, None, rows)
+                rows += len(reader.get_batch(index))
         return pieces
 
     def parts(self, piece: Piece, matcher: Matcher) -> Iterator[Part | UnreadRest]:

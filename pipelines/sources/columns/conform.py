@@ -33,7 +33,7 @@ class Entries(NamedTuple):
 
 
 def conform_all(
-    entries: Mapping[str, Entries], fields: Mapping[str, Field], null_values: Sequence[str] = ()
+    entries: Mapping[str, Entries], fields: Mapping[str, Field], null_values: Sequence[str]
 ) -> tuple[dict[str, pa.Array], dict[int, BadRow]]:
     """Each field's column, and each bad row's first problem."""
     columns: dict[str, pa.Array] = {}

@@ -43,25 +43,22 @@ def leaves(kind: pa.DataType, prefix: str = "", listed: bool = False) -> Iterato
         yield from leaves(member, f"{prefix}{name}.", listed or in_list)
 
 
-def find_route(kind: pa.DataType, name: str) -> Route | None:
-    """The way to `name` in a struct. A name that itself holds dots comes before a nested one."""
-    inner, members, _ = _members(kind)
-    return _find_route(inner, members, name)
-
-
 def find_routes(schema: pa.Schema, names: list[str]) -> dict[str, Route]:
     kind, members, _ = _members(pa.struct(schema))
     return {name: route for name in names if (route := _find_route(kind, members, name))}
 
 
 def _find_route(kind: pa.DataType, members: dict[str, pa.DataType], name: str) -> Route | None:
+    """The way to `name` in a struct. A name that itself holds dots comes before a nested one."""
     if name in members:
         return (name,)
     for dot in (index for index, character in enumerate(name) if character == "."):
         if members.get(name[:dot]) == pa.null():  # A struct that no row of this file has.
             return (name[:dot],)
-        if name[:dot] in members and (rest := find_route(members[name[:dot]], name[dot + 1 :])):
-            return (name[:dot], *rest)
+        if name[:dot] in members:
+            inner, below, _ = _members(members[name[:dot]])
+            if rest := _find_route(inner, below, name[dot + 1 :]):
+                return (name[:dot], *rest)
     return (name,) if pa.types.is_map(kind) and is_text(kind.key_type) else None
 
 

@@ -94,8 +94,6 @@ class Hdf5Source(TableSource):
                         else data[start:end].swapaxes(0, 1)
                     )
                 except OSError as error:
-                    if error.errno:
-                        raise
                     yield damage(file, f"row {start + 1}", error, end - start)
                     continue
                 columns = {

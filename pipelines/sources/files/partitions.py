@@ -37,7 +37,7 @@ def folder_values(folder: str) -> Mapping[str, str | None]:
 
 
 def fill_from_folders(
-    chunk: TableChunk, fields: Mapping[str, Field], own: Callable[[int], Collection[str]] = lambda _: ()
+    chunk: TableChunk, fields: Mapping[str, Field], own: Callable[[int], Collection[str]]
 ) -> TableChunk:
     """Gives `fields` their folders' values, but for the columns that `own` names for an index into the files."""
     gaps = [name for name in fields if chunk.columns[name].null_count]

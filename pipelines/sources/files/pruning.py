@@ -1,8 +1,7 @@
 """Leaves out the partitions of a table in which a filter would keep no row."""
 
 import json
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -13,12 +12,9 @@ from recprep.pipelines.sources.files.partitions import partitions
 from recprep.schemas.conditions import Condition
 from recprep.schemas.features import Field
 from recprep.schemas.times import Clock
-from recprep.transforms.rows.filter import literal, needs_milliseconds
+from recprep.transforms.rows.filter import ORDERINGS, literal, needs_milliseconds
 
 _DAY = 86_400_000
-_ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
-    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge
-}  # fmt: skip
 
 
 def pruned(files: Sequence[InputFile], fields: Mapping[str, Field], conditions: Sequence[Condition]) -> list[InputFile]:
@@ -33,7 +29,7 @@ def pruned(files: Sequence[InputFile], fields: Mapping[str, Field], conditions: 
         texts = pa.array([partitions(file).get(field.name) for file in kept], pa.string())
         values, bad = conform(Entries(texts), field, field.null_values)
         listed = [literal("filter", text, field) for text in condition.value]
-        if field.clock and condition.op in _ORDERINGS:
+        if field.clock and condition.op in ORDERINGS:
             meets = [_may_meet(file, field.name, field.clock, condition.op, listed) for file in kept]
         else:
             meets = [True] * len(kept)
@@ -54,4 +50,4 @@ def _may_meet(file: InputFile, name: str, clock: Clock, op: str, listed: Sequenc
 
 
 def _meets(value: Any, op: str, listed: Sequence[Any]) -> bool:
-    return _ORDERINGS[op](value, listed[0]) if op in _ORDERINGS else (value in listed) == (op in ("==", "in"))
+    return ORDERINGS[op](value, listed[0]) if op in ORDERINGS else (value in listed) == (op in ("==", "in"))

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from recprep.pipelines.sources.base import InputFile, Piece
+from recprep.pipelines.sources.tables import cut_evenly
 from recprep.schemas.errors import ConfigError, DataError
 from recprep.schemas.formats import Position, Stream
 
@@ -80,6 +81,4 @@ def offsets(piece: Piece) -> range:
 
 
 def cut_range(file: InputFile, size: int) -> Sequence[Piece]:
-    count = len(offsets(Piece(file)))
-    step = max(count * size // max(file.size, 1), 1)
-    return [Piece(file, start, start + step) for start in range(0, count, step)] or [Piece(file)]
+    return cut_evenly(file, len(offsets(Piece(file))), size)
