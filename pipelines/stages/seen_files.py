@@ -34,21 +34,6 @@ def RecordFiles(read: beam.PCollection, job: Job) -> beam.PCollection:
     return read | "Digests" >> Phase(job, "files", _tasks, _work, _write)
 
 
-def new_files(job: Job, source: Source | None, files: list[InputFile]) -> list[int]:
-    """Their digests. Refuses a file with rows that an earlier run has read."""
-    files = [file for file in files if file.partition or file.modified]  # Not a topic, or rows that a user made.
-    found = storage.each(_digests, files)
-    for file, digests in zip(files, found, strict=True):
-        if not job.shared("seen files", partial(_earlier, job)).isdisjoint(digests) and _has_rows(job, source, file):
-            new = "partitions, by `partitions` or a date window" if file.partition else "files"
-            raise DataError(
-                f"{file.partition or file.path} was read by an earlier run of this series, as it is or before it grew, "
-                f"so its rows would count twice. Give this run only the new {new}, or continue from the dataset before "
-                "that run"
-            )
-    return [digest for digests in found for digest in digests]
-
-
 def _tasks(job: Job) -> Iterator[tuple[str | None, list[InputFile]]]:
     """The input's files, and those of each table whose earlier rows are in the state."""
     units = (unit for unit in units_of(job) if not unit.resumed)
@@ -59,9 +44,20 @@ def _tasks(job: Job) -> Iterator[tuple[str | None, list[InputFile]]]:
 
 
 def _work(job: Job, task: tuple[str | None, list[InputFile]]) -> Digests:
+    """The files' digests. Refuses a file with rows that an earlier run has read."""
     name, files = task
     source = job.tables[name].source if name else job.source
-    return Digests(digests=new_files(job, source, files))
+    files = [file for file in files if file.partition or file.modified]  # Not a topic, or rows that a user made.
+    found = storage.each(_digests, files)
+    for file, digests in zip(files, found, strict=True):
+        if not job.shared("seen files", partial(_earlier, job)).isdisjoint(digests) and _has_rows(job, source, file):
+            new = "partitions, by `partitions` or a date window" if file.partition else "files"
+            raise DataError(
+                f"{file.partition or file.path} was read by an earlier run of this series, as it is or before it grew, "
+                f"so its rows would count twice. Give this run only the new {new}, or continue from the dataset before "
+                "that run"
+            )
+    return Digests(digests=[digest for digests in found for digest in digests])
 
 
 def _write(job: Job, results: Iterator[Digests]) -> None:

@@ -66,10 +66,8 @@ def with_labels(config: Config, fields: Fields) -> Fields:
             field = _lookup(f"tasks.{name}.from" if task.source else "tasks", source, fields.named)
             stored[field.name] = replace(_as_label(config, name, fields.stored[field.name]), is_label=not task.among)
             named[source] = replace(_as_label(config, name, field), is_label=not task.among)
-            if (
-                config.input.seg_dense_schema and field.default is None and not task.among
-            ):  # These logs leave out false labels.
-                named[source] = replace(named[source], default=0)
+            if config.input.seg_dense_schema and field.default is None and not task.among:
+                named[source] = replace(named[source], default=0)  # These logs leave out false labels.
     return Fields(stored, named, fields.listed)
 
 

@@ -78,11 +78,8 @@ def add_labels(build: ProgramBuilder, config: Config, fields: Fields, read_file:
             build.add(ComputeLabel.traced(name, function, tuple(known), specs))
             known.append(name)
         if task.label_fn:
-            build.add(
-                ComputeLabel.traced(
-                    name, user_function(f"tasks.{name}.label_fn", task.label_fn, read_file), None, specs
-                )
-            )
+            function = user_function(f"tasks.{name}.label_fn", task.label_fn, read_file)
+            build.add(ComputeLabel.traced(name, function, None, specs))
     inherited = inherit_weights(derived, logged)
     build.add(Rename({weight_column(heir): weight_column(task) for heir, task in inherited.items()}))
     if own := {name: task for name, task in derived.items() if name not in inherited}:

@@ -20,8 +20,7 @@ from recprep.schemas.sampler import (
 )
 from recprep.transforms.core.program import Program
 from recprep.transforms.core.step import Specs, leak_marker, listed, require
-from recprep.transforms.plan.features import leaking_fields
-from recprep.transforms.plan.fields import Fields, specs_of
+from recprep.transforms.plan.fields import Fields, leaking_fields, specs_of
 from recprep.transforms.plan.lineage import features_of
 from recprep.transforms.rows.sampler_keys import KeepKey
 

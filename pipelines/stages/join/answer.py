@@ -113,12 +113,8 @@ def _groups(job: Job, source: str, grouping: Grouping) -> dict[str, Group]:
 
 def _both(first: Group, second: Group) -> Group:
     histogram = np.add(first.histogram or 0, second.histogram or [0]).tolist()
-    sums = {
-        "layers": first.layers + second.layers,
-        "rows": first.rows + second.rows,
-        "bytes": first.bytes + second.bytes,
-    }
-    return Group.model_construct(histogram=histogram, **sums)  # type: ignore[arg-type]
+    rows, size = first.rows + second.rows, first.bytes + second.bytes
+    return Group.model_construct(layers=first.layers + second.layers, histogram=histogram, rows=rows, bytes=size)
 
 
 def _spans(

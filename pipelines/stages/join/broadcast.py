@@ -32,15 +32,12 @@ def unmatched(job: Job, log: Log, grouping: Grouping, other_sides: Collection[st
     return grouping.sessionize.unanswered(empty[OWN]) if grouping.sessionize else unanswered(rest.measures, empty)
 
 
-def read_side(job: Job, log: Log, grouping: Grouping, side: str) -> pa.RecordBatch:
-    """All the records of a table's side, once it is published."""
-    empty = no_records(job.plan.logs, log, grouping)[side]
-    return pa.concat_batches([empty, *batches_of(table_group(job, grouping, side))])
-
-
 class HeldTable:
+    """All the records of a table's side, once it is published."""
+
     def __init__(self, job: Job, log: Log, grouping: Grouping, side: str) -> None:
-        index, self._by = KeyIndex(read_side(job, log, grouping, side)), grouping.sides[OWN].by
+        empty, self._by = no_records(job.plan.logs, log, grouping)[side], grouping.sides[OWN].by
+        index = KeyIndex(pa.concat_batches([empty, *batches_of(table_group(job, grouping, side))]))
         measures = [measure for measure in grouping.measures if measure.side == side]
         matched = pa.repeat(True, len(index.records))
         values = pa.record_batch({each.name: index.records[each.of] if each.of else matched for each in measures})

@@ -58,10 +58,8 @@ class Keeper(contextlib.ExitStack):
     def keep(self, name: str, batches: Iterable[pa.RecordBatch]) -> None:
         if not (side := self._grouping.sides[name]).state:
             return
-        earliest, settled = (
-            earliest_time(self._job, self._log),
-            None if self._log.name else last_settled_time(self._job),
-        )
+        earliest = earliest_time(self._job, self._log)
+        settled = None if self._log.name else last_settled_time(self._job)
         if settled is not None:
             earliest = min(earliest, settled + 1)
             if not side.table:  # Pending rows are sent again.

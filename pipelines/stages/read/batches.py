@@ -40,10 +40,8 @@ def read_batches(
     pipeline: beam.Pipeline, plan: Plan, files: Sequence[InputFile], reader: int
 ) -> tuple[beam.PCollection, beam.PCollection]:
     """The batches, and an `Account` for each unit. `reader` keeps apart the units of inputs that a user flattens."""
-    config, fields = (
-        plan.config,
-        {field.name: field for field in plan.config.input.declared_fields()} | dict(plan.source_fields),
-    )
+    config = plan.config
+    fields = {field.name: field for field in config.input.declared_fields()} | dict(plan.source_fields)
     # A field that the files lack may be one that the user's transform makes. If not, the job finds that no row has it.
     known = {name.casefold() for name in open_source(config.input, fields, files).names(files[0])}
     fields = {

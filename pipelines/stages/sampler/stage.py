@@ -21,8 +21,6 @@ from recprep.transforms.rows.sampler_keys import KEY
 _NUMBER, _LIST = Feature("float32", scalar=True), Feature("int64", VARIABLE)
 _COLUMNS = {"key": KEY, "log_q": _NUMBER, "keep": _NUMBER, "alias": KEY, "positives": _LIST, "hard": _LIST}
 
-Files = Mapping[str, Sequence[InputFile]]
-
 
 def write_sampler(job: Job) -> None:
     assert job.plan.sampler, "the plan has no sampler"
@@ -30,7 +28,7 @@ def write_sampler(job: Job) -> None:
     storage.write(job.staged(INDEX), index.model_dump_json(indent=1).encode())
 
 
-def write_tables(job: Job, sampler: SamplerPlan, files: Files) -> SamplerIndex:
+def write_tables(job: Job, sampler: SamplerPlan, files: Mapping[str, Sequence[InputFile]]) -> SamplerIndex:
     features = ItemFeatures(job.fitted_plan(), sampler)
     tables = {
         kind: SamplerTable(kind, each, sampler, features.fields if kind == "item" else ())

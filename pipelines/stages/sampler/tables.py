@@ -28,7 +28,7 @@ _IDS = {"item": [ITEM], "user": [USER], "positive-edge": [USER, ITEM], "hard-edg
 class SamplerTable:
     """Rows are numbered across the table's files. Only an error needs a row's place, so it is then read again."""
 
-    def __init__(self, kind: str, files: Sequence[InputFile], plan: SamplerPlan, wanted: Sequence[Field] = ()) -> None:
+    def __init__(self, kind: str, files: Sequence[InputFile], plan: SamplerPlan, wanted: Sequence[Field]) -> None:
         """`wanted` are the attributes to read."""
         self.kind, self._files, settings = kind, files, plan.config
         ids = {ITEM: plan.item_id, USER: plan.user_id or plan.item_id}

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from recprep.schemas.conditions import Condition
 from recprep.schemas.errors import ConfigError
-from recprep.schemas.features import VARIABLE, Feature, Field
+from recprep.schemas.features import VARIABLE, Field
 from recprep.schemas.joins import Aggregate, Join
 from recprep.schemas.steps import EventLabel
 from recprep.schemas.times import duration_text
 from recprep.transforms.core import hashing
 from recprep.transforms.core.step import require
 from recprep.transforms.keyed.measures import OWN, Measure, Reach
+from recprep.transforms.plan.fields import specs_of
 from recprep.transforms.rows.events import label_value
 
 Where = Sequence[tuple[str, Sequence[Condition]]]
@@ -45,8 +46,7 @@ class Party:
         """The field as events carry it. A task's value is a float."""
         tasks = {task: Field(label_value(task), "float32") for task, each in self.outcomes.items() if each.is_task}
         known = {each: replace(found, name=each) for each, found in self.fields.items()} | tasks
-        specs = {each: Feature(found.dtype, found.length) for each, found in known.items()}
-        require(f"{key}, in {self}", name, specs, *dtypes, single=single)
+        require(f"{key}, in {self}", name, specs_of(known), *dtypes, single=single)
         return known[name]
 
 

@@ -3,7 +3,7 @@
 import graphlib
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Scalar
@@ -41,7 +41,7 @@ class Grouping:
     def without(self, sides: Collection[str]) -> "Grouping":
         kept = {name: side for name, side in self.sides.items() if name not in sides}
         measures = [measure for measure in self.measures if measure.side not in sides]
-        return Grouping(self.name, kept, measures, self.sessionize, self.sees_all)
+        return replace(self, sides=kept, measures=measures)
 
 
 def in_rounds(lookups: Sequence[Lookup], needs: Mapping[str, Collection[str]]) -> list[list[Lookup]]:
