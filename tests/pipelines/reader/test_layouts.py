@@ -1,7 +1,10 @@
 """Both layouts hold every kind of column exactly, and the columnar one is what docs/format.md says."""
 
 import json
+import os
 import struct
+import subprocess
+import sys
 
 import numpy as np
 import polars
@@ -177,14 +180,22 @@ def test_wide_rows_give_bounded_records():
     assert [struct.unpack_from("<i", record, 12)[0] for record in encoded(schema, [rows])] == [2, 2, 1]
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{"shuffle": False}, {"rank": 0, "world_size": 2, "start": 3, "last_batch": "carry", "file_batch_size": 2}],
-)
-def test_columnar_blocks_are_joined_without_log_noise(tmp_path, options):
-    schema = Schema(features=dict.fromkeys("ab", Feature("int64")), labels={"click": Feature("float32")})
+READ_IN_WAYS_THAT_JOIN_TABLES = """
+import sys, recprep
+resumed = {"rank": 0, "world_size": 2, "start": 3, "last_batch": "carry", "file_batch_size": 2}
+for options in {"shuffle": False}, resumed, {"cache": True, "subset": "0.1-0.9", "examples_shuffle_buffer_size": 3072}:
+    print(sum(1 for _ in recprep.load(sys.argv[1], batch_size=1536, epochs=2, **options)))
+"""
+
+
+def test_columnar_blocks_are_joined_without_log_noise(tmp_path):
+    """In a process of its own, since the tests turn TensorFlow's log off."""
+    features = dict.fromkeys("ab", Feature("int64")) | dict.fromkeys("cdefg", Feature("float32"))
+    schema = Schema(features=features, labels={"click": Feature("float32")})
     write(tmp_path, schema, random_rows(schema, 2 * MAX_BLOCK_ROWS + 640)[0], [2 * MAX_BLOCK_ROWS, 640], "columnar")
-    assert sum(1 for _ in load(tmp_path, batch_size=1536, epochs=2, **options)) > 10
+    command, logging = [sys.executable, "-c", READ_IN_WAYS_THAT_JOIN_TABLES, tmp_path], {"TF_CPP_MIN_LOG_LEVEL": "2"}
+    ended = subprocess.run(command, env=os.environ | logging, capture_output=True, text=True)
+    assert ended.stdout.split() == ["22", "19", "18"] and "SubBuffer" not in ended.stderr, ended.stderr
 
 
 @pytest.mark.parametrize("layout", ["parquet", "example"])

@@ -146,7 +146,7 @@ def test_more_samples_repeat_rows_evenly(tmp_path):
     assert ids(arrays(tmp_path, num_samples=23, shuffle=False, epochs=2)) == [[*range(10), *range(10), 0, 1, 2]] * 2
 
 
-def test_a_cache_keeps_the_order_and_needs_no_files(tmp_path, read, capfd):
+def test_a_cache_keeps_the_order_and_needs_no_files(tmp_path, read):
     options = {"batch_size": 48, "epochs": 2, "examples_shuffle_buffer_size": 64, "subset": "0.1-0.9"}
     expected = ids(
         arrays(numbered(tmp_path, [160, 96, 64], layout="columnar", reader={"cache": True}), cache=False, **options)
@@ -164,7 +164,6 @@ def test_lanes_longer_and_shorter_than_a_block_keep_their_rows(tmp_path, capfd):
     options = {"batch_size": 2, "examples_shuffle_buffer_size": 10}
     graph, plain = ([each["x"][:, -1] for each, _, _ in read(tmp_path, **options)] for read in (load, arrays))
     assert np.array_equal(graph, plain) and sorted(np.ravel(plain)) == list(range(18))
-    assert "SubBuffer" not in capfd.readouterr().err
 
 
 def test_a_hundred_thousand_shards(tmp_path):
