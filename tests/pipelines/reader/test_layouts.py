@@ -182,7 +182,9 @@ def test_wide_rows_give_bounded_records():
 
 READ_IN_WAYS_THAT_JOIN_TABLES = """
 import sys, recprep
-resumed = {"rank": 0, "world_size": 2, "start": 3, "last_batch": "carry", "file_batch_size": 2}
+from recprep.pipelines.reader.tf import rows
+rows._RUN_BYTES = 1
+resumed = {"rank": 1, "world_size": 2, "start": 3, "last_batch": "carry", "file_batch_size": 2}
 for options in {"shuffle": False}, resumed, {"cache": True, "subset": "0.1-0.9", "examples_shuffle_buffer_size": 3072}:
     print(sum(1 for _ in recprep.load(sys.argv[1], batch_size=1536, epochs=2, **options)))
 """

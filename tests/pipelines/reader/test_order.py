@@ -157,7 +157,7 @@ def test_a_cache_keeps_the_order_and_needs_no_files(tmp_path, read):
     assert ids(cached) == expected
 
 
-def test_lanes_longer_and_shorter_than_a_block_keep_their_rows(tmp_path, capfd):
+def test_lanes_longer_and_shorter_than_a_block_keep_their_rows(tmp_path):
     schema = Schema(features={"x": Feature("uint8", 1 << 20)}, labels={})
     values = pa.FixedSizeListArray.from_arrays(np.arange(18, dtype=np.uint8).repeat(1 << 20), 1 << 20)
     write(tmp_path, schema, pa.record_batch({"x": values}), [9, 9], "columnar", "none")
