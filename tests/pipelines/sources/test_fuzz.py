@@ -20,11 +20,11 @@ from google.protobuf.message import DecodeError
 
 from recprep.pipelines.sources.base import Piece
 from recprep.pipelines.sources.columns.conform import Entries, conform
-from recprep.pipelines.sources.compat import text_proto
 from recprep.pipelines.sources.compat.graph_table import TypedTextSource
 from recprep.schemas.errors import RecprepError
 from recprep.schemas.features import Field
 from recprep.schemas.formats import Format
+from recprep.tools.init.convert import text_proto
 from tests.pipelines.sources.examples import Record, example, framed, sequence_example
 from tests.pipelines.sources.reading import listed, read, write
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from recprep.pipelines.sources.compat.text_proto import Message, parse
 from recprep.schemas.config import Config
 from recprep.schemas.formats import CRITEO_COLUMNS, resolve_input_type
 from recprep.schemas.names import expand, suggest
 from recprep.tools.init.convert import easyrec_features, easyrec_sampler, easyrec_servers
+from recprep.tools.init.convert.text_proto import Message, parse
 from recprep.tools.init.draft import Draft
 
 _REASONS = {

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from recprep.pipelines.sources.compat.text_proto import Message
 from recprep.schemas.features import VARIABLE
 from recprep.schemas.names import expand
+from recprep.tools.init.convert.text_proto import Message
 from recprep.tools.init.draft import Draft
 
 _LISTS = ("TagFeature", "SequenceFeature")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from recprep.pipelines.sources.compat.text_proto import Message
+from recprep.tools.init.convert.text_proto import Message
 from recprep.tools.init.draft import Draft
 
 SAMPLERS: dict[str, dict[str, Any]] = {

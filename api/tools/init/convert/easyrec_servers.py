@@ -6,7 +6,7 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
-from recprep.pipelines.sources.compat.text_proto import Message
+from recprep.tools.init.convert.text_proto import Message
 from recprep.tools.init.draft import Draft
 
 
