@@ -58,8 +58,10 @@ def require_same_meanings(earlier: tuple[str, Manifest], later: tuple[str, Manif
         )
 
     if old.config.get("preprocess") != new.config.get("preprocess"):
-        chains = recorded_chains(new.config)
-        for name, chain in recorded_chains(old.config).items():
+        before, chains = (
+            {name: [] for name in each.schema.features} | recorded_chains(each.config) for each in (old, new)
+        )
+        for name, chain in before.items():
             if name in chains and in_words(chain) != in_words(chains[name]):
                 raise refuse(name, f"its operations are {in_words(chain)} and {in_words(chains[name])}")
     if not old.fit_digest or old.fit_digest in (new.fit_digest, *new.continues):

@@ -101,7 +101,7 @@ class ColumnarDecoder:
         }
         table = {key: columns[name] for name, key in self._loose.items()}
         for key, names in self._stacked.items():
-            table[key] = tf.reshape(tf.stack([columns[name] for name in names], 1), [-1, *self.spec[key].shape[1:]])
+            table[key] = tf.stack([tf.reshape(columns[name], [-1, self._columns[name].length]) for name in names], 1)
         return table
 
 

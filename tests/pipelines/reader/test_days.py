@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from recprep import ConfigError, DatasetError, arrays, load
+from recprep import ConfigError, DatasetError, arrays, load, manifest
 from recprep.schemas.features import Feature, Schema
 from tests import support
 from tests.pipelines.reader.datasets import LAYOUTS, NUMBERED, flat, ids, numbered
@@ -69,3 +69,12 @@ def test_days_whose_ids_disagree_are_refused_by_feature(tmp_path):
     assert sorted(np.unique(features["word"], return_counts=True)[1]) == [1, 2, 2]
     with pytest.raises(DatasetError, match="disagree on 'word'"):
         arrays([first, refitted])
+
+
+def test_a_feature_that_was_raw_and_is_now_hashed_is_refused(tmp_path):
+    configs = {"raw": {}, "hashed": {"preprocess": {"features": {"id": [{"hash": {"buckets": 9}}]}}}}
+    days = [numbered(tmp_path / name, [4], first=4 * n) for n, name in enumerate(configs)]
+    for day, config in zip(days, configs.values(), strict=True):
+        (day / "manifest.json").write_text(manifest(day).model_copy(update={"config": config}).model_dump_json())
+    with pytest.raises(DatasetError, match=r"'id': its operations are \[\] and \[hash buckets=9\]"):
+        arrays(days)

@@ -102,6 +102,19 @@ def test_long_rows_of_every_width_share_a_batch(tmp_path, layouts):
     assert found == {name: [row for _, expected in days for row in expected[name]] for name in found}
 
 
+def test_days_of_other_layouts_and_cardinalities_are_read_as_they_are(tmp_path):
+    def day(layout, first_id, cardinality):
+        features = {f"x{n}": Feature("float32", scalar=n < 2) for n in range(5)}
+        schema = Schema(features=features | {"id": Feature("int64", cardinality=cardinality)}, labels={})
+        columns = {name: np.float32([n, first_id]) for n, name in enumerate(features)} | {"id": [first_id, 0]}
+        return write(tmp_path / layout, schema, pa.record_batch(columns), [2], layout)
+
+    days = [day("example", 2**32, None), day("columnar", 5, 9)]
+    [(features, _, _)] = load(days, batch_size=4, shuffle=False)
+    assert features["id"].numpy().tolist() == [[2**32], [0], [5], [0]]
+    assert features["x1"].numpy().tolist() == [1, 2**32, 1, 5] and features["x4"].numpy().tolist()[::2] == [[4], [4]]
+
+
 def test_an_id_that_int32_cannot_hold_is_never_cut_short(tmp_path):
     def read(value, cardinality):
         schema = Schema(features={"id": Feature("int64", cardinality=cardinality)}, labels={})
