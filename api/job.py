@@ -65,7 +65,7 @@ def run(
     """
     folder = locate(output)
     spec = JobSpec.of(config, section, transform_from, continue_from, from_files=rows is None)
-    spec = spec.with_files(folder) if rows is None else spec
+    spec = spec.with_files(folder) if rows is None else spec.with_tables(folder)
     if verbose:
         print(text.plan(spec.plan), file=sys.stderr)
     # A mistake in the config is reported before these slow imports.

@@ -45,3 +45,17 @@ def test_mistakes(tmp_path, from_files):
         run(job | {"key_fields": []}, tmp_path, rows=beam.Create(ROWS))
     with pytest.raises(recprep.DataError, match="'id'"):
         run(job, tmp_path, rows=beam.Create([*ROWS, {"id": "one", "label": 0}]), workers=1)
+
+
+def test_rows_are_joined_with_a_table(tmp_path):
+    (tmp_path / "items.csv").write_text("item,price\n1,10\n2,20\n")
+    item, price = ({"input_name": name, "input_type": "INT64"} for name in ("item", "price"))
+    job = {
+        "input_fields": [item],
+        "key_fields": ["item"],
+        "tables": {"items": {"inputs": str(tmp_path / "items.csv"), "input_fields": [item, price]}},
+        "joins": [{"table": "items", "by": "item", "fields": ["price"]}],
+    }
+    run(job, tmp_path / "out", rows=beam.Create([{"item": 2}, {"item": 1}]))
+    [(features, _, _)] = recprep.arrays(tmp_path / "out", batch_size=2)
+    assert dict(zip(features["item"].ravel(), features["price"].ravel(), strict=True)) == {1: 10, 2: 20}
