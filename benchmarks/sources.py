@@ -51,10 +51,12 @@ def main(scale: float, workdir: Path) -> None:
         inputs = folder / "data" if name in _TABLES else folder
         _compare(name, inputs, rows, call, partial(bare, folder / "data", table.schema))
     for name, (serve, call, share, needs_java) in SERVERS.items():
-        if shutil.which("mvn") or not needs_java:
-            some = table[: max(rows // share, DISTINCT_RECORDS)]
-            with tempfile.TemporaryDirectory(dir=workdir) as scratch, serve(some, Path(scratch)) as (url, read):
-                _compare(name, url, len(some), call, read)
+        if needs_java and not shutil.which("mvn"):
+            print(f"{name:<16}left out, since its server needs Java and Maven")
+            continue
+        some = table[: max(rows // share // DISTINCT_RECORDS, 1) * DISTINCT_RECORDS]
+        with tempfile.TemporaryDirectory(dir=workdir) as scratch, serve(some, Path(scratch)) as (url, read):
+            _compare(name, url, len(some), call, read)
     _fingerprints(table["c1"].combine_chunks().cast(pa.large_binary()).drop_null())
     files = max(4, round(_TINY_FILES * scale))
     print(f"\n{files * _TINY_ROWS:,} rows in {files:,} files and in 4; seconds, goal at most 2× for the job")

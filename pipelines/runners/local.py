@@ -1,6 +1,7 @@
 """Beam's DirectRunner, without its attempt to download Prism."""
 
 import contextlib
+import multiprocessing
 from collections.abc import Callable, Iterable
 
 import apache_beam as beam
@@ -11,7 +12,7 @@ from recprep.pipelines.runners.beam_internals import LocalRunner
 from recprep.pipelines.runners.failures import RERUN, JobFailed, root_cause, system_error
 from recprep.pipelines.runners.flags import Flags
 from recprep.pipelines.runners.job import Job
-from recprep.pipelines.runners.user_modules import functions_in
+from recprep.pipelines.runners.user_modules import functions_in, imports_of
 from recprep.schemas.errors import ConfigError, RecprepError
 from recprep.transforms.plan import Plan
 
@@ -67,8 +68,15 @@ class Local:
         inputs = [(job.source, job.input_bytes), *((table.source, table.size) for table in job.tables.values())]
         serial = sum(size for source, size in inputs if source and source.holds_gil) >= _LEAST_SERIAL_BYTES
         crowded = count > _MOST_THREADS and job.input_bytes >= _LEAST_BYTES
-        return count if (crowded or (serial and count > 1)) and _importable(job.plan) else 0
+        return count if (crowded or (serial and count > 1)) and _suits_processes(job.plan) else 0
 
 
 def _importable(plan: Plan) -> bool:
     return not any(function.name.startswith("__main__:") for function in functions_in(plan))
+
+
+def _suits_processes(plan: Plan) -> bool:
+    """A new process would import a user's module afresh, without what the caller has set in it."""
+    own = [function for function in functions_in(plan) if not function.name.startswith(("tf:", "tf."))]
+    stand_alone = all(function.source is not None and not imports_of(function).sources for function in own)
+    return stand_alone and not multiprocessing.current_process().daemon

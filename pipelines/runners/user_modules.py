@@ -99,6 +99,23 @@ def _unpack(sources: Sources, fields: dict[str, Any]) -> UserFunction:
 
 def _install(sources: Sources) -> None:
     """A Dask worker lives on, and may have loaded an earlier version of these modules for another job."""
+    if any(_on_path(name) != source for name, source in sources):
+        _put_first_on_path(sources)
+    modules = {name.removesuffix(".py").removesuffix("/__init__").replace("/", "."): text for name, text in sources}
+    loaded = {name: getattr(sys.modules.get(name), "__file__", None) for name in modules}
+    if any(path and Path(path).read_bytes() != modules[name] for name, path in loaded.items()):
+        for name in modules:
+            sys.modules.pop(name, None)
+        functions._run_file.cache_clear()  # The function files that imported them.
+
+
+def _on_path(name: str) -> bytes | None:
+    """The file that an import would find. Where that is the user's own, it can still reach the data beside it."""
+    paths = (Path(entry, name) for entry in sys.path)
+    return next((path.read_bytes() for path in paths if path.is_file()), None)
+
+
+def _put_first_on_path(sources: Sources) -> None:
     prefix = f"recprep-modules-{hashlib.sha256(repr(sources).encode()).hexdigest()[:16]}-"
     if not (folder := next((entry for entry in sys.path if os.path.basename(entry).startswith(prefix)), None)):
         atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(prefix=prefix))
@@ -106,9 +123,3 @@ def _install(sources: Sources) -> None:
             os.makedirs(os.path.dirname(path := os.path.join(folder, name)), exist_ok=True)
             Path(path).write_bytes(source)
     sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
-    modules = {name.removesuffix(".py").removesuffix("/__init__").replace("/", "."): text for name, text in sources}
-    loaded = {name: getattr(sys.modules.get(name), "__file__", None) for name in modules}
-    if any(path and Path(path).read_bytes() != modules[name] for name, path in loaded.items()):
-        for name in modules:
-            sys.modules.pop(name, None)
-        functions._run_file.cache_clear()  # The function files that imported them.

@@ -56,6 +56,17 @@ def test_many_workers_on_a_large_job_are_processes_and_write_the_same_bytes(tmp_
     assert results(files(tmp_path / "processes")) == results(files(tmp_path / "threads"))
 
 
+def test_a_users_own_module_keeps_threads_unless_processes_are_asked_for_and_finds_its_data(tmp_path):
+    job, before = job_that_notes_its_workers(tmp_path), [a_small_job_counts_as_large]
+    (tmp_path / "label.py").write_text("import rules\n" + (tmp_path / "label.py").read_text())
+    (tmp_path / "rules.py").write_text("import pathlib\nLEAST = pathlib.Path(__file__).with_name('least').read_text()")
+    (tmp_path / "least").write_text("1")
+    assert command("run", job, "--output", tmp_path / "threads", "--workers", 2, before=before).code == 0
+    assert not workers(tmp_path)
+    ended = command("run", job, "--output", tmp_path / "processes", *PROCESSES)
+    assert ended.code == 0 and workers(tmp_path), ended.output
+
+
 def a_little_avro_counts_as_much():
     local_runner._LEAST_SERIAL_BYTES = local_runner._PROCESS_BYTES = 1
 
