@@ -29,7 +29,8 @@ def pruned(files: Sequence[InputFile], fields: Mapping[str, Field], conditions: 
         texts = pa.array([partitions(file).get(field.name) for file in kept], pa.string())
         values, bad = conform(Entries(texts), field, field.null_values)
         listed = [literal("filter", text, field) for text in condition.value]
-        if field.clock and condition.op in ORDERINGS:
+        default_meets = field.default is not None and _meets(field.default, condition.op, listed)
+        if field.clock and condition.op in ORDERINGS and not default_meets:  # It replaces ignored times too.
             meets = [_may_meet(file, field.name, field.clock, condition.op, listed) for file in kept]
         else:
             meets = [True] * len(kept)

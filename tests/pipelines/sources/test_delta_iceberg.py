@@ -157,6 +157,9 @@ def test_a_filter_on_a_time_prunes_icebergs_hidden_days(tmp_path, zone, left):
     conditions = [(">=", "2024-01-05"), (">", "2024-01-04T08:00"), ("<", "2024-01-03")]
     kept = [pruned(files, fields, [Condition(field="at", op=op, value=value)]) for op, value in conditions]
     assert list(map(len, kept)) == left
+    ignored, default = map(fields["at"].parse, ("2024-01-01T12:00", "2024-02-01"))
+    fields["at"] = replace(fields["at"], ignore=ignored, default=default)
+    assert pruned(files, fields, [Condition(field="at", op=">=", value="2024-01-05")]) == files
 
 
 def test_init_and_a_series_that_records_its_snapshot_and_reads_no_partition_twice(table, tmp_path):
