@@ -11,14 +11,14 @@ from recprep.pipelines.sources.base import Chunk
 from recprep.pipelines.sources.checked import CheckedRows
 from recprep.pipelines.sources.files.identity import identified
 from recprep.pipelines.stages.join.attach import attach
-from recprep.pipelines.stages.join.fates import add_fates, as_sessions, check_log_rows, late_rows
+from recprep.pipelines.stages.join.fates import add_fates, as_sessions, check_log_rows, due_faults, late_rows
 from recprep.pipelines.stages.phase import result_of
 from recprep.pipelines.stages.read.chunks import read_unit
 from recprep.pipelines.stages.read.guards import RejectBudget
 from recprep.pipelines.stages.read.units import READ, Unit
 from recprep.schemas.errors import BadRow
 from recprep.transforms.core import hashing
-from recprep.transforms.core.step import FILE, ORDINAL, SPLIT
+from recprep.transforms.core.step import FILE, FILTERED, ORDINAL, SPLIT
 from recprep.transforms.core.traced import TracedProgram
 from recprep.transforms.rows.events import UNSEEN
 
@@ -39,7 +39,9 @@ def check_rows(job: Job, unit: Unit, stage: str) -> Iterator[CheckedRows]:
             checked.identity = resumed or _origin_columns(chunk, keys, splits)
             outputs, faults = program({**chunk.load(fields), **checked.identity})
             checked.outputs = {**outputs, **checked.outputs}
+        filtered = checked.flag(FILTERED)
         add_fates(job, checked)
+        faults = due_faults(job, unit, checked, faults, filtered)
         checked.reject_unless_dropped(late_rows(job, job.plan.logs.get(None), unit, checked) | faults)
         yield checked
         budget.spend(chunk, checked.bad_rows)

@@ -65,6 +65,19 @@ def add_fates(job: Job, checked: CheckedRows) -> None:
     checked.outputs = {**checked.outputs, **fates}
 
 
+def due_faults(
+    job: Job, unit: Unit, checked: CheckedRows, faults: dict[int, BadRow], filtered: np.ndarray
+) -> dict[int, BadRow]:
+    """Without those of the pending rows that are `filtered` for now, or that the next run's joins must still see."""
+    config = job.plan.config
+    waits = checked.flag(PENDING) & (filtered | (config.keep_state and config.ignore_data_errors))
+    if config.sessions or not waits[list(faults)].any():
+        return faults
+    assert isinstance(checked.chunk, JoinedChunk)
+    waits &= check_log_rows(job, job.plan.logs[None], unit, checked.chunk, sees_all=True).good()
+    return {row: bad for row, bad in faults.items() if bad.fatal or not waits[row]}
+
+
 def as_sessions(rows: CheckedRows, chunk: JoinedChunk) -> JoinedChunk:
     """The same chunk with lists in the place of its fields. A session stands where its last row does."""
     lists = {name.removeprefix(LIST): each for name, each in chunk.joined.items() if name.startswith(LIST)}

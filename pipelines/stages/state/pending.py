@@ -11,10 +11,11 @@ from recprep.pipelines import storage
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.sources.base import CHUNK_ROWS, Chunk, InputFile, Origins, TableChunk
 from recprep.pipelines.sources.checked import PENDING, CheckedRows
+from recprep.pipelines.sources.columns.conform import Entries, conform
 from recprep.pipelines.sources.joined import JoinedChunk, Picked
 from recprep.pipelines.stages.shuffle.merge import KeyRange, merged
 from recprep.pipelines.stages.state.index import PENDING_ROWS, STATE, earlier_state
-from recprep.schemas.features import VARIABLE, Scalar
+from recprep.schemas.features import VARIABLE, Field, Scalar
 from recprep.transforms.core import arrow, hashing
 from recprep.transforms.core.step import FILE, ORDER, ORDINAL, SPLIT
 from recprep.transforms.keyed.measures import flags
@@ -30,6 +31,7 @@ def pending_rows(job: Job, checked: CheckedRows) -> Iterator[pa.RecordBatch]:
         chunk, names = checked.unmerged or checked.chunk, _snapshot_names(job)
         columns = chunk.load(list(_types(job)), rows)
         columns |= {names[name]: column for name, column in chunk.load(list(names), rows).items()}
+        columns |= {mark: pa.repeat(True, len(rows)) for mark in _comparison_marks(job)}
         yield pa.record_batch(columns | {name: column.take(rows) for name, column in checked.identity.items()})
 
 
@@ -46,6 +48,9 @@ def resumed_chunks(job: Job, file: InputFile, keys: KeyRange) -> Iterator[Chunk]
     for batch in merged(earlier_state(job).groups[PENDING_ROWS].layers, keys):
         for rows in (batch[start : start + CHUNK_ROWS] for start in range(0, len(batch), CHUNK_ROWS)):
             columns = {name: _as_type(rows, name, kind) for name, kind in _types(job).items()}
+            for mark, field in _comparison_marks(job).items():
+                if mark not in rows.schema.names:
+                    columns[field.name] = _as_compared(columns[field.name], field)
             columns |= {name: rows[name] for name in (FILE, ORDINAL, SPLIT)}
             stored = {name: name for name in columns} | _snapshot_names(job)
             columns |= {
@@ -86,6 +91,18 @@ def _snapshot_names(job: Job) -> dict[str, str]:
         for each in lookup.measures
         if (name := each.name) in wanted and (field := lookup.fields.get(name))
     }
+
+
+def _comparison_marks(job: Job) -> dict[str, Field]:
+    """The floats that conditions compare, each by the name of a column that says which values they were read for."""
+    fields = (each for each in job.plan.source_fields.values() if each.compared)
+    return {f"\0compared/{hashing.hash_text(each.name, sorted({*each.compared})):x}": each for each in fields}
+
+
+def _as_compared(column: pa.Array, field: Field) -> pa.Array:
+    """For floats that were read for other values: a float32 stands for a decimal in today's conditions."""
+    rounded = column.cast(pa.float32())
+    return pc.if_else(pc.equal(rounded.cast(column.type), column), conform(Entries(rounded), field)[0], column)
 
 
 def _without(column: pa.Array, ids: Sequence[Scalar]) -> pa.Array:
