@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from recprep.pipelines.kernels.fingerprints import fingerprints
 from recprep.pipelines.sources.base import Chunk
+from recprep.pipelines.sources.checked import refuse_bad_rows
 from recprep.transforms.core import arrow
 from recprep.transforms.core.traced import TracedProgram, with_nulls
 from recprep.transforms.keyed.ageing import with_room
@@ -45,7 +46,10 @@ class ColumnReader:
 
     def __call__(self, chunk: Chunk, rows: np.ndarray | None = None) -> dict[str, pa.Array]:
         read = chunk.load(self._inputs, rows)
-        computed = self._program(read)[0] if self._program else {}
+        computed, faults = self._program(read) if self._program else ({}, {})
+        # No other pass computes a `where`, and so sees that it compares a date with a time in another unit.
+        bad_rows = {at if rows is None else int(rows[at]): bad for at, bad in faults.items()}
+        refuse_bad_rows(chunk, bad_rows, tolerant=True)
         columns = {name: with_nulls(each, self._specs[name]) for name, each in computed.items()}
         return columns | {name: read[field] for name, field in self._untouched.items()}
 
