@@ -63,10 +63,12 @@ def with_labels(config: Config, fields: Fields) -> Fields:
             raise ConfigError(f"tasks.{name}: there is already a field of this name; give the task another")
         if task.is_read:
             source = task.source or name
-            field = _lookup(f"tasks.{name}.from" if task.source else "tasks", source, fields.named)
-            stored[field.name] = replace(_as_label(config, name, fields.stored[field.name]), is_label=not task.among)
-            named[source] = replace(_as_label(config, name, field), is_label=not task.among)
-            if config.input.seg_dense_schema and field.default is None and not task.among:
+            field = _lookup(f"tasks.{name}.from" if task.source else "tasks", source, named)
+            if task.among:
+                continue
+            stored[field.name] = replace(_as_label(config, name, stored[field.name]), is_label=True)
+            named[source] = replace(_as_label(config, name, field), is_label=True)
+            if config.input.seg_dense_schema and field.default is None:
                 named[source] = replace(named[source], default=0)  # These logs leave out false labels.
     return Fields(stored, named, fields.listed)
 
@@ -116,8 +118,6 @@ def _lookup(key: str, name: str, fields: Mapping[str, Field]) -> Field:
 def _as_label(config: Config, name: str, field: Field) -> Field:
     """A label that is declared as text is read as floats."""
     task = config.tasks[name]
-    if task.among:
-        return field
     if task.label_dim and field.length not in (1, task.label_dim):
         raise ConfigError(f"tasks.{name}.label_dim: it is {task.label_dim}, but the field's length is {field.length}")
     field = replace(field, length=task.label_dim or field.length, separator=task.label_sep or field.separator)

@@ -1,6 +1,7 @@
 """The steps that make a row's labels and their weights."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from recprep.schemas.config import Config
 from recprep.schemas.errors import ConfigError
@@ -14,7 +15,7 @@ from recprep.transforms.plan.fields import Fields, user_function
 from recprep.transforms.plan.joins.lookups import Lookup
 from recprep.transforms.plan.lineage import origins
 from recprep.transforms.rows.filter import literal
-from recprep.transforms.rows.labels import Among, AtLeast, CheckLabels, ComputeLabel, Ones
+from recprep.transforms.rows.labels import Among, AtLeast, CheckLabels, ComputeLabel, Ones, as_logged
 from recprep.transforms.rows.rectify import rectify_labels
 from recprep.transforms.rows.weights import SourceWeights, inherit_weights
 
@@ -49,6 +50,10 @@ def add_labels(build: ProgramBuilder, config: Config, fields: Fields, read_file:
     logged = {name: task for name, task in config.tasks.items() if task.is_read}
     derived = {name: task for name, task in config.tasks.items() if task.derive}
     build.add(Rename({name: task.source for name, task in logged.items() if task.source}))
+    build.add(Rename({as_logged(name): name for name in logged}))
+    weight = config.sample_weight
+    column = as_logged(weight) if weight in logged and weight in fields.named else None
+    weigh = partial(SourceWeights, sample_weight=weight, column=column)
     for name, task in logged.items():
         if task.among:
             key, field = f"tasks.{name}.in", fields.named[task.source or name]
@@ -60,10 +65,11 @@ def add_labels(build: ProgramBuilder, config: Config, fields: Fields, read_file:
     }
     build.add(*(CheckLabels(names, *kind) for names, kind in stackable(kinds, specs)))
     build.add(*(AtLeast((name,), task.at_least) for name, task in logged.items() if task.at_least is not None))
-    if config.sample_weight:
-        require("sample_weight", config.sample_weight, specs, "float32", "int64", single=True)
+    if weight:
+        given = {weight: specs[column]} if column else specs
+        require("sample_weight", weight, given, "float32", "int64", single=True)
     if logged:
-        build.add(SourceWeights(logged, config.sample_weight))
+        build.add(weigh(logged))
     if preprocess.rectify_labels:
         build.add(
             *rectify_labels(preprocess.rectify_labels, {name: specs[name] for name in logged}, specs, fields.named)
@@ -83,7 +89,7 @@ def add_labels(build: ProgramBuilder, config: Config, fields: Fields, read_file:
     inherited = inherit_weights(derived, logged)
     build.add(Rename({weight_column(heir): weight_column(task) for heir, task in inherited.items()}))
     if own := {name: task for name, task in derived.items() if name not in inherited}:
-        build.add(SourceWeights(own, config.sample_weight))
+        build.add(weigh(own))
     if late := [name for name, task in config.tasks.items() if task.feature]:
-        build.add(Ones(_ANY_LABEL), SourceWeights({_ANY_LABEL: Task()}, config.sample_weight))
+        build.add(Ones(_ANY_LABEL), weigh({_ANY_LABEL: Task()}))
         build.add(Rename(dict.fromkeys(map(weight_column, late), weight_column(_ANY_LABEL))))

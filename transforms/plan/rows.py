@@ -18,6 +18,7 @@ from recprep.transforms.rows.downsample import downsample_negatives
 from recprep.transforms.rows.events import RANK, TIME, UNSEEN
 from recprep.transforms.rows.filter import ToFloat32, filter_rows
 from recprep.transforms.rows.identity import Key, OrderRows
+from recprep.transforms.rows.labels import as_logged
 from recprep.transforms.rows.rectify import flipped_column
 from recprep.transforms.rows.split import split_rows
 
@@ -69,6 +70,7 @@ def compile_rows(
 
     add_labels(build, config, fields, read_file)
     if preprocess.downsample_negatives:
+        identity = replace(identity, columns=tuple(as_logged(n) if n in labels else n for n in identity.fields))
         train = splits.index(TRAIN) if TRAIN in splits else None
         steps = downsample_negatives(preprocess.downsample_negatives, {n: specs[n] for n in labels}, identity, train)
         build.add(*(replace(step, tasks=tuple(config.tasks)) for step in steps if TRAIN in splits))

@@ -34,7 +34,8 @@ class Downsampling(Step):
     @property
     def reads(self) -> Sequence[str]:
         split = [] if self.split is None else [SPLIT]
-        return [*self.engagements, *map(weight_column, self.tasks), *self.identity.fields, *split]
+        identity = [*self.identity.fields, *self.identity.columns]
+        return [*self.engagements, *map(weight_column, self.tasks), *identity, *split]
 
     def writes(self, specs: Specs) -> Specs:
         return {name: specs[name] for name in map(weight_column, self.tasks)} | {SAMPLED_OUT: Feature("bool")}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from recprep.schemas.features import Feature
 from recprep.schemas.joins import EVENT_TIMES
-from recprep.transforms.core.absent import is_missing, reject_absent
+from recprep.transforms.core.absent import is_missing, missing_value, reject_absent
 from recprep.transforms.core.lazy import tf
 from recprep.transforms.core.step import FILTERED, SPLIT, Batch, Fault, FieldStep, Specs, Step, listed
 from recprep.transforms.rows.times import require_milliseconds
@@ -83,14 +83,25 @@ class Meets(Step):
         batch.faults += trial.faults
 
 
+@dataclass(frozen=True)
 class LabelValue(FieldStep):
-    """A finished label as a float, for later rows to aggregate."""
+    """A finished label as a float, for later rows to aggregate. It is absent where one of its `sources` is."""
+
+    sources: Sequence[str]
+
+    @property
+    def reads(self) -> Sequence[str]:
+        return [self.field, *self.sources]
 
     def writes(self, specs: Specs) -> Specs:
         return {label_value(self.field): Feature("float32", specs[self.field].length)}
 
     def apply(self, batch: Batch) -> None:
-        batch.columns[label_value(self.field)] = tf.cast(batch.columns[self.field], tf.float32)
+        absent = tf.concat([is_missing(batch.columns[name]) for name in self.sources], 1)
+        value = tf.cast(batch.columns[self.field], tf.float32)
+        batch.columns[label_value(self.field)] = tf.where(
+            tf.reduce_any(absent, 1, keepdims=True), missing_value(tf.float32), value
+        )
 
 
 @dataclass(frozen=True)

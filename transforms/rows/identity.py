@@ -17,6 +17,8 @@ class Key:
     seed: int
     fields: tuple[str, ...] = (FILE, ORDINAL)
     required: bool = False
+    columns: tuple[str, ...] = ()
+    """Where the fields stand, if labels have taken their names."""
 
     @classmethod
     def of_fields(cls, key: str, fields: Sequence[str], seed: int, specs: Specs, required: bool = False) -> "Key":
@@ -28,7 +30,8 @@ class Key:
         """An int64 a row, `[rows, 1]`."""
         for name in self.fields if self.required else ():
             reject_absent(batch, name, "absent key", "a field of `key_fields` is absent, so the row has no identity")
-        return hashing.combine(hashing.hash_text(self.seed, purpose), [batch.columns[name] for name in self.fields])
+        values = [batch.columns[name] for name in self.columns or self.fields]
+        return hashing.combine(hashing.hash_text(self.seed, purpose), values)
 
     def __str__(self) -> str:
         return "file and ordinal" if FILE in self.fields else listed(self.fields)

@@ -16,6 +16,11 @@ def is_positive(label: Tensor) -> Tensor:
     return tf.reduce_any(label if label.dtype == tf.bool else label > 0, axis=-1, keepdims=True)
 
 
+def as_logged(task: str) -> str:
+    """The column that keeps a label's field as it was, since the label takes the task's name."""
+    return f"\0logged/{task}"
+
+
 def _reject_non_finite(batch: Batch, names: Sequence[str], labels: Stack) -> None:
     if labels.values.dtype.is_floating:
         batch.reject(Fault("non-finite label", names, "the label is {}"), labels, ~tf.math.is_finite(labels.values))

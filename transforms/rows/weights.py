@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Feature, weight_column
 from recprep.schemas.steps import Task
-from recprep.transforms.core.absent import reject_absent
+from recprep.transforms.core.absent import is_missing
 from recprep.transforms.core.lazy import tf
 from recprep.transforms.core.step import Batch, Fault, Specs, Step, listed
 from recprep.transforms.rows.labels import is_positive
@@ -26,10 +26,12 @@ class SourceWeights(Step):
 
     tasks: Mapping[str, Task]
     sample_weight: str | None = None
+    column: str | None = None
+    """Where the sample weight stands, if a label has taken its name."""
 
     @property
     def reads(self) -> Sequence[str]:
-        return [*self.tasks, *filter(None, [self.sample_weight])]
+        return [*self.tasks, *filter(None, [self.column or self.sample_weight])]
 
     def writes(self, specs: Specs) -> Specs:
         return {weight_column(task): Feature("float32", scalar=True) for task in self.tasks}
@@ -40,9 +42,10 @@ class SourceWeights(Step):
         positive = tf.stack([is_positive(batch.columns[task]) for task in self.tasks])
         weights = tf.where(positive, if_positive, otherwise)
         if self.sample_weight:
-            given, names = batch.stack([self.sample_weight]), [self.sample_weight]
+            given, names = batch.stack([self.column or self.sample_weight]), [self.sample_weight]
             factor = tf.cast(given.values, tf.float32)
-            reject_absent(batch, self.sample_weight, "bad sample weight", "the weight is absent or not finite")
+            fault = Fault("bad sample weight", names, "the weight is absent or not finite")
+            batch.reject(fault, given, is_missing(given.values))
             fault = Fault("bad sample weight", names, "the weight is {}, but must be finite and not negative")
             batch.reject(fault, given, ~tf.math.is_finite(factor) | (factor < 0))
             weights *= factor

@@ -76,6 +76,7 @@ def declare_logs(config: Config, read_file: ReadFile) -> dict[str | None, Declar
     rows = replace(log.party, outcomes=_outcomes(config, log.fields))
     labels = [look_up_label(name, label, rows, logs[label.table].party) for name, label in events.items()]
     logs[None] = replace(log, fields=with_labels(config, log.fields), lookups=[*labels, *log.lookups])
+    _require_same_types(log, logs[None].fields)
     return {name: _finished(each, logs, config) for name, each in logs.items()}
 
 
@@ -143,15 +144,29 @@ def _with_fields(key: str, fields: Fields, new: Mapping[str, Field]) -> Fields:
     return Fields({**fields.stored, **new}, {**fields.named, **new}, [*fields.listed, *new])
 
 
+def _require_same_types(log: Declared, labelled: Fields) -> None:
+    """A task has its field read as numbers, but a join makes and copies fields as they were declared."""
+    before, after = specs_of(log.fields.named), specs_of(labelled.named)
+    for lookup in log.lookups:
+        copied = [each.of for each in lookup.measures if each.op == "last" and not lookup.table]
+        for name in (*lookup.fields, *copied):
+            if name in before and before[name] != after[name]:
+                raise ConfigError(
+                    f"{lookup.key}: {name!r} is {before[name]} here, but a task reads it as {after[name]}; "
+                    "declare it with that `input_type` and `input_dim`"
+                )
+
+
 def _outcomes(config: Config, fields: Fields) -> dict[str, Outcome]:
     leaks = leaking_fields(config, fields)
     outcomes = {name: Outcome(is_task=False) for name, field in fields.named.items() if field.name in leaks}
     tasks = {name: task for name, task in config.tasks.items() if not task.feature}
     windows = {name: task.events.within for name, task in tasks.items() if task.events}
-    any_logged = any(not (task.events or task.derive) for task in tasks.values())
+    windows |= {name: windows[task.source] for name, task in tasks.items() if task.source in windows}
+    any_logged = any(not (name in windows or task.derive) for name, task in tasks.items())
     for name, task in tasks.items():
         if task.derive:  # Its function may read any of the others.
             outcomes[name] = Outcome(True, max(windows.values(), default=0), any_logged)
         else:
-            outcomes[name] = Outcome(True, windows.get(name, 0), not task.events)
+            outcomes[name] = Outcome(True, windows.get(name, 0), name not in windows)
     return outcomes

@@ -1,6 +1,6 @@
 """What the input and each table compute for the sorts, and in which order the sorts run."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from recprep.schemas.config import Config
@@ -19,6 +19,7 @@ from recprep.transforms.plan.labels import add_labels
 from recprep.transforms.plan.rows import begin_rows, finish_fields
 from recprep.transforms.rows.events import KEYED, TIME, UNSEEN, CheckKeys, LabelValue, Meets, label_value
 from recprep.transforms.rows.filter import filter_rows
+from recprep.transforms.rows.labels import as_logged
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Log:
 
 
 def compile_logs(
-    config: Config, declared: Mapping[str | None, Declared], used: Collection[str], read_file: ReadFile
+    config: Config, declared: Mapping[str | None, Declared], used: Mapping[str, Field], read_file: ReadFile
 ) -> dict[str | None, Log]:
     """Empty for a job that needs no sort by key. `used` are the fields that its rows and features take."""
     if not (declared[None].lookups or declared[None].time_check):
@@ -108,16 +109,17 @@ def _with_steps(config: Config, log: Declared, number: int, wheres: Mapping[str,
     finish_fields(build, log.fields, log.time_check)
     if tasks:
         add_labels(build, config, log.fields, read_file)
-        build.add(*map(LabelValue, tasks))
+        logged = {task: as_logged(task) for task in tasks if config.tasks[task].is_read}
+        build.add(*(LabelValue(task, [logged[task]] if task in logged else [*logged.values()]) for task in tasks))
+        build.add(Rename({task: logged[task] for task in logged if task in log.fields.named}))  # It may be a key too.
     build.add(*_meets(wheres, columns | {task: label_value(task) for task in tasks}, build, log, tasks))
     if config.sessions and not log.name:
         build.add(*[CheckKeys(config.sessions.by)] * all(name in build.specs for name in config.sessions.by))
     time = log.time if log.time_check else None
     made = Log(log.name, number, log.table, time, log.lookups, {}, build.available, build.steps, build.specs)
     # Without `ignore_data_errors`, a bad label fails the job anyway.
-    labels = [
-        task for task in tasks if config.ignore_data_errors and not made.program([task]).inputs.keys() & log.joined
-    ]
+    values = map(label_value, tasks if config.ignore_data_errors else ())
+    labels = [value for value in values if not made.program([value]).inputs.keys() & log.joined]
     is_cut_short = any(each.field == time and each.op in ("<", "<=") for each in log.filter)
     return replace(made, verdicts=[TIME] * bool(time) + labels, is_cut_short=is_cut_short)
 

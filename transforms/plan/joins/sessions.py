@@ -1,6 +1,6 @@
 """The sorts that come after all joins: `sessions`, then `leave_last`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from recprep.schemas.config import Config
 from recprep.schemas.errors import ConfigError
@@ -23,9 +23,12 @@ def as_sessions(config: Config, fields: Fields) -> tuple[Config, Fields]:
             f"tasks.{labels[0]}: a session has many rows, and so no one label. Keep the field as a feature, or use "
             "`feature` to store that list as the label"
         )
+    keys = {each for name, field in fields.named.items() if name in config.sessions.by for each in (name, field.name)}
+    if taken := [name for name in keys - {*config.sessions.by} if fields.named[name].name != name]:
+        raise ConfigError(f"sessions.by: the key is stored as {min(taken)!r}, so give no other field that name")
     named = {
         name: field
-        if name in config.sessions.by
+        if name in keys
         else Field(name, field.dtype, VARIABLE, field.default, clock=field.clock, only_finite=field.only_finite)
         for name, field in fields.named.items()
     }
@@ -37,11 +40,11 @@ def as_sessions(config: Config, fields: Fields) -> tuple[Config, Fields]:
     return config.model_copy(update=changes), Fields(stored, named, fields.listed)
 
 
-def last_rounds(config: Config, specs: Specs, used: Collection[str], name: str) -> list[list[Grouping]]:
+def last_rounds(config: Config, specs: Specs, used: Mapping[str, Field], name: str) -> list[list[Grouping]]:
     rounds = []
     if sessions := config.sessions:
         _require_keys("sessions.by", sessions.by, specs)
-        lists = [field for field in used if field in specs and field not in sessions.by]
+        lists = [each for each, field in used.items() if each in specs and field.length == VARIABLE]
         if nested := [field for field in lists if specs[field].length != 1]:
             raise ConfigError(
                 f"sessions: {nested[0]!r} has several values a row, so it cannot become a list; put it in drop_features"
