@@ -3,7 +3,7 @@
 import contextlib
 import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import fastavro
@@ -18,6 +18,8 @@ from recprep.schemas.errors import DataError, RecprepError
 from recprep.schemas.manifest import UnreadRest
 
 _SYNC = 16
+_UNREADABLE = pa.binary(0)
+"""Stands for a record inside itself, or a union of unlike types."""
 _TYPES = {
     "null": pa.null(),
     "boolean": pa.bool_(),
@@ -45,43 +47,64 @@ class _Header(NamedTuple):
     sync: bytes
 
 
-def _read_header(file: InputFile, stream: Any) -> _Header:
+def _read_header(file: InputFile, stream: Any, wanted: Iterable[str] = ()) -> _Header:
     if stream.read(len(AVRO)) != AVRO[: file.size]:
         raise DataError(f"{file.path}: this is not an Avro file; leave it out of the inputs")
     metadata: Any = fastavro.schemaless_reader(stream, {"type": "map", "values": "bytes"})
     text = metadata["avro.schema"]
-    kind = _arrow_type(fastavro.parse_schema(json.loads(text)), {})  # Which gives named types their full names.
-    if not isinstance(kind, pa.StructType):
+    whole = _arrow_type(fastavro.parse_schema(json.loads(text)), {})  # Which gives named types their full names.
+    if not isinstance(whole, pa.StructType):
         raise DataError(f"{file.path}: its values are not records, so it has no columns")
+    unreadable = list[str]()
+    kind = _readable(whole, "", unreadable)
+    for name in wanted:  # Otherwise it would count as absent, and a default would replace its values.
+        if f"{name}.".casefold().startswith(tuple(unreadable)):
+            raise DataError(
+                f"{file.path}: the column {name!r} is a union of unlike types, or a record inside itself, "
+                "which no field can hold. Save it with one type."
+            )
     plain = json.loads(
         text, object_hook=lambda node: {k: v for k, v in node.items() if k != "logicalType" or v == "decimal"}
     )
     return _Header(pa.schema(kind), plain, metadata.get("avro.codec", b"null").decode(), stream.read(_SYNC))
 
 
-def _arrow_type(avro: Any, named: dict[str, Any]) -> pa.DataType | None:
-    """None for what no column can hold: a record inside itself, or a union of unlike types."""
+def _arrow_type(avro: Any, named: dict[str, Any]) -> pa.DataType:
     if isinstance(avro, str):
-        return _TYPES[avro] if avro in _TYPES else named.get(avro)
+        return _TYPES[avro] if avro in _TYPES else named.get(avro, _UNREADABLE)
     if isinstance(avro, list):
         kinds = {_arrow_type(each, named) for each in avro} - {pa.null()} or {pa.null()}
         wider = [pair[1] for pair in ((pa.int32(), pa.int64()), (pa.float32(), pa.float64())) if kinds == set(pair)]
-        return kinds.pop() if len(kinds) == 1 else next(iter(wider), None)
+        return kinds.pop() if len(kinds) == 1 else next(iter(wider), _UNREADABLE)
     if avro.get("logicalType") == "decimal":
         kind = (pa.decimal128 if avro["precision"] <= 38 else pa.decimal256)(avro["precision"], avro.get("scale", 0))
     elif avro.get("logicalType") in _TIMES:
         kind = _TIMES[avro["logicalType"]]
     elif avro["type"] == "record":
-        members = {member["name"]: _arrow_type(member["type"], named) for member in avro["fields"]}
-        kind = pa.struct({name: kind for name, kind in members.items() if kind is not None})
+        kind = pa.struct({member["name"]: _arrow_type(member["type"], named) for member in avro["fields"]})
     elif avro["type"] in ("array", "map"):
-        if (inner := _arrow_type(avro.get("items") or avro["values"], named)) is None:
-            return None
+        inner = _arrow_type(avro.get("items") or avro["values"], named)
         kind = pa.large_list(inner) if avro["type"] == "array" else pa.map_(pa.string(), inner)
     else:
         kind = _arrow_type(avro["type"], named)
     named[avro.get("name", "")] = kind
     return kind
+
+
+def _readable(kind: pa.DataType, path: str, left_out: list[str]) -> pa.DataType | None:
+    """The type without what no column can hold, whose dotted paths it notes."""
+    if kind == _UNREADABLE:
+        left_out.append(path.casefold())
+        return None
+    if pa.types.is_struct(kind):
+        members = {member.name: _readable(member.type, f"{path}{member.name}.", left_out) for member in kind}
+        return pa.struct({name: member for name, member in members.items() if member is not None})
+    if not kind.num_fields:
+        return kind
+    is_map = pa.types.is_map(kind)
+    if (inner := _readable(kind.item_type if is_map else kind.value_type, path, left_out)) is None:
+        return None
+    return pa.map_(pa.string(), inner) if is_map else pa.large_list(inner)
 
 
 def _reader_schema(avro: dict[str, Any], wanted: Sequence[str]) -> dict[str, Any] | None:
@@ -105,7 +128,7 @@ class AvroSource(TableSource):
 
     def schema(self, file: InputFile) -> pa.Schema:
         with storage.open_read(file.path) as stream, _noting([]):
-            return _read_header(file, stream).schema
+            return _read_header(file, stream, self.fields).schema
         return pa.schema([])
 
     def cut(self, file: InputFile, size: int) -> Sequence[Piece]:
@@ -122,7 +145,7 @@ class AvroSource(TableSource):
         file, row, failures, end = piece.file, piece.first_row, list[Exception](), piece.start
         with storage.open_read(file.path) as stream:
             with _noting(failures):
-                header = _read_header(file, stream)
+                header = _read_header(file, stream, self.fields)
                 wanted = {route[0] for route in matcher.match(file, header.schema).values()}
                 kind = pa.struct([each for each in header.schema if each.name in wanted] or [header.schema.field(0)])
                 # A block behind a header of its own is a whole file, so damage in it spoils no other.

@@ -118,3 +118,21 @@ def test_a_transactional_orc_file_is_refused(tmp_path):
     orc.write_table(pa.table({name: [0] for name in names} | {"row": [{"y": 1}]}), tmp_path / "bucket_00000")
     with pytest.raises(DataError, match="transactional"):
         read(tmp_path, "row.y")
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "name"),
+    [
+        (["null", "long", "string"], "a", "e"),
+        ({"type": "array", "items": ["long", "string"]}, [1], "E"),
+        ({"type": "map", "values": ["long", "string"]}, {"k": 1}, "e.k"),
+        ({"type": "record", "name": "E", "fields": [{"name": "k", "type": ["long", "string"]}]}, {"k": 1}, "e.k"),
+    ],
+)
+def test_a_default_never_replaces_an_avro_column_that_cannot_be_read(tmp_path, kind, value, name):
+    columns = [{"name": "x", "type": "long"}, {"name": "e", "type": kind}]
+    with open(path := tmp_path / "log.avro", "wb") as stream:
+        fastavro.writer(stream, {"type": "record", "name": "Row", "fields": columns}, [{"x": 1, "e": value}])
+    with pytest.raises(DataError, match=f"log.avro: the column '{name}' is a union of unlike types"):
+        read(path, [{"input_name": name, "optional": True, "default_val": "none"}])
+    assert read(path, "x:INT64").columns == {"x": [1]}
