@@ -105,4 +105,4 @@ def _threads(most: int) -> Iterator[ThreadPoolExecutor]:
     try:
         yield threads
     finally:
-        threads.shutdown(wait=False, cancel_futures=True)
+        threads.shutdown(wait=False)
