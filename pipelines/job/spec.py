@@ -12,6 +12,8 @@ from recprep.pipelines.dataset.folder import locate
 from recprep.pipelines.job.config_file import ConfigSource, load_config
 from recprep.schemas.config import TRAIN
 from recprep.schemas.errors import ConfigError, DataError
+from recprep.schemas.features import Field
+from recprep.schemas.inputs import Table
 from recprep.transforms.plan import Plan, compile_plan
 
 if TYPE_CHECKING:
@@ -96,7 +98,9 @@ class JobSpec:
         list_tables(self.plan.config)  # A missing table is reported as early as a missing input.
         after = self.earlier.manifest.input_versions if self.earlier else None
         files, skipped = list_files(self.plan.config.input, output, self.plan.config.splits, after)
-        files = pruned(files, self.plan.source_fields, self.plan.config.preprocess.filter) if prunes else files
+        if prunes:
+            fields = _by_new_name(self.plan.config.input, self.plan.source_fields)
+            files = pruned(files, fields, self.plan.config.preprocess.filter)
         listed = replace(self, files=files, skipped_files=list(map(storage.without_credentials, skipped)))
         return listed.with_tables(output)
 
@@ -108,9 +112,18 @@ class JobSpec:
         for name in filter(None, self.plan.logs):
             recorded = self.earlier.manifest.input_versions if self.earlier and name in self.earlier.state.logs else {}
             try:
-                files, skipped = list_files(self.plan.logs[name].table, output, after=versions_of(name, recorded))
+                files, skipped = list_files(
+                    (log := self.plan.logs[name]).table, output, after=versions_of(name, recorded)
+                )
             except DataError as error:
                 raise DataError(f"tables.{name}: {error}") from None
-            tables[name] = pruned(files, self.plan.logs[name].fields, self.plan.config.tables[name].filter)
+            tables[name] = pruned(files, _by_new_name(log.table, log.fields), self.plan.config.tables[name].filter)
             skipped_files += map(storage.without_credentials, skipped)
         return replace(self, tables=tables, skipped_files=list(dict.fromkeys(skipped_files)))
+
+
+def _by_new_name(table: Table, fields: Mapping[str, Field]) -> Mapping[str, Field]:
+    """As conditions name them."""
+    renames = table.seg_dense_schema.renamed_features if table.seg_dense_schema else {}
+    kept = {name: field for name, field in fields.items() if name not in renames}
+    return kept | {name: fields[stored] for name, stored in renames.items() if stored in fields}

@@ -26,6 +26,8 @@ def write_state(job: Job, pending: Group) -> None:
         if log.time and is_carried(plan.config, name):
             until = log.table.period_end
             state.logs[name or ""] = LogState(end=end_of(job, log), earliest=earliest_time(job, log), until=until)
+    declared = plan.config.input.declared_fields() if pending.rows else ()
+    state.unused = [field.name for field in declared if field.name not in plan.source_fields]
     state.groups = dict(sorted(groups.items()))
     relative = state.with_paths(lambda path: path.removeprefix(job.staged("")))
     storage.write(job.staged(INDEX), relative.model_dump_json().encode())
@@ -37,6 +39,11 @@ def require_same_state(plan: Plan, state: State) -> None:
     if not plan.config.keep_state:
         raise ConfigError(
             f"keep_state: {state.folder} has pending rows and histories, which would be lost. Set it again"
+        )
+    for name in {condition.field for condition in plan.config.preprocess.filter} & {*state.unused}:
+        raise ConfigError(
+            f"preprocess.filter: the pending rows of {state.folder} lack {name!r}, which that run did not use, so the "
+            "filter cannot judge them. Run that day again with this filter"
         )
     now = meanings(plan.config, _fields(plan))
     problems = [(key, "is new or changed since") for key in now if now[key] not in state.meanings.values()]

@@ -37,6 +37,8 @@ class State(BaseModel):
     """Each side's records, and `PENDING_ROWS`."""
     meanings: dict[str, str] = {}
     field_meanings: dict[str, str] = {}
+    unused: list[str] = []
+    """The declared fields that the pending rows lack, since their run did not read them."""
 
     @classmethod
     def of_dataset(cls, folder: str) -> "State":
