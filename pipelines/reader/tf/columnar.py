@@ -84,7 +84,7 @@ class ColumnarDecoder:
         for key, names in self._stacked.items():
             by_column = tf.unstack(self._widened(names[0], tf.transpose(table[key], [1, 0, 2])))
             for name, column in zip(names, by_column, strict=True):
-                columns[name] = tf.reshape(column, [-1, *self._columns[name].shape[1:]])
+                columns[name] = tf.reshape(column, [-1]) if self._columns[name].scalar else column
         return columns | {name: self._widened(name, columns[name]) for name in self._loose}
 
     def _widened(self, name: str, values: Array) -> Array:
