@@ -59,7 +59,7 @@ def _find_route(kind: pa.DataType, members: dict[str, pa.DataType], name: str) -
             inner, below, _ = _members(members[name[:dot]])
             if rest := _find_route(inner, below, name[dot + 1 :]):
                 return (name[:dot], *rest)
-    return (name,) if pa.types.is_map(kind) and is_text(kind.key_type) else None
+    return (name,) if pa.types.is_map(kind) and not pa.types.is_nested(kind.key_type) else None
 
 
 def follow(column: pa.Array, route: Route) -> Entries:
@@ -78,7 +78,8 @@ def follow(column: pa.Array, route: Route) -> Entries:
         elif _is_spark_vector(kind):
             column = _dense_vectors(column)
         elif pa.types.is_map(kind) and route and route[0] not in ("key", "value"):
-            column, route = pc.map_lookup(column, pa.scalar(route[0], kind.key_type), "last"), route[1:]
+            column = column if is_text(kind.key_type) else column.cast(pa.map_(pa.large_string(), kind.item_field))
+            column, route = pc.map_lookup(column, pa.scalar(route[0], column.type.key_type), "last"), route[1:]
         elif pa.types.is_map(kind):
             pair = pa.struct([pa.field("key", kind.key_type, nullable=False), ("value", kind.item_type)])
             column = column.cast(pa.list_(pair))

@@ -223,3 +223,10 @@ def test_names(save, tmp_path):
         "user.id",
         "v",
     ]
+
+
+def test_a_map_is_looked_up_by_keys_that_are_not_text(tmp_path):
+    rates = pa.array([[(7, 1.5), (8, 2)], [(8, 3)], None], pa.map_(pa.int32(), pa.float64()))
+    pq.write_table(pa.table({"n": [1, 2, 3], "rates": rates}), tmp_path / "a.parquet")
+    fields = [{"input_name": "n"}, {"input_name": "rates.7", "input_type": "FLOAT", "default_val": 0}]
+    assert read(tmp_path, fields).columns["rates.7"] == [1.5, None, None]
