@@ -9,6 +9,7 @@ import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Self
 
 import pyarrow as pa
@@ -140,4 +141,6 @@ class DataHubSource(TableSource):
 
 
 def _column(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
-    return pa.array(values).cast(kind) if kind == pa.string() else pa.array(values, kind)
+    if kind == pa.string():  # Arrow would pad each decimal to the longest fraction in the page.
+        values = [f"{value:f}" if isinstance(value, Decimal) else value for value in values]
+    return pa.array(values, kind)

@@ -186,3 +186,9 @@ def test_failures(request, monkeypatch, caplog, service, url):
     monkeypatch.delenv("ALIBABA_CLOUD_ACCESS_KEY_SECRET")
     with pytest.raises(ConfigError, match="set ALIBABA_CLOUD_ACCESS_KEY_SECRET"):
         read(None, "y", inputs=url)
+
+
+def test_a_decimal_has_its_own_digits_whatever_else_is_in_its_page(serve):
+    prices = ["7", "1.25", None, "0.00000001"]
+    serve(DataHub({"price": "DECIMAL"}, [[[price] for price in prices]], NOON, awkward=False))
+    assert read(None, "price", inputs=TOPIC).columns["price"] == [price and price.encode() for price in prices]
