@@ -67,11 +67,11 @@ def list_table(path: str, config: Table, wanted: Wanted) -> list[InputFile]:
             known = ", ".join(str(each.snapshot_id) for each in table.snapshots()[-5:])
             raise DataError(f"snapshot: {path} has no snapshot {config.snapshot}. Its latest are {known}")
         scan, specs = table.scan(snapshot_id=config.snapshot), table.specs()
-        names = {
-            column.field_id: column for each in (*table.schemas().values(), scan.projection()) for column in each.fields
-        }
+        names = {column.field_id: column for each in table.schemas().values() for column in each.fields}
+        # Another column may since have taken the name of one that was dropped.
+        current = {column.field_id: column for column in scan.projection().fields}
         for task in scan.plan_files():
-            folders, values = _partition(task.file, specs[task.file.spec_id], names)
+            folders, values = _partition(task.file, specs[task.file.spec_id], names, current)
             if not wanted(folders | values):
                 continue
             if task.delete_files or task.file.file_format.name != "PARQUET":
@@ -81,23 +81,27 @@ def list_table(path: str, config: Table, wanted: Wanted) -> list[InputFile]:
                     "Rewrite the table as plain Parquet, in Spark with `CALL system.rewrite_data_files`."
                 )
             about = {"source": "iceberg", "table": metadata, "version": str(scan.snapshot().snapshot_id)}
-            about["spans"] = json.dumps(dict(_spans(task.file, specs[task.file.spec_id], names)))
+            about["spans"] = json.dumps(dict(_spans(task.file, specs[task.file.spec_id], current)))
             files.append(
                 table_file(local(task.file.file_path), task.file.file_size_in_bytes, folders | values, values, **about)
             )
     return files
 
 
-def _partition(file: Any, spec: Any, columns: Mapping[int, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _partition(
+    file: Any, spec: Any, columns: Mapping[int, Any], current: Mapping[int, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """A file's partition by its own names, such as `at_day`, and the part of it that is a column's value."""
     folders, values = {}, {}
     for index, part in enumerate(spec.fields):
-        column, value = columns.get(part.source_id), file.partition[index]
+        if str(part.transform) == "void":  # A dropped field, in format 1. It is null whatever the rows hold.
+            continue
+        column, value = current.get(part.source_id) or columns.get(part.source_id), file.partition[index]
         folders[part.name] = (
             None if value is None else part.transform.to_human_string(column and column.field_type, value)
         )
         # Bytes would be in base64 here, so they come from the file.
-        if column and str(part.transform) == "identity" and not isinstance(value, bytes):
+        if column and part.source_id in current and str(part.transform) == "identity" and not isinstance(value, bytes):
             values[column.name] = folders[part.name]
     return folders, values
 
@@ -137,16 +141,24 @@ class IcebergSource(CatalogSource):
             raise DataError("inputs: a file of the Iceberg table has no column ids. Set `schema.name-mapping.default`")
         return [self.names_by_id.get(int(number)) for number in ids]
 
+    def spelling(self, member: str) -> str:
+        """Writers keep to the names that Avro allows, so `my-age` is stored as `my_x2Dage`."""
+        return client("pyiceberg.schema", "iceberg").make_compatible_name(member)
+
 
 def _refuse_changes(table: str, column: Any, schemas: Any) -> None:
     """Members of a struct are found by name, so each name must always have meant the same one."""
-    index = client("pyiceberg.schema", "iceberg").index_by_name
-    versions = [each.field_type for schema in schemas for each in schema.fields if each.field_id == column.field_id]
-    pairs = {pair for kind in versions if not kind.is_primitive for pair in index(kind).items()}
-    now = set() if column.field_type.is_primitive else set(index(column.field_type).items())
+    versions = [each for schema in schemas for each in schema.fields if each.field_id == column.field_id]
+    pairs, now = {pair for each in versions for pair in _members(each)}, _members(column)
     changed = any(name in dict(now) or number in dict(now).values() for name, number in pairs - now)
     if changed or column.initial_default is not None:
         what = "a member that was renamed or replaced" if changed else "an initial default"
         raise DataError(
             f"{table}: column {column.name!r} has {what}, which recprep does not follow. Copy the rows to a new table."
         )
+
+
+def _members(column: Any) -> set[tuple[str, int]]:
+    """The dotted name and the id of everything in a column, whatever the column itself is called."""
+    schemas = client("pyiceberg.schema", "iceberg")
+    return set(schemas.index_by_name(schemas.Schema(column.model_copy(update={"name": "column"}))).items())

@@ -10,6 +10,7 @@ from urllib.parse import quote
 import pyarrow as pa
 
 from recprep.pipelines.sources.base import InputFile, Piece
+from recprep.pipelines.sources.catalogs.members import as_in_table, stored_route
 from recprep.pipelines.sources.columns.nested import Route, find_routes
 from recprep.pipelines.sources.files.required import require_columns
 from recprep.pipelines.sources.tables import Matcher, Part, TableSource, column_names
@@ -52,6 +53,10 @@ class CatalogSource(TableSource):
     def current_names(self, schema: pa.Schema) -> list[str | None]:
         """What the table now calls each column of a file, if it still has it."""
 
+    def spelling(self, member: str) -> str:
+        """What the table's name for a member of a struct has in common with any file's."""
+        return member.casefold()
+
     @property
     def holds_gil(self) -> bool:
         return self.stored.holds_gil
@@ -66,8 +71,13 @@ class CatalogSource(TableSource):
         renaming: Any = _Renaming(self, matcher)
         for part in self.stored.parts(piece, renaming):
             if isinstance(part, Part):
-                names = [renaming.names[name] for name in part.batch.schema.names]
-                part = part._replace(batch=part.batch.rename_columns(names))
+                current = renaming.current(part.batch.schema)
+                columns = [
+                    column if column.type == kind else column.view(kind)
+                    for column, kind in zip(part.batch.columns, current.types, strict=True)
+                ]
+                if columns:  # A batch that is made of none has no rows.
+                    part = part._replace(batch=pa.record_batch(columns, current))
             yield part
 
 
@@ -81,6 +91,16 @@ class _Renaming:
         given = json.loads(file.values)
         for stored, name in zip(schema.names, self.source.current_names(schema), strict=True):
             self.names[stored] = name if name and name not in given else f"(dropped) {stored}"
-        renamed = pa.schema(column.with_name(self.names[column.name]) for column in schema)
-        back = {name: stored for stored, name in self.names.items()}
-        return {name: (back[route[0]], *route[1:]) for name, route in self.matcher.match(file, renamed).items()}
+        routes = self.matcher.match(file, current := self.current(schema))
+        kinds = pa.struct(current), pa.struct(schema)
+        return {name: stored_route(route, *kinds) for name, route in routes.items()}
+
+    def current(self, schema: pa.Schema) -> pa.Schema:
+        """Some columns of the matched file, as the table has them."""
+        table, columns = self.source.table_schema, []
+        for column in schema:
+            name, kind = self.names[column.name], column.type
+            if (index := table.get_field_index(name)) >= 0:
+                kind = as_in_table(kind, table.field(index).type, self.source.spelling)
+            columns.append(column.with_name(name).with_type(kind))
+        return pa.schema(columns)

@@ -277,3 +277,64 @@ def test_a_missing_client_gives_the_install_command(tmp_path, monkeypatch):
         numbers(lake)
     with pytest.raises(ConfigError, match="snapshot: it goes only with"):
         read(None, "n", inputs=str(write(tmp_path / "a.csv", "n\n1")), snapshot=1)
+
+
+def test_iceberg_members_whose_names_its_files_spell_otherwise(tmp_path):
+    item, kind = {"my-age": 3, "1st": 4}, pa.struct({"my-age": pa.int64(), "1st": pa.int64()})
+    columns = {"user": [{"a b": item, "c": 1}, None], "others": [[item], []]}
+    data = pa.table(columns | {"named": pa.array([[("a", item)], []], pa.map_(pa.string(), kind))})
+    lake = Iceberg(tmp_path).table.catalog.create_table("db.odd", data.schema)
+    lake.append(data)
+    fields = declare("others.1st:INT64:-1 named.value.my-age:INT64:-1")
+    fields.append({"input_name": "user.a b.my-age", "input_type": "INT64"})
+    assert read(None, fields, inputs=lake.metadata_location).rows == [[[4], [3], 3], [[], [], None]]
+
+
+def test_a_delta_file_is_read_with_the_tables_case_and_zone(tmp_path):
+    at = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+    deltalake.write_deltalake(tmp_path, pa.table({"at": [at], "user": [{"Age": 7, "seen": [at]}]}))
+    stored = pa.table({"at": [at], "user": [{"age": 7, "seen": [at]}]})
+    # Spark's default, which names no zone.
+    pq.write_table(stored, *tmp_path.glob("*.parquet"), use_deprecated_int96_timestamps=True, store_schema=False)
+    fields = [each | {"timezone": "Asia/Tokyo"} for each in declare("at:TIME user.seen:TIME:-1")]
+    assert read(None, fields, inputs=str(tmp_path)).rows == [[0, [0]]]
+    assert read(None, "user.Age:INT64", inputs=str(tmp_path)).rows == [[7]]
+
+
+def test_a_partition_field_that_iceberg_1_has_dropped_chooses_no_rows(tmp_path):
+    catalog = Iceberg(tmp_path).table.catalog
+    lake = catalog.create_table("db.old", rows(0).schema, properties={"format-version": "1"})
+    lake.update_spec().add_identity("dt").commit()
+    lake.append(rows(0))
+    lake.update_spec().remove_field("dt").commit()
+    lake.append(rows(6))
+    assert len(read(None, "dt", inputs=lake.metadata_location).rows) == 12
+    with pytest.raises(ConfigError, match="not all of .* is partitioned by 'dt'"):
+        read(None, "n", inputs=lake.metadata_location, partitions={"dt": "2024-01-01"})
+
+
+def test_a_dropped_iceberg_column_gives_its_partitions_to_no_other(tmp_path):
+    days = [datetime.datetime(2024, 1, day) for day in (1, 9)]
+    data = pa.table({"city": ["old"], "town": ["new"], "at": days[:1], "later": days[1:]})
+    lake = Iceberg(tmp_path).table.catalog.create_table("db.reused", data.schema)
+    lake.update_spec().add_field("city", "identity", "place").add_field("at", "day").commit()
+    lake.append(data)
+    lake.update_spec().remove_field("place").remove_field("at_day").commit()
+    lake.update_schema().delete_column("city").delete_column("at").commit()
+    lake.update_schema().rename_column("town", "city").rename_column("later", "at").commit()
+    assert read(None, "city", inputs=lake.metadata_location).rows == [[b"new"]]
+    (file,) = list_inputs(Table.parse({"inputs": lake.metadata_location, "input_fields": declare("at:TIME")}))
+    assert file.spans == "{}"
+
+
+def test_iceberg_lists_and_maps(tmp_path):
+    rates = pa.array([[("ctr", 0.5)]], pa.map_(pa.string(), pa.float64()))
+    data = pa.table({"ids": [[1, 2]], "rates": rates, "seen": [[{"item": 3}]]})
+    lake = Iceberg(tmp_path).table.catalog.create_table("db.lists", data.schema)
+    lake.append(data)
+    lake.update_schema().rename_column("ids", "tags").commit()
+    fields = "tags:INT64:-1 rates.ctr:FLOAT seen.item:INT64:-1"
+    assert read(None, fields, inputs=lake.metadata_location).rows == [[[1, 2], 0.5, [3]]]
+    lake.update_schema().rename_column("seen.element.item", "id").commit()
+    with pytest.raises(DataError, match="a member that was renamed"):
+        read(None, "seen.id:INT64:-1", inputs=lake.metadata_location)

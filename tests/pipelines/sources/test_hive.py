@@ -1,4 +1,5 @@
 import shutil
+from contextlib import nullcontext
 
 import fastavro
 import pyarrow as pa
@@ -11,7 +12,7 @@ import recprep
 from recprep.schemas.errors import ConfigError, DataError
 from recprep.tools.init import draft_config
 from tests.pipelines.sources.reading import declare, joined, read, write
-from tests.pipelines.sources.servers import Metastore, free_port, hive_metastore
+from tests.pipelines.sources.servers import SERDES, Metastore, free_port, hive_metastore
 from tests.pipelines.sources.test_delta_iceberg import Iceberg
 
 COLUMNS = {"userid": "bigint", "city": "string", "tags": "array<int>"}
@@ -122,3 +123,28 @@ def test_an_unreachable_metastore():
         read(None, "userid", inputs=f"hive://127.0.0.1:{free_port()}/db/t")
     with pytest.raises(ConfigError, match="hive://HOST:PORT/DATABASE/TABLE"):
         read(None, "userid", inputs="hive://127.0.0.1/t")
+
+
+def described(monkeypatch, kind, folder, columns):
+    """The address of a table without partitions, for which no metastore is asked."""
+    serde = hive.SerDeInfo(serializationLib=SERDES[kind], parameters={})
+    columns = [hive.FieldSchema(*each) for each in columns.items()]
+    stored = hive.StorageDescriptor(columns, str(folder), "TextInputFormat", serdeInfo=serde)
+    table = hive.Table(sd=stored, partitionKeys=[], parameters={}, tableType="EXTERNAL_TABLE")
+    monkeypatch.setattr("recprep.pipelines.sources.catalogs.hive._connected", lambda _: nullcontext((None, table)))
+    return "hive://127.0.0.1/default/t"
+
+
+@pytest.mark.parametrize(("kind", "writer"), [("parquet", pq), ("orc", orc)])
+def test_a_member_is_found_in_any_case(tmp_path, monkeypatch, kind, writer):
+    for n, name in enumerate(["itemId", "ITEMID", "itemid"]):
+        writer.write_table(pa.table({"seen": [{name: n}]}), tmp_path / str(n))
+    url = described(monkeypatch, kind, tmp_path, {"seen": "struct<itemid:bigint>"})
+    assert read(None, "seen.itemid:INT64", inputs=url).rows == [[0], [1], [2]]
+
+
+def test_an_optional_member_of_a_struct_in_text_is_refused(tmp_path, monkeypatch):
+    write(tmp_path / "0", "1\x012\x023\n")
+    url = described(monkeypatch, "text", tmp_path, {"n": "int", "user": "struct<age:int,size:int>"})
+    with pytest.raises(DataError, match="text tables with struct<"):
+        read(None, [*declare("n"), {"input_name": "user.age", "optional": True}], inputs=url)
