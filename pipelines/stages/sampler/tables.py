@@ -14,8 +14,13 @@ from recprep.pipelines.stages.read.guards import read_unchanged
 from recprep.pipelines.stages.sampler.listing import table_of
 from recprep.schemas.errors import BadRow, DataError
 from recprep.schemas.features import Feature, Field
+from recprep.schemas.inputs import Table
 from recprep.schemas.sampler import MAX_EDGES, MAX_ITEMS, MAX_USERS
 from recprep.transforms.core import arrow
+from recprep.transforms.core.absent import use_defaults
+from recprep.transforms.core.lazy import Tensor
+from recprep.transforms.core.step import Batch
+from recprep.transforms.plan.fields import specs_of
 from recprep.transforms.plan.sampler import SamplerPlan
 from recprep.transforms.rows.sampler_keys import keys_of
 
@@ -30,9 +35,9 @@ class SamplerTable:
 
     def __init__(self, kind: str, files: Sequence[InputFile], plan: SamplerPlan, wanted: Sequence[Field]) -> None:
         """`wanted` are the attributes to read."""
-        self.kind, self._files, settings = kind, files, plan.config
+        self.kind, self._files, self._item_id, settings = kind, files, plan.item_id, plan.config
         ids = {ITEM: plan.item_id, USER: plan.user_id or plan.item_id}
-        self._roles = {role: Field(ids[role].name, ids[role].dtype) for role in _IDS[kind]}
+        self._roles = {role: Field(ids[role].name, ids[role].dtype, clock=ids[role].clock) for role in _IDS[kind]}
         attributes = [field.name for field in plan.attributes] if kind == "item" else []
         names = dict.fromkeys([*(field.name for field in self._roles.values()), settings.weight_field, *attributes])
         config = table_of(settings, kind, names)
@@ -43,7 +48,13 @@ class SamplerTable:
             self._roles[WEIGHT] = Field(WEIGHT, "float32")
         elif kind == "hard-edge" or (kind == "item" and settings.distribution == "weighted"):
             self._roles[WEIGHT] = Field(settings.weight_field, "float32", default=None if kind == "item" else 1.0)
-        fields = {field.name: field for field in (*self._roles.values(), *wanted)}
+            for field in (field for field in wanted if field.name == settings.weight_field):
+                if field.dtype not in ("int64", "float32") or field.length != 1:
+                    raise DataError(
+                        f"{self}: {field.name!r} is both its `weight_field` and an attribute that is not one number. "
+                        "Declare it as FLOAT, or name another `weight_field`"
+                    )
+        fields = {field.name: _spelt(field, config) for field in (*self._roles.values(), *wanted)}
         columns = {role: WEIGHT_TYPES if role == WEIGHT else ID_TYPES for role in self._roles}
         self._source: Source = (
             TypedTextSource(config, fields, columns, attributes, settings.attr_delimiter)
@@ -61,7 +72,9 @@ class SamplerTable:
             columns = chunk.load([field.name for field in self._roles.values()])
             refuse(chunk, chunk.bad_rows)
             for role, field in self._roles.items():
-                parts[role].append(_checked(chunk, role, field, columns[field.name]))
+                values = _checked(chunk, role, field, columns[field.name])
+                values = _as_in_rows(self._item_id, values) if role == ITEM else values
+                parts[role].append(values if role == WEIGHT else keys_of(values).numpy())
             each_chunk(chunk)
         if not rows:
             raise DataError(f"{self}: it has no rows")
@@ -101,7 +114,21 @@ def refuse(chunk: Chunk, bad_rows: Mapping[int, BadRow]) -> None:
         raise DataError(bad_rows[min(bad_rows)].describe(chunk.origins.describe(min(bad_rows))))
 
 
-def _checked(chunk: Chunk, role: str, field: Field, column: pa.Array) -> np.ndarray:
+def _spelt(field: Field, table: Table) -> Field:
+    """An attribute is written as in the rows, unless `table_format` says otherwise."""
+    decimal = table.decimal if "decimal" in table.model_fields_set else field.decimal
+    return replace(field, decimal=decimal, null_values=(*table.null_values, *field.null_values))
+
+
+def _as_in_rows(field: Field, ids: Tensor) -> Tensor:
+    """A row's key is taken after `ignore_val` and `default_val`, and must still find the row's own item."""
+    batch = Batch({ITEM: ids})
+    for step in use_defaults({ITEM: field}, specs_of({ITEM: field})):
+        step.apply(batch)
+    return batch.columns[ITEM]
+
+
+def _checked(chunk: Chunk, role: str, field: Field, column: pa.Array) -> np.ndarray | Tensor:
     if field.default is not None:
         column = column.fill_null(field.default)
     if column.null_count:
@@ -109,7 +136,7 @@ def _checked(chunk: Chunk, role: str, field: Field, column: pa.Array) -> np.ndar
         row = column.is_null().index(True).as_py()
         refuse(chunk, {row: BadRow("absent", field.name, f"the {what} is missing. Give it one, or remove the row")})
     if role != WEIGHT:
-        return keys_of(arrow.to_tensor(column, Feature(field.dtype))).numpy()
+        return arrow.to_tensor(column, Feature(field.dtype))
     weights = column.to_numpy().copy()
     for row in np.flatnonzero(~np.isfinite(weights) | (weights < 0))[:1]:
         detail = f"the weight is {weights[row]:g}, but must be a finite number of at least 0"

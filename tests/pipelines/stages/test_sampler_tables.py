@@ -5,6 +5,7 @@ import pathlib
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import yaml
 
@@ -97,6 +98,48 @@ def test_the_tables_do_not_depend_on_how_the_files_are_written(tmp_path):
     sampler["input_path"] = shop.write_lines(tmp_path / "plain", [";".join(row[:2] + row[3:]) for row in cells])
     sampler["table_format"] = {"with_header": False}
     assert write_tables(config, tmp_path / "work") == expected
+
+
+def two_items(folder, lines, items=(1, 2), item=None, price=None, sampler=None, **more):
+    """A job whose batch has a row for each of two items, and both as negatives."""
+    settings = {"item_id_field": "item", "attr_fields": ["price"], "num_sample": 2, "replacement": False}
+    settings |= {"input_path": shop.write_lines(folder / "items.csv", ["item;price;weight", *lines])} | (sampler or {})
+    config = support.table_config(folder / "in", {"item": items, "price": [1, 2]}, negative_sampler=settings, **more)
+    config["input_fields"][0] |= item or {}
+    config["input_fields"][1] |= price or {"input_type": "FLOAT"}
+    return config
+
+
+@pytest.mark.parametrize(
+    ("lines", "table_format", "more"),
+    [
+        (["1;1.500;1.000", "2;;3.000,0"], {"decimal": ","}, {}),
+        (["1;1500.000;1", "2;;3"], {"decimal": "."}, {"decimal": ","}),
+        (["1;1.500;1", "2;;3"], {}, {"decimal": ","}),
+        (["1;1500;1", "2;-999.0;3"], {"null_values": [-999]}, {}),
+    ],
+)
+def test_values_are_read_as_the_table_writes_them(tmp_path, lines, table_format, more):
+    sampler = {"table_format": table_format, "replacement": True, "num_sample": 64}
+    support.run(two_items(tmp_path, lines, sampler=sampler, **more), tmp_path / "out")
+    features = support.read_all(tmp_path / "out")[0]
+    assert set(features["negatives/price"].flat) == {0, 1500}
+    assert np.exp(features["log_q"]) == pytest.approx([0.25, 0.75])
+
+
+@pytest.mark.parametrize(
+    "item", [{"ignore_val": 1}, {"ignore_val": 1, "default_val": 9}, {"input_type": "TIME", "unit": "s"}]
+)
+def test_a_row_masks_its_own_item_however_the_id_is_read(tmp_path, item):
+    support.run(two_items(tmp_path, ["1;1;1", "2;2;1"], item=item), tmp_path / "out")
+    features = support.read_all(tmp_path / "out")[0]
+    assert features["negatives/mask"].tolist() == (features["price"] != features["negatives/price"].T).tolist()
+
+
+def test_an_attribute_that_is_the_weight_must_be_a_number(tmp_path):
+    config = two_items(tmp_path, ["1;1;1"], price={"input_type": "STRING"}, sampler={"weight_field": "price"})
+    with pytest.raises(recprep.DataError, match="'price' is both its `weight_field` and an attribute"):
+        write_tables(config, tmp_path / "work")
 
 
 def test_a_changed_table_is_another_job(tmp_path):
