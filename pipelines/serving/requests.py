@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from recprep.schemas.features import MISSING, Scalar
+from recprep.schemas.features import MISSING, Field, Scalar
 from recprep.schemas.times import LAST_SECOND, NEVER, PER_SECOND, Unit
 from recprep.transforms.core import arrow
 from recprep.transforms.core.absent import is_missing, missing_value
@@ -27,18 +27,19 @@ class ReadRequest(ElementwiseStep):
     unit: Unit | None
     only_finite: bool
     nulls: tuple[Scalar, ...]
+    placeholders: tuple[Scalar, ...]
+    """Missing too, and found before a time's unit is applied."""
 
     def compute(self, stack: Stack, batch: Batch) -> Tensor:
         values = stack.values
         if values.dtype == tf.int64:  # A client that holds numbers as doubles can send the marker only rounded.
             rounded = tf.equal(tf.cast(values, tf.float64), float(MISSING["int64"]))
             values = tf.where(rounded, missing_value(tf.int64), values)
+        values = _without(values, self.placeholders)
         values = self._milliseconds(values, self.unit) if self.unit else values
         if self.only_finite:
             values = tf.where(tf.math.is_finite(values), values, missing_value(values.dtype))
-        for null in self.nulls:
-            values = tf.where(tf.equal(values, tf.constant(null, values.dtype)), missing_value(values.dtype), values)
-        return values
+        return _without(values, self.nulls)
 
     def _milliseconds(self, numbers: Tensor, unit: Unit) -> Tensor:
         ticks, kept = PER_SECOND[unit], is_missing(numbers) | tf.equal(numbers, NEVER)
@@ -47,11 +48,32 @@ class ReadRequest(ElementwiseStep):
         return tf.where(kept, numbers, numbers * 1000 if ticks == 1 else numbers // (ticks // 1000))
 
 
+def _without(values: Tensor, nulls: tuple[Scalar, ...]) -> Tensor:
+    for null in nulls:
+        values = tf.where(tf.equal(values, tf.constant(null, values.dtype)), missing_value(values.dtype), values)
+    return values
+
+
+def _placeholders(field: Field) -> tuple[Scalar, ...]:
+    """The `null_values` that a request can carry although they are no values of the field.
+
+    >>> _placeholders(Field("paid", "bool", null_values=("NA", "-1")))
+    (-1,)
+    """
+    found = []
+    for number in replace(field, dtype="int64", clock=None).nulls if field.clock or field.dtype == "bool" else ():
+        try:
+            field.parse(str(number))
+        except ValueError:
+            found.append(number)
+    return tuple(found)
+
+
 def reading(plan: Plan, program: Program) -> Program:
     """The same program, for the values that a request has."""
     ways = {}
     for name, field in plan.serving.fields.items():
-        way = field.clock.unit if field.clock else None, field.only_finite, field.nulls
+        way = field.clock.unit if field.clock else None, field.only_finite, field.nulls, _placeholders(field)
         if name in program.inputs and (any(way) or field.dtype in ("int64", "bool")):
             ways[name] = way
     steps = [ReadRequest(names, *way) for names, way in stackable(ways, program.inputs)]

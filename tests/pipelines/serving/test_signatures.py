@@ -164,3 +164,13 @@ def test_a_fraction_of_a_second_excuses_only_the_features_that_it_touches(tmp_pa
     )
     with pytest.raises(recprep.DataError, match="Serving parity: .* another 'x'"):
         support.run(config | {"preprocess": {"preprocessing_fn": f"{tmp_path}/steps.py:f"}}, tmp_path / "out")
+
+
+def test_null_values_that_are_no_bool_or_time_are_missing_in_a_request_too(tmp_path):
+    (path := tmp_path / "log.csv").write_text("paid,seen\n-1,99999999999999\n1,1700000000\n")
+    declared = support.fields(paid="BOOL", seen="TIME")
+    declared[1]["unit"] = "s"
+    config = {"inputs": str(path), "input_fields": declared, "null_values": [-1, 99999999999999]}
+    support.run(config | {"output": {"shuffle": False}}, out := tmp_path / "out")
+    given = {"paid": [[-1], [1]], "seen": [[99999999999999], [1700000000]]}
+    support.assert_serves(call(tf.saved_model.load(str(out / "serving")), "tensors", given), support.read_all(out)[0])
