@@ -70,3 +70,26 @@ def test_a_table_that_is_too_large_is_refused_before_the_last_task(tmp_path, mon
     monkeypatch.setattr(commit, "_stage_dataset", None)
     with pytest.raises(recprep.DataError, match="serving.tables: 'items' has 4 rows, and the graph holds up to 3"):
         support.run(config(tmp_path, tables="items"), tmp_path / "out")
+
+
+def test_a_table_may_change_while_rows_are_pending(tmp_path, capsys):
+    def table(folder, columns):
+        declared = support.fields(**{name: "TIME" if name == "time" else "INT64" for name in columns})
+        return {"inputs": support.table_config(folder, columns)["inputs"], "input_fields": declared}
+
+    for day in (0, 1):
+        folder, start = tmp_path / str(day), 1_700_000_000_000 + day * 86_400_000
+        log = table(folder / "in", {"time": [start, start + 60_000], "item": [1, 1]}) | {"time": "time"}
+        job = log | {
+            "keep_state": True,
+            "tables": {"clicks": log, "items": table(folder / "items", {"item": [1], "price": [5 + day]})},
+            "tasks": {"clicked": {"events": {"table": "clicks", "by": "item", "within": "10s"}}},
+            "joins": [{"table": "items", "by": "item", "fields": ["price"]}],
+            "serving": {"tables": ["items"]},
+            "preprocess": {"drop_features": ["time"]},
+            "output": {"shuffle": False},
+        }
+        support.run(job, out := folder / "out", continue_from=tmp_path / "0/out" if day else None)
+    assert np.ravel(support.read_all(out)[0]["price"]).tolist() == [5, 6]
+    assert call(tf.saved_model.load(str(out / "serving")), "tensors", {"item": [[1]]})["price"] == 6
+    assert logs.command(capsys, "verify", out)[0] == 0
