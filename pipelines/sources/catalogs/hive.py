@@ -164,7 +164,7 @@ def _text_source(
     url: str, table: Any, options: Mapping[str, str], config: Table, fields: Mapping[str, Field], schema: pa.Schema
 ) -> Source:
     named = {name.partition(".")[0] for name in fields}
-    nested = [c.type for c in table.sd.cols if c.name in named and re.search("map<|struct<|<array", c.type)]
+    nested = [c.type for c in table.sd.cols if c.name in named and re.search("map<|struct<|<array|binary", c.type)]
     refused = [key for key in ("escape.delim", "skip.footer.line.count") if options.get(key, "0") != "0"] + nested
     if refused:
         raise DataError(f"{url}: recprep does not read text tables with {refused[0]}. Store it as Parquet or ORC.")
