@@ -15,7 +15,7 @@ from recprep.schemas.features import VARIABLE, Field, parse_value, weight_column
 from recprep.schemas.model import ByName, Section, Value
 from recprep.transforms.core.absent import fill_absent, use_defaults
 from recprep.transforms.core.fit import Fit
-from recprep.transforms.core.program import Program
+from recprep.transforms.core.program import ProgramBuilder
 from recprep.transforms.core.step import Specs, Step, require
 from recprep.transforms.features.chains import Chains
 from recprep.transforms.features.downcast import downcast
@@ -186,11 +186,11 @@ class ApplyOperations(StepTransform):
 
         def build(specs: Specs) -> list[Step]:
             recipes = {name: f"{_ANY} {spec.dtype}[{_ANY}" for name, spec in specs.items()}
-            built = Chains(chains, dict(specs), recipes).build()
-            program = Program.of(specs, built, chains)
+            built = ProgramBuilder(specs)
+            program = built.program(built.add(*Chains(chains, dict(specs), recipes).build()))
             for entry, wanted in schedule_passes(program, recipes)[1].items():
                 _require_fitted(entry, wanted, given)
-            return [*(step.fitted(given) for step in built), *fill_absent(program.outputs)]
+            return [*(step.fitted(given) for step in built.steps), *fill_absent(program.outputs)]
 
         super().__init__(build, _ragged([each for name, chain in chains.items() for each in chain.source or [name]]))
 

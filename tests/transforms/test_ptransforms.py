@@ -110,6 +110,7 @@ def test_row_and_feature_steps_give_what_a_job_stores(tmp_path):
     table = through(steps, pa.record_batch(columns), tmp_path)
     features, labels, weights = support.read_all(tmp_path / "out", "valid")
     assert 30 < len(table) < 60 and SPLIT not in table.column_names
+    assert table["real"].type.value_type == pa.bool_()
     for name, stored in (features | labels | {"weight/label": weights["label"]}).items():
         if name != "at":
             np.testing.assert_array_equal(np.ravel(table[name].to_pylist()), np.ravel(stored), name)

@@ -95,7 +95,12 @@ def checks_without_fit(program: Program) -> Program:
         is_fitted = isinstance(step, PreprocessingFn) or getattr(step, "needs_fit", False)
         depending = {name for name, read in needs.items() if is_fitted or not fitted.isdisjoint(read)}
         fitted = fitted - needs.keys() | depending
-        steps.append(step)
+        if isinstance(step, Pad):
+            # Each list is padded alone, since one beside it may need the fit. A mask fits any dtype, so needs no check.
+            steps += (Pad((name,), (name,), step.options) for name in step.names)
+            fitted |= written.keys() - {*step.names}
+        else:
+            steps.append(step)
         if isinstance(step, Downcasting) and not step.clip:
             checked += (name for name in step.names if name not in fitted)
     return Program.of(program.inputs, steps, checked)

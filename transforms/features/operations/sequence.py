@@ -30,7 +30,7 @@ class Pad(Step):
     >>> batch = Batch({"seen": tf.ragged.constant([[7, 8]])})
     >>> Pad(("seen",), ("seen",), operations.Sequence(length=3, pad="left", mask="real")).apply(batch)
     >>> batch.columns["seen"].numpy().tolist(), batch.columns["real"].numpy().tolist()
-    ([[0, 7, 8]], [[False, True, True]])
+    ([[0, 7, 8]], [[0, 1, 1]])
     """
 
     names: tuple[str, ...]
@@ -54,7 +54,7 @@ class Pad(Step):
             uneven = tf.not_equal(lengths.values, lengths.values[:1])
             batch.reject(Fault("uneven parallel lists", self.names, detail), lengths, uneven)
         if self.options.mask:
-            batch.columns[self.options.mask] = self._pad(tf.ones_like(batch.columns[self.names[0]], tf.bool))
+            batch.columns[self.options.mask] = self._pad(tf.ones_like(batch.columns[self.names[0]], tf.int64))
         for name in self.names:
             batch.columns[name] = self._pad(batch.columns[name])
 
