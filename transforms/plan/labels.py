@@ -1,6 +1,7 @@
 """The steps that make a row's labels and their weights."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from recprep.schemas.config import Config
@@ -9,11 +10,11 @@ from recprep.schemas.features import weight_column
 from recprep.schemas.steps import Task
 from recprep.transforms.core.absent import Rename
 from recprep.transforms.core.program import Program, ProgramBuilder
-from recprep.transforms.core.step import listed, require, stackable
+from recprep.transforms.core.step import Specs, listed, require, stackable
 from recprep.transforms.features.slicing import ReadFile
 from recprep.transforms.plan.fields import Fields, user_function
 from recprep.transforms.plan.joins.lookups import Lookup
-from recprep.transforms.plan.lineage import origins
+from recprep.transforms.plan.lineage import Origin, origins
 from recprep.transforms.rows.filter import literal
 from recprep.transforms.rows.labels import Among, AtLeast, CheckLabels, ComputeLabel, Ones, as_logged
 from recprep.transforms.rows.rectify import rectify_labels
@@ -25,23 +26,33 @@ _ANY_LABEL = "a feature as a label"
 def refuse_leaks(config: Config, computed: Program, fields: Fields, lookups: Sequence[Lookup]) -> None:
     """Refuses a feature that is made of, or looked up by, what a `feature` label is made of.
 
-    Lists and vectors are exempt, since a label may be one part of them and a feature another.
+    A label may be one part of a list or vector and a feature another. So lists are exempt, and a feature from a vector
+    is refused only if it holds all the label's columns.
     """
     if not (labels := [name for name, task in config.tasks.items() if task.feature]):
         return
-    needs = {name: set(origin.needs) for name, origin in origins(computed).items() if name[0] != "\0"}
+    found = origins(computed)
+    needs = {name: set(origin.needs) for name, origin in found.items() if name[0] != "\0"}
     sources = {name: frozenset(needs.pop(name)) for name in labels}
     for lookup in reversed(lookups):
         for each in (each for each in needs.values() if each & lookup.fields.keys()):
             each.update(fields.named[key].name for key in lookup.by)
     for label, source in sources.items():
         is_whole = source and all(computed.inputs[name].length == 1 for name in source)
-        if is_whole and (leaking := [name for name in needs if source <= needs[name]]):
+        sharing = [name for name in needs if source <= needs[name]]
+        if leaking := [name for name in sharing if is_whole or _holds(found[name], found[label], computed.inputs)]:
             raise ConfigError(
                 f"tasks.{label}: {listed(list(map(repr, leaking)))} would give the label away, being made of or "
                 f"joined by {listed(list(map(repr, sorted(source))))}. Put each in preprocess.drop_features, or if "
                 "the model's item tower needs it, make it a label too with `feature`"
             )
+
+
+def _holds(feature: Origin, label: Origin, inputs: Specs) -> bool:
+    """Whether both start from one vector, and the feature has each column of it that the label has."""
+    if not label.field or feature.field != label.field or (length := inputs[label.field].length) < 2:
+        return False
+    return {*(label.columns or range(length))} <= {*(feature.columns or range(length))}
 
 
 def add_labels(build: ProgramBuilder, config: Config, fields: Fields, read_file: ReadFile) -> None:
@@ -51,9 +62,8 @@ def add_labels(build: ProgramBuilder, config: Config, fields: Fields, read_file:
     derived = {name: task for name, task in config.tasks.items() if task.derive}
     build.add(Rename({name: task.source for name, task in logged.items() if task.source}))
     build.add(Rename({as_logged(name): name for name in logged}))
-    weight = config.sample_weight
-    column = as_logged(weight) if weight in logged and weight in fields.named else None
-    weigh = partial(SourceWeights, sample_weight=weight, column=column)
+    moved = {name: as_logged(name) for name in logged if name in fields.named}
+    weigh = partial(SourceWeights, sample_weight=config.sample_weight, column=moved.get(config.sample_weight or ""))
     for name, task in logged.items():
         if task.among:
             key, field = f"tasks.{name}.in", fields.named[task.source or name]
@@ -65,15 +75,14 @@ def add_labels(build: ProgramBuilder, config: Config, fields: Fields, read_file:
     }
     build.add(*(CheckLabels(names, *kind) for names, kind in stackable(kinds, specs)))
     build.add(*(AtLeast((name,), task.at_least) for name, task in logged.items() if task.at_least is not None))
-    if weight:
-        given = {weight: specs[column]} if column else specs
-        require("sample_weight", weight, given, "float32", "int64", single=True)
+    given = specs | {name: specs[column] for name, column in moved.items()}
+    if config.sample_weight:
+        require("sample_weight", config.sample_weight, given, "float32", "int64", single=True)
     if logged:
         build.add(weigh(logged))
     if preprocess.rectify_labels:
-        build.add(
-            *rectify_labels(preprocess.rectify_labels, {name: specs[name] for name in logged}, specs, fields.named)
-        )
+        steps = rectify_labels(preprocess.rectify_labels, {name: specs[name] for name in logged}, given, fields.named)
+        build.add(*(replace(step, columns=moved) for step in steps))
 
     known = list(logged)
     for name, task in (logged | derived).items():

@@ -88,6 +88,8 @@ class LabelValue(FieldStep):
     """A finished label as a float, for later rows to aggregate. It is absent where one of its `sources` is."""
 
     sources: Sequence[str]
+    exact: bool = False
+    """Whether it is copied or tested for equality, so that an integer must not be rounded."""
 
     @property
     def reads(self) -> Sequence[str]:
@@ -99,6 +101,13 @@ class LabelValue(FieldStep):
     def apply(self, batch: Batch) -> None:
         absent = tf.concat([is_missing(batch.columns[name]) for name in self.sources], 1)
         value = tf.cast(batch.columns[self.field], tf.float32)
+        if self.exact and batch.columns[self.field].dtype.is_integer:
+            detail = (
+                "a join takes a label as a float, which would round {}; give the task another name with `from`, "
+                "and let the join take the field"
+            )
+            fault = Fault("inexact label", [self.field], detail, fatal=True)
+            batch.reject(fault, batch.stack([self.field]), tf.abs(value[None]) >= 2**24)
         batch.columns[label_value(self.field)] = tf.where(
             tf.reduce_any(absent, 1, keepdims=True), missing_value(tf.float32), value
         )

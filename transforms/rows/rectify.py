@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 
 from recprep.schemas import steps
@@ -35,14 +35,19 @@ class Rectification(Step):
     engaged: Mapping[str, str]
     converted: Collection[str] = ()
     """The `TIME` fields, whose unit was checked as they were read."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """Where a time stands, if a label has taken its name."""
 
     @property
     def _times(self) -> list[str]:
         return [self.served, self.impressed, *self.engaged.values()]
 
+    def _columns(self, times: Sequence[str]) -> list[str]:
+        return [self.columns.get(name, name) for name in times]
+
     @property
     def reads(self) -> Sequence[str]:
-        return [*self._times, *self.engaged]
+        return [*self._columns(self._times), *self.engaged]
 
     def writes(self, specs: Specs) -> Specs:
         return {task: specs[task] for task in self.engaged} | dict.fromkeys(
@@ -51,9 +56,9 @@ class Rectification(Step):
 
     def apply(self, batch: Batch) -> None:
         if integers := [name for name in self._times if name not in self.converted]:
-            require_milliseconds(batch, integers)
-        times, served = batch.stack(self._times).values, batch.columns[self.served]
-        _, seen, *engaged = tf.unstack(is_missing(times) | (times < served + self.window_ms))
+            require_milliseconds(batch, self._columns(integers), shown=integers)
+        times, served = batch.stack(self._columns(self._times)).values, batch.stack(self._columns([self.served]))
+        _, seen, *engaged = tf.unstack(is_missing(times) | (times < served.values + self.window_ms))
         positives = []
         for task, engaged_in_time in zip(self.engaged, engaged, strict=True):
             label, in_time = batch.columns[task], seen & engaged_in_time
@@ -62,7 +67,7 @@ class Rectification(Step):
             above_zero = label if label.dtype == tf.bool else label > 0
             batch.columns[task] = tf.where(above_zero & in_time, label, tf.zeros((), label.dtype))
         fault = Fault("no served time", [self.served], "a positive row's served time is absent or not above 0")
-        batch.reject(fault, batch.stack([self.served]), tf.reduce_any(positives, 0, keepdims=True) & (served <= 0))
+        batch.reject(fault, served, tf.reduce_any(positives, 0, keepdims=True) & (served.values <= 0))
 
     def __str__(self) -> str:
         return f"rectify {listed(list(self.engaged))} to {self.window_ms / 3_600_000:g} h after {self.served}"
@@ -70,7 +75,7 @@ class Rectification(Step):
 
 def rectify_labels(
     config: steps.RectifyLabels, labels: Specs, specs: Specs, fields: Mapping[str, Field] | None = None
-) -> list[Step]:
+) -> list[Rectification]:
     key, engaged = "preprocess.rectify_labels", config.label_to_engaged_timestamp_field
     for name in ("served_timestamp_field", "impressed_timestamp_field"):
         require_time(f"{key}.{name}", getattr(config, name), specs)
@@ -78,6 +83,6 @@ def rectify_labels(
         require(f"{key}.label_to_engaged_timestamp_field", task, labels, "int64", "float32", "bool")
         require_time(f"{key}.label_to_engaged_timestamp_field.{task}", time, specs)
     window = math.ceil(Decimal(repr(config.label_rectification_window_in_hours)) * 3_600_000)
-    converted = [name for name, field in (fields or {}).items() if field.clock]
+    converted = [name for name, each in (fields or {}).items() if each.clock]
     step = Rectification(window, config.served_timestamp_field, config.impressed_timestamp_field, engaged, converted)
     return [step] if engaged else []

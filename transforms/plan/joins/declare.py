@@ -149,7 +149,7 @@ def _require_same_types(log: Declared, labelled: Fields) -> None:
     before, after = specs_of(log.fields.named), specs_of(labelled.named)
     for lookup in log.lookups:
         copied = [each.of for each in lookup.measures if each.op == "last" and not lookup.table]
-        for name in (*lookup.fields, *copied):
+        for name in (*lookup.fields, *filter(None, copied)):
             if name in before and before[name] != after[name]:
                 raise ConfigError(
                     f"{lookup.key}: {name!r} is {before[name]} here, but a task reads it as {after[name]}; "

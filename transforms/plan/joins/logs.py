@@ -8,7 +8,7 @@ from recprep.schemas.features import TRUTHS, Field, Scalar
 from recprep.schemas.inputs import Table
 from recprep.transforms.core.absent import Rename
 from recprep.transforms.core.program import Program, ProgramBuilder
-from recprep.transforms.core.step import FILTERED, Specs, Step
+from recprep.transforms.core.step import FILTERED, Specs, Step, require
 from recprep.transforms.features.slicing import ReadFile
 from recprep.transforms.plan.joins.declare import Declared, wheres_on
 from recprep.transforms.plan.joins.lookups import Lookup, Where
@@ -18,7 +18,7 @@ from recprep.transforms.plan.joins.state import erased_values, with_state
 from recprep.transforms.plan.labels import add_labels
 from recprep.transforms.plan.rows import begin_rows, finish_fields
 from recprep.transforms.rows.events import KEYED, TIME, UNSEEN, CheckKeys, LabelValue, Meets, label_value
-from recprep.transforms.rows.filter import filter_rows
+from recprep.transforms.rows.filter import ORDERINGS, filter_rows
 from recprep.transforms.rows.labels import as_logged
 
 
@@ -110,7 +110,9 @@ def _with_steps(config: Config, log: Declared, number: int, wheres: Mapping[str,
     if tasks:
         add_labels(build, config, log.fields, read_file)
         logged = {task: as_logged(task) for task in tasks if config.tasks[task].is_read}
-        build.add(*(LabelValue(task, [logged[task]] if task in logged else [*logged.values()]) for task in tasks))
+        for task in tasks:
+            sources = [logged[task]] if task in logged else [*logged.values()]
+            build.add(_label_value(task, sources, log, wheres, build.specs))
         build.add(Rename({task: logged[task] for task in logged if task in log.fields.named}))  # It may be a key too.
     build.add(*_meets(wheres, columns | {task: label_value(task) for task in tasks}, build, log, tasks))
     if config.sessions and not log.name:
@@ -122,6 +124,17 @@ def _with_steps(config: Config, log: Declared, number: int, wheres: Mapping[str,
     labels = [value for value in values if not made.program([value]).inputs.keys() & log.joined]
     is_cut_short = any(each.field == time and each.op in ("<", "<=") for each in log.filter)
     return replace(made, verdicts=[TIME] * bool(time) + labels, is_cut_short=is_cut_short)
+
+
+def _label_value(task: str, sources: Sequence[str], log: Declared, wheres: Mapping[str, Where], specs: Specs) -> Step:
+    taken = [
+        (lookup.key, each.op) for lookup in log.lookups for each in lookup.measures if each.of == label_value(task)
+    ]
+    for key, _ in taken:
+        require(key, task, specs, single=True)
+    conditions = (each for where in wheres.values() for _, some in where for each in some if each.field == task)
+    is_matched = any(each.value and each.op not in ORDERINGS for each in conditions)
+    return LabelValue(task, sources, exact=is_matched or any(op == "last" for _, op in taken))
 
 
 def _meets(

@@ -50,6 +50,79 @@ def test_a_label_does_not_replace_the_key_that_downsampling_draws_by(tmp_path):
     assert 70 < job(tmp_path, config | {"tasks": {"item": {"in": [0]}}}, {"rows": log(*range(200))}).rows.written < 130
 
 
+@pytest.mark.parametrize("kind", ["INT64", "TIME"])
+def test_a_label_does_not_replace_the_time_that_rectifies_it(tmp_path, kind):
+    times = {"served_timestamp_field": "time", "impressed_timestamp_field": "seen"}
+    config = BASE | {
+        "input_fields": fields(time="TIME", item="INT64", seen="INT64", liked=kind),
+        "tasks": {"liked": {"at_least": START + 1}},
+        "preprocess": {"rectify_labels": times | {"label_to_engaged_timestamp_field": {"liked": "liked"}}},
+    }
+    job(tmp_path, config, {"rows": log(0, 1, 2, seen=[START] * 3, liked=[START, START + 5000, START + 10**9])})
+    assert column(tmp_path, "liked") == [0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    "aggregate", [{"op": "last", "of": "item"}, {"op": "count", "where": {"field": "item", "value": 2**24}}]
+)
+def test_a_join_does_not_round_the_ids_that_are_labels(tmp_path, aggregate):
+    def taken(folder, tasks, aggregate):
+        joins = [{"by": "user", "delay": "0s", "aggregates": {"taken": aggregate}}]
+        config = BASE | {"tasks": tasks, "joins": joins, "ignore_data_errors": True}
+        job(folder, config, {"rows": log(0, 1, item=[2**24 + 1, 5])})
+        return column(folder, "taken")[1]
+
+    with pytest.raises(DataError, match="would round 16777217"):
+        taken(tmp_path / "label", {"item": {}}, aggregate)
+    assert taken(tmp_path / "field", {"y": {"from": "item"}}, aggregate) == (2**24 + 1) * ("of" in aggregate)
+    assert taken(tmp_path / "mean", {"item": {}}, {"op": "mean", "of": "item"}) == 2**24
+
+
+@pytest.mark.parametrize("op", ["last", "sum"])
+def test_a_join_cannot_take_a_label_of_several_values(tmp_path, op):
+    joins = [{"by": "user", "delay": "0s", "aggregates": {"taken": {"op": op, "of": "stars"}}}]
+    config = BASE | {"input_fields": LOG + fields(stars=("FLOAT", 2)), "tasks": {"stars": {}}, "joins": joins}
+    with pytest.raises(ConfigError, match=r"joins.0: 'stars' is .* must have one value a row"):
+        job(tmp_path, config, {"rows": log(0, stars=[[1, 2]])})
+
+
+def test_a_vector_cannot_keep_the_column_that_is_a_label(tmp_path):
+    table = [{"name": name, "source_tensor": "scores", "index": at} for at, name in enumerate(["first", "second"])]
+    preprocess = {"extract_features": {"extract_feature_table": table}}
+    config = BASE | {"input_fields": LOG + fields(scores=("FLOAT", 2)), "tasks": {"y": {"feature": "second"}}}
+    data = {"rows": log(0, scores=[[1, 2]])}
+    with pytest.raises(ConfigError, match=r"tasks.y: 'scores' would give the label away"):
+        job(tmp_path / "kept", config | {"preprocess": preprocess}, data)
+    job(tmp_path, config | {"preprocess": preprocess | {"drop_features": ["scores"]}}, data)
+    features, labels, _ = read_all(tmp_path / "out")
+    assert (features["first"].tolist(), labels["y"].tolist()) == ([1], [2])
+
+
+def test_a_mask_may_be_as_long_as_a_vector_of_bools(tmp_path):
+    config = BASE | {
+        "input_fields": LOG + fields(flags=("BOOL", 2), seen=("INT64", -1)),
+        "preprocess": {"features": {"seen": [{"sequence": {"length": 2, "pad": "left", "mask": "real"}}]}},
+    }
+    job(tmp_path, config, {"rows": log(0, flags=[[True, False]], seen=[[7]])})
+    features = read_all(tmp_path / "out")[0]
+    assert (features["flags"].tolist(), features["real"].tolist()) == ([[True, False]], [[False, True]])
+
+
+def test_a_downcast_list_may_share_its_mask_with_a_fitted_one(tmp_path):
+    cut = {"sequence": {"length": 2, "pad": "left", "mask": "real"}}
+    config = BASE | {
+        "input_fields": LOG + fields(seen=("INT64", -1), stars=("INT64", -1)),
+        "preprocess": {
+            "features": {"seen": ["vocabulary", cut], "stars": [cut]},
+            "downcast": {"features": {"stars": "uint8", "real": "uint8"}},
+        },
+        "ignore_data_errors": True,
+        "max_rejected_fraction": 0.9,
+    }
+    job(tmp_path, config, {"rows": log(0, 1, seen=[[7, 7], [8]], stars=[[1, 300], [5]])})
+    assert read_all(tmp_path / "out")[0]["seen"].tolist() == [[0, 3]]  # The bad row's token was not counted.
+
+
 def test_text_is_one_label_as_a_number_and_another_by_its_values(tmp_path):
     tasks = {"stars": {}, "middling": {"from": "stars", "in": [2]}}
     job(
