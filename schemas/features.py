@@ -78,6 +78,8 @@ class Field:
     """The mark before the fraction of a number in text."""
     null_values: tuple[str, ...] = ()
     """The input's texts for a missing value."""
+    more_nulls: tuple[Scalar, ...] = ()
+    """For a session's list: what its rows ignored. Unlike `ignore`, these keep their places."""
     only_finite: bool = False
     """Whether a source gives a null for NaN and infinity."""
     compared: tuple[float, ...] = ()
@@ -90,7 +92,7 @@ class Field:
     @cached_property
     def nulls(self) -> tuple[Scalar, ...]:
         """The `null_values` that are values of this field. They are missing in any format, and at serving."""
-        found = []
+        found = list(self.more_nulls)
         for text in self.null_values if self.dtype != "bool" else ():
             with contextlib.suppress(ValueError):
                 found.append(self.parse(text if self.dtype == "bytes" else text.replace(self.decimal, ".")))

@@ -49,6 +49,8 @@ class Observer:
         """`read` and `finished` hold the same rows. Those with a negative split are not written."""
         self._owed += checked.chunk.input_bytes * self._share_a_byte
         written = np.flatnonzero(splits >= 0)
+        if checked.resumed and self._plan.serving.joins:  # These rows hold an earlier day's table, unlike the graph.
+            return
         if not self._sampled or not len(written) or (self._batches and self._owed < 1 / _DRAWS):
             return
         features = self._plan.features.outputs

@@ -44,10 +44,8 @@ def check_parity(folder: str, manifest: Manifest, plan: Plan, sample: Sample) ->
         raise DataError(
             f"Serving parity: the exported graph fails on rows that the job took: {error.message}"
         ) from None
-    # A resumed row keeps what it took from a table on its own day, whereas the graph holds today's.
-    outdated = dict.fromkeys(_made_of_tables(plan), manifest.rows.resumed)
     for name, spec in manifest.schema.features.items():
-        if (~(same := same_rows(spec, stored[name], served[name]))).sum() > outdated.get(name, 0):
+        if not (same := same_rows(spec, stored[name], served[name])).all():
             was, given = (python_rows(spec, each[name][same.argmin() :][:1]) for each in (stored, served))
             raise DataError(
                 f"Serving parity: the exported graph gives another {name!r} than the job stored, in {(~same).sum()} of "
@@ -59,12 +57,6 @@ def check_parity(folder: str, manifest: Manifest, plan: Plan, sample: Sample) ->
         with contextlib.suppress(tf.errors.OpError):  # A user's function may refuse stand-ins. `verify` then says so.
             _keep_rows(folder, plan, model, sample.thinned(_KEPT))
     return len(sample)
-
-
-def _made_of_tables(plan: Plan) -> list[str]:
-    """The features that need a field of a table in the graph."""
-    joined = {name for join in plan.serving.joins for name in join.lookup.fields}
-    return [name for name, origin in origins(plan.features).items() if origin.needs & joined] if joined else []
 
 
 def _taken(columns: Columns, rows: np.ndarray) -> Columns:

@@ -174,3 +174,17 @@ def test_null_values_that_are_no_bool_or_time_are_missing_in_a_request_too(tmp_p
     support.run(config | {"output": {"shuffle": False}}, out := tmp_path / "out")
     given = {"paid": [[-1], [1]], "seen": [[99999999999999], [1700000000]]}
     support.assert_serves(call(tf.saved_model.load(str(out / "serving")), "tensors", given), support.read_all(out)[0])
+
+
+def test_a_sessions_lists_have_the_nulls_and_the_ignored_value_of_its_rows(tmp_path):
+    (path := tmp_path / "log.csv").write_text(
+        "user,time,item\n" + "".join(f"1,{1_700_000_000_000 + n},{item}\n" for n, item in enumerate([5, -1, 0]))
+    )
+    declared = support.fields(user="INT64", time="TIME", item="INT64")
+    declared[2] |= {"ignore_val": 0, "default_val": 7}
+    config = {"inputs": str(path), "input_fields": declared, "null_values": [-1], "time": "time"}
+    config |= {"sessions": {"by": "user", "gap": "1h"}, "preprocess": {"drop_features": ["user", "time"]}}
+    support.run(config, out := tmp_path / "out")
+    [(stored, _, _)] = recprep.arrays(out)
+    served = call(tf.saved_model.load(str(out / "serving")), "tensors", {"item": [5, -1, 0], "item_lengths": [3]})
+    assert stored["item"].values.tolist() == np.asarray(served["item"]).tolist() == [5, 7, 7]

@@ -1,6 +1,7 @@
 """The sorts that come after all joins: `sessions`, then `leave_last`."""
 
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from recprep.schemas.config import Config
 from recprep.schemas.errors import ConfigError
@@ -26,18 +27,20 @@ def as_sessions(config: Config, fields: Fields) -> tuple[Config, Fields]:
     keys = {each for name, field in fields.named.items() if name in config.sessions.by for each in (name, field.name)}
     if taken := [name for name in keys - {*config.sessions.by} if fields.named[name].name != name]:
         raise ConfigError(f"sessions.by: the key is stored as {min(taken)!r}, so give no other field that name")
-    named = {
-        name: field
-        if name in keys
-        else Field(name, field.dtype, VARIABLE, field.default, clock=field.clock, only_finite=field.only_finite)
-        for name, field in fields.named.items()
-    }
+    named = {name: field if name in keys else _as_list(name, field) for name, field in fields.named.items()}
     changes: dict[str, object] = {"preprocess": config.preprocess.model_copy(update={"filter": []})}
     if config.splits and config.time and config.splits.time == config.time:
         named[ENDED] = Field(ENDED, "int64", clock=named[config.time].clock)
         changes["splits"] = config.splits.model_copy(update={"time": ENDED})
     stored = {field.name: field for field in named.values()}
     return config.model_copy(update=changes), Fields(stored, named, fields.listed)
+
+
+def _as_list(name: str, field: Field) -> Field:
+    """A request brings the rows' values as they were logged, so the same ones are missing."""
+    ignored = () if field.ignore is None else (field.ignore,)
+    reading: dict[str, Any] = {key: getattr(field, key) for key in ("clock", "decimal", "null_values", "only_finite")}
+    return Field(name, field.dtype, VARIABLE, field.default, more_nulls=ignored, **reading)
 
 
 def last_rounds(config: Config, specs: Specs, used: Mapping[str, Field], name: str) -> list[list[Grouping]]:
