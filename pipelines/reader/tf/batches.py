@@ -115,7 +115,7 @@ def _decoded(xp: GraphMaths, plan: ReadPlan, rows: Rows, sampler: Sampler | None
         if len(own) > 1:
             table = {key: column[(replica - own.start) * size :][:size] for key, column in table.items()}
         static = None if schedule.shrinks else size
-        columns = {name: with_rows(column, static) for name, column in rows.layouts.decoder.decode(table).items()}
+        columns = {name: with_rows(column, static) for name, column in rows.layouts.decode(table).items()}
         features, *targets = plan.batch(xp, columns, number, int64(replica), size)
         return sampler.add(features, columns, schedule.count(run, number), replica) if sampler else features, *targets
 

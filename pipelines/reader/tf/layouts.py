@@ -5,11 +5,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from recprep.pipelines.reader.days import Day
+from recprep.pipelines.reader.outputs import Columns
 from recprep.pipelines.reader.plan import ReadPlan
 from recprep.pipelines.reader.tf.columnar import ColumnarDecoder
 from recprep.pipelines.reader.tf.example import ExampleDecoder
-from recprep.pipelines.reader.tf.tables import Dataset, Decoder
+from recprep.pipelines.reader.tf.tables import Dataset, Decoder, Table
 from recprep.schemas.features import Feature
+
+_MOST_COLUMNS_SPREAD_EARLY = 200  # Each stage that a column passes as a tensor of its own delays the first batch.
 
 
 class Layouts:
@@ -26,18 +29,25 @@ class Layouts:
             self._by_day[day] = shared[key]
         self._example = shared.pop(None, None)
         decoders: list[Any] = [*shared.values(), self._example]
-        self.decoder: Any = decoders[0]
-        """That of the tables that `unify` gives."""
-        self.is_trivial = self.decoder.is_trivial and not self._example
+        self._decoder = decoders[0]
+        self._spreads_early = len(columns) <= _MOST_COLUMNS_SPREAD_EARLY
+        self.is_trivial = self._decoder.is_trivial and self._spreads_early and not self._example
 
     def of(self, day: Day) -> Decoder:
         return self._by_day[day]
 
     def unify(self, decoder: Decoder, tables: Dataset) -> Dataset:
         """Beside other layouts, Examples are parsed at once, and kept as their rows are."""
-        if decoder is not self._example or decoder is self.decoder:
+        if decoder is not self._example or decoder is self._decoder:
             return tables
-        return tables.map(lambda table: self.decoder.pack(decoder.decode(table)))
+        return tables.map(lambda table: self._decoder.pack(decoder.decode(table)))
+
+    def before_batching(self, table: Table) -> Table:
+        return self._decoder.spread(table) if self._spreads_early else table
+
+    def decode(self, table: Table) -> Columns:
+        """For a batch of what `before_batching` gave."""
+        return self._decoder.decode(table if self._spreads_early else self._decoder.spread(table))
 
 
 def _widest(features: Iterable[Feature]) -> Feature:

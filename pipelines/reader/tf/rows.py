@@ -62,7 +62,7 @@ class Rows:
         """In runs of whole batches that are long enough to repay an op for each column, and still fit the cache."""
         size = max(int(_RUN_BYTES / self._plan.row_bytes) // self._rows, 1) * self._rows
         starts = tf.data.Dataset.range(0, self._xp.size(index), size)
-        runs = starts.map(lambda at: self.layouts.decoder.spread(take(window, index[at : at + size])))
+        runs = starts.map(lambda at: self.layouts.before_batching(take(window, index[at : at + size])))
         return runs.map(_copied) if self._plan.schedule.last_batch == "carry" else runs  # Only then are runs joined.
 
     def _whole(self, table: Table) -> Table:

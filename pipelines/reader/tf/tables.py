@@ -31,7 +31,7 @@ class Decoder(Protocol):
     def table(self, chunk: Array) -> Table: ...
 
     def spread(self, table: Table) -> Table:
-        """The part of decoding after which rows can still be sliced. It is done for several batches at once."""
+        """The part of decoding after which rows can still be sliced. It may be done for several batches at once."""
 
     def decode(self, table: Table) -> Columns:
         """A spread table's columns, in their final shapes and dtypes."""

@@ -69,6 +69,7 @@ def read_by_the_documentation(payload, schema):
 )
 def test_every_dtype_and_shape_round_trips_bit_for_bit(tmp_path, monkeypatch, read, layout, compression, loose):
     monkeypatch.setattr(columnar, "_MAX_LOOSE_COLUMNS", loose)
+    monkeypatch.setattr("recprep.pipelines.reader.tf.layouts._MOST_COLUMNS_SPREAD_EARLY", loose)
     rows, expected = random_rows(EVERY_KIND, 300)
     write(tmp_path, EVERY_KIND, rows, [1, 0, 200, 1, 98], layout, compression)
     found = as_lists(read(tmp_path, batch_size=64), EVERY_KIND)
