@@ -58,4 +58,9 @@ class OrcSource(TableSource):
                     yield Part(batch, row, file.size // reader.nstripes)
                     row += len(batch)
             except DAMAGE as error:
+                if "out of range for nanosecond" in str(error):  # The file is sound, so its rest must not be skipped.
+                    raise DataError(
+                        f"{file.path}, row {row + 1} or later: a timestamp lies outside the years 1677 to 2262, "
+                        "and Arrow cannot read that from ORC. Save the table as Parquet, or make such times null."
+                    ) from None
                 yield damage(file, f"row {row + 1}", error, left)

@@ -4,7 +4,7 @@ import contextlib
 import io
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Self
@@ -128,7 +128,7 @@ class IcebergSource(CatalogSource):
             current = table.scan(snapshot_id=config.snapshot).projection()
             for column in current.fields:
                 if any(name == column.name or name.startswith(f"{column.name}.") for name in fields):
-                    _refuse_changes(files[0].table, column, table.schemas().values())
+                    _refuse_changes(files[0].table, column, table.schemas().values(), fields)
             mapped = table.name_mapping() or ()
             first_ids = {name: each.field_id for each in mapped for name in each.names}
             schema, names = current.as_arrow(), {column.field_id: column.name for column in current.fields}
@@ -146,13 +146,16 @@ class IcebergSource(CatalogSource):
         return client("pyiceberg.schema", "iceberg").make_compatible_name(member)
 
 
-def _refuse_changes(table: str, column: Any, schemas: Any) -> None:
+def _refuse_changes(table: str, column: Any, schemas: Any, wanted: Iterable[str]) -> None:
     """Members of a struct are found by name, so each name must always have meant the same one."""
     versions = [each for schema in schemas for each in schema.fields if each.field_id == column.field_id]
     pairs, now = {pair for each in versions for pair in _members(each)}, _members(column)
     changed = any(name in dict(now) or number in dict(now).values() for name, number in pairs - now)
+    # Older files still hold a dropped member. A field's name leaves out the `element` of a list.
+    dropped = {column.name + name.removeprefix("column").replace(".element", "") for name, _ in pairs - now}
+    changed |= not dropped.isdisjoint(wanted)
     if changed or column.initial_default is not None:
-        what = "a member that was renamed or replaced" if changed else "an initial default"
+        what = "a member that was renamed, replaced or dropped" if changed else "an initial default"
         raise DataError(
             f"{table}: column {column.name!r} has {what}, which recprep does not follow. Copy the rows to a new table."
         )

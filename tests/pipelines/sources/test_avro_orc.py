@@ -136,3 +136,9 @@ def test_a_default_never_replaces_an_avro_column_that_cannot_be_read(tmp_path, k
     with pytest.raises(DataError, match=f"log.avro: the column '{name}' is a union of unlike types"):
         read(path, [{"input_name": name, "optional": True, "default_val": "none"}])
     assert read(path, "x:INT64").columns == {"x": [1]}
+
+
+def test_an_orc_time_beyond_arrows_range_is_no_damage_to_skip(tmp_path):
+    orc.write_table(pa.table({"at": [datetime.datetime(9999, 12, 31)]}), path := tmp_path / "log.orc")
+    with pytest.raises(DataError, match="log.orc, row 1 or later: a timestamp lies outside the years"):
+        read(path, "at:TIME", tolerant=True)

@@ -338,3 +338,12 @@ def test_iceberg_lists_and_maps(tmp_path):
     lake.update_schema().rename_column("seen.element.item", "id").commit()
     with pytest.raises(DataError, match="a member that was renamed"):
         read(None, "seen.id:INT64:-1", inputs=lake.metadata_location)
+
+
+def test_a_dropped_member_is_not_read_from_icebergs_older_files(tmp_path):
+    iceberg = Iceberg(tmp_path)
+    iceberg.table.update_schema().add_column(("user", "size"), LongType()).commit()
+    iceberg.table.update_schema().delete_column("user.age").commit()
+    with pytest.raises(DataError, match="'user' has a member that was renamed, replaced or dropped"):
+        read(None, [{"input_name": "user.age", "input_type": "INT64", "optional": True}], inputs=iceberg.path)
+    assert read(None, "user.size:INT64", inputs=iceberg.path).rows == [[None]] * 6
