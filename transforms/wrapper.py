@@ -108,7 +108,7 @@ def _as_list(column: pa.Array) -> pa.Array:
 
 def _spec(field: pa.Field, column: pa.Array) -> Feature | None:
     """A list column whose rows are equally long, as tfx-bsl decodes fixed-length features, counts as a vector."""
-    kind, length = field.type, 1
+    kind, length = field.type.value_type if pa.types.is_dictionary(field.type) else field.type, 1
     if pa.types.is_fixed_size_list(kind):
         kind, length = kind.value_type, kind.list_size
     elif is_list(kind):
@@ -123,8 +123,13 @@ def _spec(field: pa.Field, column: pa.Array) -> Feature | None:
 
 
 def _conform(column: pa.Array, spec: Feature) -> pa.Array:
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
     if spec.length == 1 and column.type.num_fields:
         column = pc.list_element(column, 0)
     if pa.types.is_timestamp(column.type):
-        column = pc.floor_temporal(column, unit="millisecond").cast(pa.timestamp("ms", column.type.tz))
-    return column.cast(arrow.arrow_type(spec.dtype, spec.length))
+        # In UTC, since a zone's clock shows some times twice.
+        column = pc.floor_temporal(column.cast(pa.timestamp(column.type.unit)), unit="millisecond")
+        column = column.cast(pa.timestamp("ms"))
+    unsigned = pa.types.is_uint64(getattr(column.type, "value_type", column.type))  # It keeps its bits, as in a job.
+    return column.cast(arrow.arrow_type(spec.dtype, spec.length), safe=not unsigned)

@@ -43,14 +43,21 @@ class ReadRows(_Stage):
     """The config's inputs as `pyarrow.RecordBatch`es, with a column for each declared field and `recprep.origin`.
 
     Bad rows fail the job or are set aside, as in `recprep run`. That job fuses reading with the stages that follow, so
-    there the elements only refer to pieces of files.
+    there the elements only refer to pieces of files. With `continue_from`, a topic is read on from where that dataset's
+    run stopped.
     """
+
+    def __init__(
+        self, config: ConfigSource | OpenJob, *, continue_from: Folder | None = None, section: str | None = None
+    ) -> None:
+        super().__init__(config, section=section)
+        self._continue_from = continue_from
 
     def expand(self, start: beam.pvalue.PBegin) -> beam.PCollection:
         if isinstance(self._config, OpenJob):
             return start.pipeline | "List units" >> ListUnits(self._config.job)
-        # The user's transform may change a field that the filter reads.
-        spec = JobSpec.of(self._config, self._section, fits=False).with_files(None, prunes=False)
+        spec = JobSpec.of(self._config, self._section, continue_from=self._continue_from, fits=False)
+        spec = spec.with_files(None, prunes=False)  # The user's transform may change a field that the filter reads.
         rows, accounts = read_batches(start.pipeline, spec.plan, spec.files, wiring.next_reader(start.pipeline))
         return wiring.marked(rows, accounts=accounts, spec=spec)
 

@@ -107,11 +107,22 @@ class OpenJob:
         if not self.job.source:
             readers = [each for each in _upstream_marks(rows) if "accounts" in each]
             for each in readers:
+                self._require_same_start(each["spec"])
                 self.job.provenance["skipped_files"] += each["spec"].skipped_files
                 self.job.provenance["input_versions"] |= versions(each["spec"].files)
             rows |= "Take rows" >> StageRows(self.job, [beam.pvalue.AsIter(each["accounts"]) for each in readers])
         rows |= "Record files" >> RecordFiles(self.job)
         return rows | "Join" >> JoinRows(self.job) if self.job.plan.logs else rows
+
+    def _require_same_start(self, reader: JobSpec) -> None:
+        """A file that is read again is noticed later, but a topic's messages are not."""
+        topic = next((file for file in reader.files if file.source and not file.partition), None)
+        job_after, reader_after = (each.earlier and each.earlier.manifest for each in (self.spec, reader))
+        if topic and job_after and job_after != reader_after:
+            raise ConfigError(
+                "ReadRows: give it the same `continue_from` as the job, so that it reads its topic on from where "
+                "that run stopped"
+            )
 
 
 def with_fit(rows: beam.PCollection, config: Any, section: str | None, fit: Any) -> tuple[OpenJob, beam.PCollection]:

@@ -132,3 +132,17 @@ def test_timestamps_are_milliseconds(tmp_path):
 def test_what_cannot_be_right_raises(tmp_path, transform, words):
     with pytest.raises(Exception, match=words):
         through(lambda rows: rows | transform, pa.record_batch({"x": [1, None]}), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [
+        (pa.array([2**63 + 1, 1], pa.uint64()), 2**63 + 1),
+        (pa.array(["a", "b"]).dictionary_encode(), "a"),
+        # Both are 01:30 in New York, on the night when its clocks go back.
+        (pa.array([1_730_611_800_000, 1_730_615_400_000], pa.timestamp("ms", "America/New_York")), 1_730_611_800_000),
+    ],
+)
+def test_a_step_takes_the_types_that_a_job_does(tmp_path, column, value):
+    batch, keep = pa.record_batch({"a": column}), transforms.FilterRows({"field": "a", "op": "==", "value": value})
+    assert through(lambda rows: rows | keep, batch, tmp_path) == batch[:1]

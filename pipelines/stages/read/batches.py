@@ -1,7 +1,7 @@
 """An input's rows as Arrow batches, for a user's own transforms."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -43,11 +43,11 @@ def read_batches(
     config = plan.config
     fields = {field.name: field for field in config.input.declared_fields()} | dict(plan.source_fields)
     # A field that the files lack may be one that the user's transform makes. If not, the job finds that no row has it.
-    known = {name.casefold() for name in open_source(config.input, fields, files).names(files[0])}
-    fields = {
-        name: replace(field, used_length=None, optional=field.optional or name.casefold() not in known)
-        for name, field in fields.items()
-    }
+    first = next((file for file in files if file.size), files[0])
+    known = {name.casefold() for name in open_source(config.input, _as_optional(fields), files).names(first)}
+    lacking = {name: field for name, field in fields.items() if name.casefold() not in known}
+    fields = {name: replace(field, used_length=None) for name, field in (fields | _as_optional(lacking)).items()}
+    needed = {name: field for name, field in lacking.items() if name in plan.source_fields and not field.optional}
     source = open_source(config.input, fields, files, config.ignore_data_errors)
     fixed = files if files[0].version else None  # A second listing might find a later snapshot.
     read = (
@@ -57,10 +57,14 @@ def read_batches(
         | "Spread files" >> beam.GroupByKey()
         | "Cut large files" >> beam.FlatMap(_cut, source, reader).with_output_types(tuple[int, object])
         | "Spread units" >> beam.GroupByKey()
-        | "Read" >> beam.FlatMap(_read, config, source)
+        | "Read" >> beam.FlatMap(_read, config, source, first, needed if source.has_schema else {})
     )
     batches = read | "Rows" >> beam.Filter(lambda each: not isinstance(each, Account))
     return batches, read | "Accounts" >> beam.Filter(lambda each: isinstance(each, Account))
+
+
+def _as_optional(fields: Mapping[str, Field]) -> dict[str, Field]:
+    return {name: replace(field, optional=True) for name, field in fields.items()}
 
 
 def _list_files(_: Any, config: Any, fixed: Any) -> Any:
@@ -75,10 +79,14 @@ def _cut(grouped: Any, source: Any, reader: Any) -> Any:
         yield reader << 48 | number << 20 | part, (pieces, total)
 
 
-def _read(grouped: Any, config: Any, source: Any) -> Any:
+def _read(grouped: Any, config: Any, source: Any, first: Any, needed: Any) -> Any:
+    """`needed` are the fields that the file `first` lacks. One that another file has is not made by the user."""
     unit, ((pieces, total),) = grouped
     tally, rejects, counted_in, budget = Tally(), [], "row", RejectBudget(config.max_rejected_fraction, total)
     for chunk in read_unchanged(source, pieces):
+        if needed and len(chunk) and (logged := needed.keys() - _wholly_absent(chunk)):
+            _require(source, first, {name: needed[name] for name in logged})
+            needed = {name: field for name, field in needed.items() if name not in logged}
         refuse_bad_rows(chunk, chunk.bad_rows, config.ignore_data_errors)
         budget.spend(chunk, chunk.bad_rows)
         rejects.append(tally.reject(chunk, chunk.bad_rows))
@@ -86,6 +94,15 @@ def _read(grouped: Any, config: Any, source: Any) -> Any:
         counted_in = chunk.origins.unit
         yield from _batch(chunk, source, unit)
     yield Account(unit, pieces, counted_in, tally, "".join(rejects))
+
+
+def _wholly_absent(chunk: Chunk) -> set[str]:
+    return {name for name, rows in chunk.absent().items() if rows.all()}
+
+
+def _require(source: Source, file: InputFile, fields: Mapping[str, Field]) -> None:
+    """Raises what a job would, if the file may not lack these fields."""
+    next(iter(replace(source, fields={**source.fields, **fields}).read([Piece(file)])), None)
 
 
 def _batch(chunk: Chunk, source: Source, unit: int) -> Iterator[pa.RecordBatch]:

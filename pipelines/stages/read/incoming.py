@@ -79,7 +79,7 @@ class _Stage(beam.DoFn):
         if self._dicts:
             with self._job.attempt.task():
                 names = [*self._job.plan.source_fields, ORIGIN, *map(weight_column, self._job.plan.config.tasks)]
-                tables, self._dicts = list(tables_of(self._dicts, list(dict.fromkeys(names)))), []
+                tables, self._dicts = tables_of(self._dicts, list(dict.fromkeys(names))), []
             for table in tables:
                 self._add(table)
 

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+from datetime import UTC, date, datetime
 
 import apache_beam as beam
 import numpy as np
@@ -11,8 +12,9 @@ import yaml
 
 import recprep
 from recprep import cli, pipelines
-from recprep.pipelines.stages.read import units
+from recprep.pipelines.stages.read import elements, units
 from tests.pipelines.runners.jobs import clicks
+from tests.pipelines.sources.servers import kafka_broker
 from tests.support import ROOT, fields, read_all, run, shard_bytes
 
 
@@ -128,3 +130,62 @@ def test_rows_that_would_lose_their_split_or_their_weights_are_refused(tmp_path)
         )
     with pytest.raises(recprep.ConfigError, match="'weight/y'.*would lose these"):
         run(config, tmp_path, rows=beam.Create([{"id": 1, "y": 0, "weight/y": 4.0}]))
+
+
+def test_a_time_in_a_dict_is_not_read_like_that_of_another_row(tmp_path):
+    at = datetime(2024, 1, 2, 3)
+    times = {"a": [at, 1_700_000_000], "b": [date(2024, 1, 2), at], "c": [at.replace(tzinfo=UTC), at]}
+    clock = {"input_type": "TIME", "unit": "s", "timezone": "Asia/Tokyo"}
+    config = {"input_fields": [*fields(id="INT64"), *({"input_name": name} | clock for name in times)]}
+    rows = [{"id": n} | {name: each[n] for name, each in times.items()} for n in (0, 1)]
+    run(config | {"key_fields": ["id"]}, tmp_path, rows=beam.Create(rows, reshuffle=False))
+    features = read_all(tmp_path)[0]
+    second = [features[name][features["id"] == 1].item() for name in times]
+    assert second == [1_700_000_000_000, 1_704_132_000_000, 1_704_132_000_000]
+    with pytest.raises(recprep.DataError, match="one type: datetime, int"):
+        elements.tables_of([{"a": times["a"]}], ["a"])
+
+
+def test_a_dotted_name_reaches_into_lists_and_named_tuples():
+    rows = [{"items": [{"id": 1}, beam.Row(id=2)], "user": beam.Row(age=30)}]
+    (table,) = elements.tables_of(rows, ["items.id", "user.age"])
+    assert table.to_pylist() == [{"items.id": [1, 2], "user.age": 30}]
+
+
+def test_a_column_that_only_the_first_file_lacks_is_refused(tmp_path):
+    (tmp_path / "a.csv").write_text("id,xx\n1,2\n")
+    (tmp_path / "b.csv").write_text("id,x\n2,3\n")
+    config = {"inputs": str(tmp_path / "*.csv"), "input_fields": fields(id="INT64", x="FLOAT")}
+    with pytest.raises(Exception, match="a.csv: there is no column 'x'"), new_pipeline() as pipeline:
+        _ = pipeline | pipelines.ReadRows(config)
+
+
+def test_a_transform_may_make_a_field_that_has_a_default(tmp_path):
+    (tmp_path / "a.csv").write_text("id\n1\n")
+    declared = [*fields(id="INT64"), {"input_name": "x", "input_type": "INT64", "default_val": 5}]
+    with new_pipeline() as pipeline:
+        add = beam.Map(lambda rows: rows.append_column("x", rows["id"]))
+        write(pipeline, {"inputs": str(tmp_path / "a.csv"), "input_fields": declared}, tmp_path / "out", add)
+    assert read_all(tmp_path / "out")[0]["x"] == 1
+
+
+@pytest.mark.servers
+def test_a_topic_is_read_on_from_the_run_before(tmp_path):
+    from tests.pipelines.sources.test_kafka import Topic
+
+    def day(output, reader_after):
+        with new_pipeline() as pipeline:
+            rows = pipeline | pipelines.ReadRows(config, continue_from=reader_after)
+            fit = rows | pipelines.Fit(config, continue_from=tmp_path / "first")
+            _ = rows | pipelines.Transform(config, fit) | pipelines.WriteDataset(config, output)
+        return recprep.manifest(output)
+
+    (tmp_path / "kafka").mkdir()
+    with kafka_broker(tmp_path / "kafka") as broker:
+        (topic := Topic(broker, "numbers")).send(["1", "2"])
+        config = {"inputs": topic.url, "input_type": "csv", "input_fields": fields(n="INT64")}
+        run(config, tmp_path / "first", workers=1)
+        topic.send(["3"])
+        with pytest.raises(recprep.ConfigError, match="the same `continue_from`"):
+            day(tmp_path / "again", None)
+        assert day(tmp_path / "second", tmp_path / "first").rows.written == 1
