@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recprep import ConfigError, arrays, mix
+from recprep import ConfigError, arrays, manifest, mix
 from recprep.pipelines.reader.mixture import epoch_counts
 from recprep.schemas.features import Feature, Schema
 from tests.pipelines.reader.datasets import (
@@ -93,6 +93,17 @@ def test_an_epoch_holds_every_row_of_the_major_sources(sizes, weights, counts):
 def test_unlike_datasets_are_refused(tmp_path, other, message):
     with pytest.raises(ConfigError, match=message):
         mix({numbered(tmp_path / "a", [2]): 1, numbered(tmp_path / "b", **{"sizes": [2]} | other): 1})
+
+
+@pytest.mark.parametrize(("chain", "words"), [(None, ""), ([{"hash": {"buckets": 9}}], "hash buckets=9")])
+def test_sources_whose_unfitted_operations_differ_are_refused(tmp_path, chain, words):
+    sources = {}
+    for name, each in {"a": ["log1p"], "b": chain}.items():
+        config = {"preprocess": {"features": {"id": each}}} if each else {}
+        sources[folder := numbered(tmp_path / name, [2], layout="columnar")] = 1
+        (folder / "manifest.json").write_text(manifest(folder).model_copy(update={"config": config}).model_dump_json())
+    with pytest.raises(ConfigError, match=rf"'id' are \[log1p\] in .*a but \[{words}\] in .*b"):
+        arrays(sources)
 
 
 @pytest.mark.parametrize(
