@@ -66,10 +66,10 @@ class Arrays:
         return (self._plan.schedule.steps - self.position.upcoming()[1]) * len(self._plan.options.own_replicas)
 
     def __iter__(self) -> Iterator[Any]:
-        (run, start), options = self.position.begin(), self._plan.options
-        batches = self._batches(run, start)
+        loop, options = self.position.begin(), self._plan.options
+        batches = self._batches(max(loop.epoch, 0), loop.start)
         for given, batch in enumerate(ahead(batches) if self._sampler else batches, 1):
-            self.position.note(start, given // len(options.own_replicas))
+            self.position.note(loop, given // len(options.own_replicas))
             yield options.map_fn(*batch) if options.map_fn else batch
 
     def set_epoch(self, epoch: int) -> None:

@@ -3,16 +3,25 @@
 import hashlib
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from recprep.pipelines.reader.lanes import Lanes
 from recprep.pipelines.reader.plan import ReadPlan
 from recprep.pipelines.reader.schedule import LOOK_BATCHES
 from recprep.schemas.errors import ConfigError
 
-_EPOCH, _START, _TAKEN, _OVER = range(4)
+_EPOCH, _START, _TAKEN, _OVER, _MOVES = range(5)
 _UNNAMED = -1
 """The first pass, before `set_epoch` has given it a number."""
+
+
+class Loop(NamedTuple):
+    """The position at which a loop over the dataset began."""
+
+    epoch: int
+    start: int
+    moves: int
+    """How often `set_epoch` and `restore` had moved the position."""
 
 
 class Position:
@@ -20,34 +29,42 @@ class Position:
 
     def __init__(self, plan: ReadPlan) -> None:
         self._plan, self._steps = plan, plan.schedule.steps
-        self.cells: Any = [_UNNAMED, plan.options.start, 0, 0]
-        """Any four integers, which may be in memory that another process shares."""
+        self.cells: Any = [_UNNAMED, plan.options.start, 0, 0, 0]
+        """Any five integers, which may be in memory that another process shares."""
 
     def upcoming(self) -> tuple[int, int]:
         """The number and the start of the next pass. Only a sole rank moves on by itself, or ranks could disagree."""
-        epoch, start, taken, over = map(int, self.cells)
+        epoch, start, taken, over, _ = map(int, self.cells)
         if over and self._plan.options.is_alone:
             return max(epoch, 0) + 1, 0
         return max(epoch, 0), 0 if over and start + taken == self._steps else start
 
-    def begin(self) -> tuple[int, int]:
+    def begin(self) -> Loop:
         epoch, start = self.upcoming()
-        self._set(epoch or min(int(self.cells[_EPOCH]), 0), start)
-        return epoch, start
+        loop = Loop(epoch or min(int(self.cells[_EPOCH]), 0), start, int(self.cells[_MOVES]))
+        self._set(loop.epoch, start, over=start == self._steps)
+        return loop
 
-    def note(self, start: int, taken: int) -> None:
+    def note(self, loop: Loop, taken: int) -> None:
+        """The position follows the loop that gave the last batch, unless the trainer has moved it since that began."""
+        epoch, start, _, _, moves = map(int, self.cells)
+        if moves != loop.moves:
+            return
+        if (epoch, start) != (loop.epoch, loop.start):
+            self._set(loop.epoch, loop.start)
         self.cells[_TAKEN] = taken
-        if taken == LOOK_BATCHES or start + taken == self._steps:
-            self.cells[_OVER] = 1
+        self.cells[_OVER] = int(taken >= LOOK_BATCHES or loop.start + taken == self._steps)
 
     def set_epoch(self, epoch: int) -> None:
         if epoch < 0:
             raise ConfigError(f"epoch: {epoch} is below 0.")
-        resumes = epoch == self.cells[_EPOCH] or (self.cells[_EPOCH] == _UNNAMED and not self.cells[_OVER])
-        self._set(epoch, int(self.cells[_START]) * bool(resumes))
+        current, start, _, over, _ = map(int, self.cells)
+        resumes = epoch == current or (current == _UNNAMED and not over)
+        self.cells[_MOVES] += int(epoch != max(current, 0))
+        self._set(epoch, start if resumes else 0)
 
     def state(self, taken: int | None) -> dict[str, Any]:
-        epoch, start, given, _ = map(int, self.cells)
+        epoch, start, given, *_ = map(int, self.cells)
         if taken is not None and not 0 <= taken <= given:
             raise ConfigError(
                 f"batches: {taken:,} cannot have been used, since this loop over the dataset has drawn {given:,}. "
@@ -65,6 +82,7 @@ class Position:
                     "repeat some rows and skip others. Read the same dataset with the same arguments."
                 )
         self._plan.check_start(state["start"])
+        self.cells[_MOVES] += 1
         self._set(state["epoch"], state["start"], over=state["start"] == self._steps)
 
     def _set(self, epoch: int, start: int, over: bool = False) -> None:

@@ -81,3 +81,26 @@ def test_what_is_no_state_is_refused(tmp_path):
     for wrong in (None, {}, {"data": dataset.state_dict()}):
         with pytest.raises(ConfigError, match="Pass that dict alone"):
             dataset.load_state_dict(wrong)
+
+
+def test_a_pass_with_nothing_left_is_followed_by_a_whole_one(tmp_path, epochs):
+    list(first := arrays(tmp_path, batch_size=10))
+    (loaded := arrays(tmp_path, batch_size=10)).load_state_dict(first.state_dict())
+    loaded.set_epoch(0)
+    for dataset in loaded, arrays(tmp_path, batch_size=10, start=4):
+        assert [ids(dataset), ids(dataset)] == [[], epochs[1]]
+
+
+def test_a_look_in_the_middle_of_a_loop_leaves_it_its_position(tmp_path):
+    dataset = arrays(numbered(tmp_path, [40], layout="columnar"), batch_size=1, start=5)
+    list(itertools.islice(loop := iter(dataset), 20))
+    next(iter(dataset))
+    next(loop)
+    assert (dataset.state_dict()["epoch"], dataset.state_dict()["start"]) == (0, 26)
+
+
+def test_a_loop_that_still_fetches_ahead_does_not_undo_set_epoch(tmp_path, epochs):
+    next(loop := iter(dataset := arrays(tmp_path, batch_size=10)))
+    dataset.set_epoch(1)
+    list(loop)
+    assert ids(dataset) == epochs[1]
