@@ -227,7 +227,7 @@ def test_a_worker_that_is_cut_off_comes_back_with_its_stale_task(cluster, place,
             time.sleep(max(back - time.monotonic(), 0))
             assert len([name for _, name in cluster.log("ended") if name == task]) == 1
         wait_for(lambda: len(cluster.log("ended")) == len(cluster.log("began")))
-        wait_for(lambda: not files(f"{place}/out/_recprep_work"))
+        wait_for(lambda: not any(storage.walk(f"{place}/out/_recprep_work")))
     finally:
         cluster.kill(host)
     assert results(files(f"{place}/out")) == clean.results
