@@ -1,10 +1,11 @@
 """The chains of operations that a manifest records, in a form that two releases can compare."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pydantic
 
+from recprep.schemas.manifest import Manifest
 from recprep.schemas.model import as_list
 from recprep.schemas.names import expand
 from recprep.schemas.operations import Chain
@@ -18,6 +19,19 @@ Operation = tuple[str, dict[str, Any]]
 def recorded_chains(config: Mapping[str, Any]) -> dict[str, list[Operation]]:
     written = config.get("preprocess", {}).get("features", {})
     return {name: _operations(chain) for names, chain in written.items() for name in expand(names)}
+
+
+def differing_chains(first: Manifest, second: Manifest) -> Iterator[tuple[str, str, str]]:
+    """Each name that both have with other operations, and those in words. A feature that is stored as read has none."""
+    if first.config.get("preprocess") == second.config.get("preprocess"):
+        return
+    ours, theirs = (
+        {name: list[Operation]() for name in each.schema.features} | recorded_chains(each.config)
+        for each in (first, second)
+    )
+    for name, chain in ours.items():
+        if name in theirs and (here := in_words(chain)) != (there := in_words(theirs[name])):
+            yield name, here, there
 
 
 def _operations(chain: Any) -> list[Operation]:

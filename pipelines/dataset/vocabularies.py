@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from recprep.pipelines import storage
 from recprep.pipelines.dataset import fit_files
-from recprep.pipelines.dataset.chains import Operation, in_words, recorded_chains
+from recprep.pipelines.dataset.chains import differing_chains, recorded_chains
 from recprep.pipelines.dataset.folder import locate, read_manifest
 from recprep.schemas.errors import ConfigError, DatasetError
 from recprep.schemas.manifest import Manifest
@@ -57,11 +57,8 @@ def require_same_meanings(earlier: tuple[str, Manifest], later: tuple[str, Manif
             "List days oldest first, and write each with --continue-from the one before."
         )
 
-    if old.config.get("preprocess") != new.config.get("preprocess"):
-        before, chains = _chains(old), _chains(new)
-        for name, chain in before.items():
-            if name in chains and in_words(chain) != in_words(chains[name]):
-                raise refuse(name, f"its operations are {in_words(chain)} and {in_words(chains[name])}")
+    for name, before, after in differing_chains(old, new):
+        raise refuse(name, f"its operations are {before} and {after}")
     if not old.fit_digest or old.fit_digest in (new.fit_digest, *new.continues):
         return
     statistics = fit_files.checked_statistics(*later)
@@ -72,11 +69,6 @@ def require_same_meanings(earlier: tuple[str, Manifest], later: tuple[str, Manif
                 raise refuse(name, f"{moved:,} of its {was['tokens']:,} tokens have other ids")
         elif {**was, "recipes": None} != {**now, "recipes": None}:
             raise refuse(name, "its statistics were fitted apart")
-
-
-def _chains(manifest: Manifest) -> dict[str, list[Operation]]:
-    """A feature that is stored as it was read has an empty one."""
-    return {name: list[Operation]() for name in manifest.schema.features} | recorded_chains(manifest.config)
 
 
 def moved_tokens(earlier: tuple[str, Mapping[str, Any]], later: tuple[str, Mapping[str, Any]]) -> int:

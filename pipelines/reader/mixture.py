@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import NonNegativeFloat
 
-from recprep.pipelines.dataset.chains import in_words, recorded_chains
+from recprep.pipelines.dataset.chains import differing_chains
 from recprep.pipelines.reader.days import Day
 from recprep.pipelines.reader.selection import Selection
 from recprep.schemas.errors import ConfigError
@@ -79,20 +79,12 @@ def _check_mixable(first: Day, other: Day) -> None:
             f"sources: {first.folder} and {other.folder} have different vocabularies or statistics, so the same id "
             f"would mean different things. Write the second with --transform-from {first.folder}."
         )
-    if first.manifest.config.get("preprocess") != other.manifest.config.get("preprocess"):
-        _check_operations(first, other)
-
-
-def _check_operations(first: Day, other: Day) -> None:
-    """Those that fit nothing, such as `log1p` or `hash`, leave no trace in the fit's digest."""
-    ours, theirs = (recorded_chains(day.manifest.config) for day in (first, other))
-    for name in [*first.manifest.schema.features, *(name for name in ours if name in theirs)]:
-        here, there = in_words(ours.get(name, [])), in_words(theirs.get(name, []))
-        if here != there:
-            raise ConfigError(
-                f"sources: the operations of {name!r} are {here} in {first.folder} but {there} in {other.folder}, so "
-                "the same value would mean different things. Write both with the same `preprocess`."
-            )
+    # Operations that fit nothing, such as `log1p` or `hash`, leave no trace in the fit's digest.
+    for name, here, there in differing_chains(first.manifest, other.manifest):
+        raise ConfigError(
+            f"sources: the operations of {name!r} are {here} in {first.folder} but {there} in {other.folder}, so "
+            "the same value would mean different things. Write both with the same `preprocess`."
+        )
 
 
 def _described(day: Day) -> dict[str, str]:
