@@ -26,8 +26,8 @@ _ANY_LABEL = "a feature as a label"
 def refuse_leaks(config: Config, computed: Program, fields: Fields, lookups: Sequence[Lookup]) -> None:
     """Refuses a feature that is made of, or looked up by, what a `feature` label is made of.
 
-    A label may be one part of a list or vector and a feature another. So lists are exempt, and a feature from a vector
-    is refused only if it holds all the label's columns.
+    A label may be one part of a vector and a feature another, so that is refused only if it holds all the label's
+    columns. However a list is cut, a short one is kept whole.
     """
     if not (labels := [name for name, task in config.tasks.items() if task.feature]):
         return
@@ -49,10 +49,13 @@ def refuse_leaks(config: Config, computed: Program, fields: Fields, lookups: Seq
 
 
 def _holds(feature: Origin, label: Origin, inputs: Specs) -> bool:
-    """Whether both start from one vector, and the feature has each column of it that the label has."""
-    if not label.field or feature.field != label.field or (length := inputs[label.field].length) < 2:
+    """Whether both start from one list, or from one vector of which the feature has each column that the label has."""
+    if not label.field or feature.field != label.field:
         return False
-    return {*(label.columns or range(length))} <= {*(feature.columns or range(length))}
+    if inputs[label.field].ragged:
+        return True
+    length = inputs[label.field].length
+    return length > 1 and {*(label.columns or range(length))} <= {*(feature.columns or range(length))}
 
 
 def add_labels(build: ProgramBuilder, config: Config, fields: Fields, read_file: ReadFile) -> None:

@@ -86,6 +86,18 @@ def test_a_join_cannot_take_a_label_of_several_values(tmp_path, op):
         job(tmp_path, config, {"rows": log(0, stars=[[1, 2]])})
 
 
+@pytest.mark.parametrize("keep", ["first", "last"])
+def test_a_list_cannot_be_both_a_label_and_a_feature(tmp_path, keep):
+    target = {"from": "scores", "operations": [{"sequence": {"length": 1}}]}
+    preprocess = {"features": {"target": target, "scores": [{"sequence": {"length": 3, "keep": keep}}]}}
+    config = BASE | {"input_fields": LOG + fields(scores=("FLOAT", -1)), "tasks": {"y": {"feature": "target"}}}
+    data = {"rows": log(0, scores=[[1, 2]])}
+    with pytest.raises(ConfigError, match=r"tasks.y: 'scores' would give the label away"):
+        job(tmp_path / "kept", config | {"preprocess": preprocess}, data)
+    job(tmp_path, config | {"preprocess": preprocess | {"drop_features": ["scores"]}}, data)
+    assert read_all(tmp_path / "out")[1]["y"].tolist() == [[2]]
+
+
 def test_a_vector_cannot_keep_the_column_that_is_a_label(tmp_path):
     table = [{"name": name, "source_tensor": "scores", "index": at} for at, name in enumerate(["first", "second"])]
     preprocess = {"extract_features": {"extract_feature_table": table}}
