@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self, TypeVar
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Feature
 from recprep.schemas.names import suggest
+from recprep.transforms.core import hashing
 from recprep.transforms.core.fit import Fit
 from recprep.transforms.core.lazy import Tensor, tf
 
@@ -37,6 +38,9 @@ class Stack:
         if isinstance(tensors[0], tf.RaggedTensor):
             (ragged,) = tensors
             return cls(tf.reshape(ragged.values, [1, -1, 1]), ragged.row_splits)
+        if any(tensor.dtype == tf.uint64 for tensor in tensors):
+            # Some strings came in as their fingerprints, so the step needs only those of the others too.
+            tensors = [tf.bitcast(hashing.fingerprint(tensor), tf.uint64) for tensor in tensors]
         values = tf.stack(tensors)
         return cls(tf.expand_dims(values, 2), scalar=True) if values.shape.rank == 2 else cls(values)
 
