@@ -9,6 +9,7 @@ from pydantic.fields import FieldInfo
 
 from recprep.schemas.config import Config
 from recprep.schemas.model import Section
+from recprep.transforms.features.operations import link_section
 
 PAGE = pathlib.Path(__file__).with_name("config.md")
 MARK = "<!-- The rest of this page is written by make_config_reference.py. -->\n"
@@ -17,7 +18,9 @@ MARK = "<!-- The rest of this page is written by make_config_reference.py. -->\n
 def _parts(annotation: typing.Any, path: str) -> Iterator[tuple[str, typing.Any]]:
     """The types inside an annotation, each with the config path at which it stands."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    if origin in (None, typing.Literal):
+    if path.endswith(".operations[]"):  # The config leaves a chain's operations to check their own options.
+        yield path, link_section()
+    elif origin in (None, typing.Literal):
         yield path, annotation
     elif origin is dict:
         yield from _parts(arguments[1], f"{path}.NAME")

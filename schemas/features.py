@@ -32,6 +32,9 @@ MISSING: dict[str, Scalar] = {
 TRUTHS = dict.fromkeys(("true", "t", "yes", "y"), 1) | dict.fromkeys(("false", "f", "no", "n"), 0)
 """What a bool or a label may be written as, in any case, besides 1 and 0."""
 
+WITHHELD = "\0withheld "
+"""Starts a literal that a stored config does not spell out. It passes for a value of any type, and is never run."""
+
 
 def parse_value(text: str, dtype: str) -> Scalar:
     """A config literal as a value of `dtype`.
@@ -39,7 +42,7 @@ def parse_value(text: str, dtype: str) -> Scalar:
     >>> parse_value("3.0", "int64"), parse_value("True", "bool"), parse_value("007", "bytes")
     (3, 1, b'007')
     """
-    if dtype == "bytes":
+    if dtype == "bytes" or text.startswith(WITHHELD):
         return text.encode()
     try:
         if dtype == "bool":
@@ -79,7 +82,9 @@ class Field:
     null_values: tuple[str, ...] = ()
     """The input's texts for a missing value."""
     more_nulls: tuple[Scalar, ...] = ()
-    """For a session's list: what its rows ignored. Unlike `ignore`, these keep their places."""
+    """For a list of other rows' values: what those rows ignored. Unlike `ignore`, these keep their places."""
+    keeps_absent: bool = False
+    """For a joined value: whether an absent one stands for no event, so that only what was logged takes the default."""
     only_finite: bool = False
     """Whether a source gives a null for NaN and infinity."""
     compared: tuple[float, ...] = ()
@@ -100,7 +105,7 @@ class Field:
 
     def parse(self, text: str) -> Scalar:
         """A config literal as a value of this field."""
-        if self.clock:
+        if self.clock and not text.startswith(WITHHELD):
             return self.clock.parse(text)
         return parse_value(text, self.dtype)
 

@@ -21,7 +21,7 @@ class _Record(pydantic.BaseModel, frozen=True, defer_build=True, populate_by_nam
 
 
 class Rows(_Record):
-    """Where the rows went: read + resumed = written + sampled_out + filtered + rejected + pending + merged."""
+    """Where the rows went: read + resumed = written + sampled_out + filtered + rejected + the other fates."""
 
     read: int
     written: int
@@ -30,6 +30,8 @@ class Rows(_Record):
     rejected: int
     pending: int = 0
     """Rows whose label is not known yet."""
+    unlabelled: int = 0
+    """Rows whose label can never be known."""
     merged: int = 0
     """Rows that a session absorbed."""
     resumed: int = 0
@@ -106,6 +108,8 @@ class Manifest(_Record):
     written_by: str
     config: dict[str, Any]
     schema_: Schema = pydantic.Field(alias="schema")
+    definitions: dict[str, Any] | None = None
+    """What each output means, as `Definitions`. Most readers need not parse it. Earlier releases wrote none."""
     layout: ShardLayout
     compression: Compression
     reader: dict[str, Any] = {}
@@ -137,7 +141,7 @@ class Manifest(_Record):
     until: datetime | None = None
     """Where the inputs' date window ends."""
     vocabularies: dict[str, VocabularyUse] = {}
-    """For each feature whose ids come from a vocabulary."""
+    """For each feature or label whose ids come from a vocabulary."""
     serving_inputs: dict[str, str] = {}
     """Input field to its argument of the `tensors` signature."""
     files: list[str] = []

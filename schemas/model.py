@@ -158,7 +158,7 @@ def _expand_keys(mapping: dict[str, V]) -> dict[str, V]:
     return dict(pairs)
 
 
-def _as_text(value: Any) -> Any:
+def as_text(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool) else str(value) if isinstance(value, int | float) else value
 
 
@@ -170,6 +170,6 @@ Name = Annotated[str, pydantic.Field(min_length=1)]
 Names = Annotated[list[Name], BeforeValidator(as_list), AfterValidator(_expand_names)]
 ByName = Annotated[dict[Name, V], AfterValidator(_expand_keys)]
 SplitName = Annotated[str, pydantic.Field(pattern=r"^[^\W_][\w.=-]*$")]
-Value = Annotated[str, BeforeValidator(_as_text)]
+Value = Annotated[str, BeforeValidator(as_text)]
 """A literal that is kept as text until the type of its field is known."""
 Values = Annotated[list[Value], BeforeValidator(as_list)]

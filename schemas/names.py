@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 MAX_RANGE = 100_000
 _RANGE = re.compile(r"(.*)\[(\d+)-(\d+)\](.*)", re.DOTALL)
@@ -46,3 +46,11 @@ def printable(line: str) -> str:
     é\\x1b[2J\\n
     """
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
+
+
+def listed(names: Sequence[str]) -> str:
+    """
+    >>> listed("ab"), listed("abcdef")
+    ('a, b', 'a, b, ..., f (6 in all)')
+    """
+    return ", ".join(names) if len(names) <= 4 else f"{names[0]}, {names[1]}, ..., {names[-1]} ({len(names):,} in all)"

@@ -45,14 +45,18 @@ class Task(Section):
     )
     events: EventLabel | None = Field(None, description="Make the label from the events that follow the row.")
     feature: Name | None = Field(None, description="This feature's final value becomes the label, and is no feature.")
+    known: Names = Field([], description="With `feature`: those of the label's fields that exist at request time.")
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
         given = {"from": self.source, "derive": self.derive, "events": self.events, "feature": self.feature}
         if len(origins := [key for key, value in given.items() if value]) > 1:
             raise ValueError(f"a label has one origin, but there are {' and '.join(origins)}")
-        if self.feature and (others := self.model_dump(exclude_defaults=True, by_alias=True).keys() - {"feature"}):
+        others = self.model_dump(exclude_defaults=True, by_alias=True).keys() - {"feature", "known"}
+        if self.feature and others:
             raise ValueError(f"`feature` does not go with {min(others)}; shape the value in its chain")
+        if self.known and not self.feature:
+            raise ValueError("`known` goes with `feature`, whose value may be computed from several fields")
         if sum((bool(self.derive), self.at_least is not None, bool(self.among))) > 1:
             raise ValueError("give only one of `derive`, `at_least` and `in`")
         return self

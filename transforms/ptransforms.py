@@ -1,7 +1,6 @@
 """The steps as Beam PTransforms on Arrow batches, for users' own pipelines. Options are the config's keys."""
 
 import pathlib
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,31 +9,35 @@ import pyarrow as pa
 
 from recprep.schemas import steps
 from recprep.schemas.config import Splits
+from recprep.schemas.definitions import Definitions, unfitted_entries
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import VARIABLE, Field, parse_value, weight_column
 from recprep.schemas.model import ByName, Section, Value
-from recprep.transforms.core.absent import fill_absent, use_defaults
+from recprep.transforms.core.absent import with_rules, with_zeros
+from recprep.transforms.core.column import Column, derive, require
 from recprep.transforms.core.fit import Fit
-from recprep.transforms.core.program import ProgramBuilder
-from recprep.transforms.core.step import Specs, Step, require
+from recprep.transforms.core.program import Program
+from recprep.transforms.core.sources import field_like
+from recprep.transforms.core.step import FILTERED, SAMPLED_OUT, SPLIT
+from recprep.transforms.core.types import NUMBERS
 from recprep.transforms.features.chains import Chains
 from recprep.transforms.features.downcast import downcast
 from recprep.transforms.features.extract import extract_features
 from recprep.transforms.features.mantissa import mask_mantissa
 from recprep.transforms.features.slicing import truncate_and_slice
-from recprep.transforms.plan.fields import user_function
-from recprep.transforms.plan.passes import schedule_passes
-from recprep.transforms.rows import labels
+from recprep.transforms.plan.definitions import Writer
+from recprep.transforms.plan.outside import Outside
+from recprep.transforms.plan.passes import fitted_columns
 from recprep.transforms.rows.downsample import downsample_negatives
-from recprep.transforms.rows.filter import filter_rows
-from recprep.transforms.rows.identity import Key
-from recprep.transforms.rows.rectify import rectify_labels
+from recprep.transforms.rows.filter import fails_any, meets
+from recprep.transforms.rows.identity import Identity
+from recprep.transforms.rows.labels import CheckLabel, ComputeLabel
+from recprep.transforms.rows.rectify import rectified
 from recprep.transforms.rows.split import split_rows
-from recprep.transforms.rows.weights import SourceWeights
+from recprep.transforms.rows.weights import source_weight
 from recprep.transforms.wrapper import Retype, SplitTransform, StepTransform, is_list
 
-_LABELS = ("int64", "float32", "bool")
-_ANY = "<any>"
+Columns = Mapping[str, Column]
 
 
 class _Options(Section):
@@ -45,27 +48,41 @@ class _Options(Section):
     ignore_val: ByName[Value] = {}  # noqa: RUF012
 
 
-def _fill(names: Iterable[str], specs: Specs) -> list[Step]:
-    return fill_absent({name: specs[name] for name in names if name in specs})
+def _filled(names: Iterable[str], columns: Columns) -> dict[str, Column]:
+    return {name: with_zeros(columns[name]) for name in names if name in columns}
+
+
+def _labels(tasks: Iterable[str], columns: Columns) -> dict[str, Column]:
+    return {task: require("tasks", task, columns, *NUMBERS) for task in tasks}
+
+
+def _checked(labels: Columns) -> dict[str, Column]:
+    return {task: derive(CheckLabel(), label) for task, label in labels.items()}
 
 
 def _read(path: str) -> bytes:
     return pathlib.Path(path).read_bytes()
 
 
+def _ragged(names: Collection[str]) -> Retype:
+    """Takes these columns' lists as variable, also in a batch where they happen to be equally long."""
+    return lambda field, spec: replace(spec, length=VARIABLE) if field.name in names and is_list(field.type) else spec
+
+
 class UseDefaults(StepTransform):
     def __init__(self, *, default_val: Any = None, ignore_val: Any = None) -> None:
         config = _Options.parse({"default_val": default_val, "ignore_val": ignore_val})
 
-        def field(name: str, specs: Specs) -> Field:
-            dtype: Any = require("UseDefaults", name, specs).dtype
+        def ruled(name: str, columns: Columns) -> Column:
+            column = require("UseDefaults", name, columns)
+            dtype: Any = column.type.dtype
             texts = config.default_val.get(name), config.ignore_val.get(name)
             default, ignore = (None if text is None else parse_value(text, dtype) for text in texts)
-            return Field(name, dtype, default=default, ignore=ignore)
+            return with_rules(column, Field(name, dtype, default=default, ignore=ignore))
 
         names = [*config.default_val, *config.ignore_val]
         super().__init__(
-            lambda specs: use_defaults({name: field(name, specs) for name in names}, specs), _ragged(config.ignore_val)
+            lambda columns: Program({name: ruled(name, columns) for name in names}), _ragged(config.ignore_val)
         )
 
 
@@ -74,9 +91,17 @@ class FilterRows(StepTransform):
 
     def __init__(self, *conditions: Mapping[str, Any]) -> None:
         parsed = steps.Preprocess.parse({"filter": conditions}).filter
+
+        def build(columns: Columns) -> Program:
+            tests = []
+            for number, condition in enumerate(parsed):
+                key = f"preprocess.filter.{number}"
+                column = require(key, condition.field, columns)
+                tests.append(meets(key, condition, column, field_like(column)))
+            return Program({FILTERED: fails_any(tests)} if tests else {})
+
         super().__init__(
-            lambda specs: filter_rows(parsed, specs),
-            lambda field, spec: replace(spec, dtype="float64") if field.type == pa.float64() else spec,
+            build, lambda field, spec: replace(spec, dtype="float64") if field.type == pa.float64() else spec
         )
 
 
@@ -85,16 +110,20 @@ class SplitRows(SplitTransform):
         config = Splits.parse(options)
         if not (config.key or config.until):
             raise ConfigError("splits: rows of a PCollection have no file, so give `fractions` and `key`, or `until`")
-        super().__init__(lambda specs: split_rows(config, Key(seed), specs), config.names)
+
+        def build(columns: Columns) -> Program:
+            splits = split_rows(config, seed, None, columns, columns)
+            filtered = {FILTERED: fails_any([splits.has_split])} if splits.has_split else {}
+            return Program({SPLIT: splits.split} | filtered)
+
+        super().__init__(build, config.names)
 
 
 class CheckLabels(StepTransform):
     """Raises on a label that is absent or not finite."""
 
     def __init__(self, *, tasks: Sequence[str]) -> None:
-        super().__init__(
-            lambda specs: [labels.CheckLabels((task,), require("tasks", task, specs, *_LABELS).dtype) for task in tasks]
-        )
+        super().__init__(lambda columns: Program(_checked(_labels(tasks, columns))))
 
 
 class WeighRows(StepTransform):
@@ -103,12 +132,13 @@ class WeighRows(StepTransform):
     def __init__(self, *, tasks: Mapping[str, Any], sample_weight: str | None = None) -> None:
         parsed = _Options.parse({"tasks": tasks}).tasks
 
-        def build(specs: Specs) -> list[Step]:
-            for task in parsed:
-                require("tasks", task, specs, *_LABELS)
+        def build(columns: Columns) -> Program:
+            labels, factor = _labels(parsed, columns), None
             if sample_weight:
-                require("sample_weight", sample_weight, specs, "float32", "int64", single=True)
-            return [SourceWeights(parsed, sample_weight)]
+                factor = require("sample_weight", sample_weight, columns, "float32", "int64", single=True)
+            return Program(
+                {weight_column(name): source_weight(name, task, labels[name], factor) for name, task in parsed.items()}
+            )
 
         super().__init__(build)
 
@@ -120,21 +150,18 @@ class ComputeLabels(StepTransform):
         parsed = _Options.parse({"tasks": tasks}).tasks
         logged = [name for name, task in parsed.items() if not task.derive]
         functions = [
-            (name, key, user_function(f"tasks.{name}.{key}", reference, _read))
+            (name, key, Outside(_read).function(f"tasks.{name}.{key}", reference))
             for name in dict.fromkeys([*logged, *parsed])
             for key in ("derive", "label_fn")
             if (reference := getattr(parsed[name], key))
         ]
 
-        def build(specs: Specs) -> list[Step]:
-            known = {name: require("tasks", name, specs, *_LABELS) for name in logged}
-            built: list[Step] = [labels.CheckLabels((name,), spec.dtype) for name, spec in known.items()]
+        def build(columns: Columns) -> Program:
+            labels = _checked(_labels(logged, columns))
             for name, key, function in functions:
-                built.append(
-                    labels.ComputeLabel.traced(name, function, tuple(known) if key == "derive" else None, known)
-                )
-                known.update(built[-1].writes(known))
-            return built
+                given = dict(labels) if key == "derive" else {name: labels[name]}
+                labels[name] = ComputeLabel.attach(name, function, given, as_dict=key == "derive")
+            return Program(labels)
 
         super().__init__(build)
 
@@ -143,7 +170,9 @@ class RectifyLabels(StepTransform):
     def __init__(self, **options: Any) -> None:
         config = steps.RectifyLabels.parse(options)
         tasks = config.label_to_engaged_timestamp_field
-        super().__init__(lambda specs: [*_fill(tasks, specs), *rectify_labels(config, specs, specs)])
+        super().__init__(
+            lambda columns: Program({task: rectified(config, task, _filled(tasks, columns), columns) for task in tasks})
+        )
 
 
 class DownsampleNegatives(StepTransform):
@@ -152,12 +181,15 @@ class DownsampleNegatives(StepTransform):
     def __init__(self, *, tasks: Sequence[str], key_fields: Sequence[str], seed: int = 0, **options: Any) -> None:
         config = steps.DownsampleNegatives.parse(options)
 
-        def build(specs: Specs) -> list[Step]:
-            found = {task: require("tasks", task, specs, *_LABELS) for task in tasks}
-            identity = Key.of_fields("key_fields", key_fields or [""], seed, specs, required=True)
-            unweighted = {task: steps.Task() for task in tasks if weight_column(task) not in specs}
-            weights = [SourceWeights(unweighted)] if unweighted else []
-            return [*_fill(tasks, specs), *weights, *downsample_negatives(config, found, identity)]
+        def build(columns: Columns) -> Program:
+            labels = _filled(tasks, _labels(tasks, columns))
+            identity = Identity.of_fields("key_fields", key_fields or [""], seed, columns, required=True)
+            weights = {
+                weight_column(task): columns.get(weight_column(task)) or source_weight(task, steps.Task(), label, None)
+                for task, label in labels.items()
+            }
+            sampled_out, weights = downsample_negatives(config, labels, weights, identity)
+            return Program(labels | weights | {SAMPLED_OUT: sampled_out})
 
         super().__init__(build)
 
@@ -165,7 +197,7 @@ class DownsampleNegatives(StepTransform):
 class MaskMantissa(StepTransform):
     def __init__(self, **options: Any) -> None:
         config = steps.MaskMantissa.parse(options)
-        super().__init__(lambda specs: mask_mantissa(config.features, specs))
+        super().__init__(lambda columns: Program(mask_mantissa(config.features, columns)))
 
 
 class TruncateAndSlice(StepTransform):
@@ -173,7 +205,7 @@ class TruncateAndSlice(StepTransform):
         config = steps.TruncateAndSlice.parse(options)
         paths = (each.mask_path for each in config.slices().values())
         masks = {path: _read(path) for path in paths if path}  # Workers may lack the files.
-        super().__init__(lambda specs: truncate_and_slice(config, specs, masks.__getitem__))
+        super().__init__(lambda columns: Program(truncate_and_slice(config, columns, masks.__getitem__)))
 
 
 class ApplyOperations(StepTransform):
@@ -182,42 +214,37 @@ class ApplyOperations(StepTransform):
     def __init__(self, *, features: Mapping[str, Any], fit: Fit | None = None) -> None:
         if not isinstance(fit, Fit | None):
             raise ConfigError("fit: give a dataset's fit as `recprep.fit_of(DIR)`")
-        chains, given = steps.Preprocess.parse({"features": features}).features, fit or Fit()
+        written, given = steps.Preprocess.parse({"features": features}).features, fit or Fit()
 
-        def build(specs: Specs) -> list[Step]:
-            recipes = {name: f"{_ANY} {spec.dtype}[{_ANY}" for name, spec in specs.items()}
-            built = ProgramBuilder(specs)
-            program = built.program(built.add(*Chains(chains, dict(specs), recipes).build()))
-            for entry, wanted in schedule_passes(program, recipes)[1].items():
-                _require_fitted(entry, wanted, given)
-            return [*(step.fitted(given) for step in built.steps), *fill_absent(program.outputs)]
+        def build(columns: Columns) -> Program:
+            chains = Chains(written)
+            outputs = {name: with_zeros(column) for name, column in chains.build(columns).items()}
+            _require_fitted(outputs.values(), given)
+            checks = {f"\0check/{name}": check for name, check in chains.checks.items()}
+            return Program(outputs | checks, given)
 
-        super().__init__(build, _ragged([each for name, chain in chains.items() for each in chain.source or [name]]))
+        super().__init__(build, _ragged(set(Chains(written).starts.values())))
 
 
-def _require_fitted(entry: str, recipes: Sequence[str], fit: Fit) -> None:
+def _require_fitted(columns: Iterable[Column], fit: Fit) -> None:
     """The fit must be of the same dtype and operations. What its job did to the field before is not known here."""
-    fitted = fit.statistics.get(entry, {}).get("recipes", ())
-    for recipe in recipes:
-        if not any(re.fullmatch(re.escape(recipe).replace(_ANY, "((?! > ).)*"), each) for each in fitted):
-            raise ConfigError(
-                f"features: {entry.rpartition(':')[0]!r} must be fitted. "
-                "Pass `fit=recprep.fit_of(DIR)`, of a dataset with the same type and operations for it"
-            )
-
-
-def _ragged(names: Collection[str]) -> Retype:
-    """Takes these columns' lists as variable, also in a batch where they happen to be equally long."""
-    return lambda field, spec: replace(spec, length=VARIABLE) if field.name in names and is_list(field.type) else spec
+    writer = Writer()
+    fitted = writer.add_fitted(fitted_columns(columns))
+    wanted = Definitions.model_construct(columns=writer.columns, fitted=fitted)
+    for entry, _ in unfitted_entries(fit.definitions or Definitions(), wanted):
+        raise ConfigError(
+            f"features: {entry.rpartition(':')[0]!r} must be fitted. "
+            "Pass `fit=recprep.fit_of(DIR)`, of a dataset with the same type and operations for it"
+        )
 
 
 class Downcast(StepTransform):
     def __init__(self, **options: Any) -> None:
         config = steps.Downcast.parse(options)
-        super().__init__(lambda specs: [*_fill(config.features, specs), *downcast(config, specs)])
+        super().__init__(lambda columns: Program(downcast(config, {**columns, **_filled(config.features, columns)})))
 
 
 class ExtractFeatures(StepTransform):
     def __init__(self, **options: Any) -> None:
         config = steps.ExtractFeatures.parse(options)
-        super().__init__(lambda specs: extract_features(config, specs))
+        super().__init__(lambda columns: Program(extract_features(config, columns)))

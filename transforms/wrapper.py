@@ -1,6 +1,6 @@
-"""Makes a Beam PTransform of any steps. Elements are `pyarrow.RecordBatch`es."""
+"""Makes a Beam PTransform of any columns. Elements are `pyarrow.RecordBatch`es."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import apache_beam as beam
@@ -11,11 +11,15 @@ import pyarrow.compute as pc
 from recprep.schemas.errors import DataError
 from recprep.schemas.features import VARIABLE, Dtype, Feature
 from recprep.transforms.core import arrow
-from recprep.transforms.core.program import Program, ProgramBuilder
-from recprep.transforms.core.step import FILTERED, SAMPLED_OUT, SPLIT, Specs, Step
+from recprep.transforms.core.column import Column
+from recprep.transforms.core.program import Program
+from recprep.transforms.core.sources import Given
+from recprep.transforms.core.step import FILTERED, SAMPLED_OUT, SPLIT, Specs
 from recprep.transforms.core.traced import TracedProgram, with_nulls
+from recprep.transforms.core.types import ColumnType
 
-Build = Callable[[Specs], Sequence[Step]]
+Build = Callable[[Mapping[str, Column]], Program]
+"""From a batch's columns to the program of those that replace them or are added."""
 Retype = Callable[[pa.Field, Feature], Feature]
 _DROPPING = {FILTERED, SAMPLED_OUT}
 _BFLOAT16 = {b"recprep.dtype": b"bfloat16"}
@@ -30,7 +34,7 @@ _DTYPES: dict[Dtype, Sequence[Callable[[pa.DataType], bool]]] = {
 
 
 class StepTransform(beam.PTransform):
-    """Runs the steps that `build` makes for a batch's columns. Other columns pass through, and a bad row raises.
+    """Runs the program that `build` makes for a batch's columns. Other columns pass through, and a bad row raises.
 
     `retype` may change what the steps take a column for.
     """
@@ -77,7 +81,7 @@ class _ApplySteps(beam.DoFn):
                 raise DataError(bad.describe(f"row {row} of a batch"))
         fields = {field.name: (field, batch.column(field.name)) for field in batch.schema}
         for name, spec in program.outputs.items():
-            if name not in dropped:
+            if name == SPLIT or not name.startswith("\0"):
                 column = with_nulls(outputs[name], spec)
                 if name in fields and is_list(fields[name][0].type):
                     column = _as_list(column)
@@ -89,9 +93,8 @@ class _ApplySteps(beam.DoFn):
     def _compile(self, specs: Specs) -> tuple[Program, TracedProgram]:
         key = tuple(specs.items())
         if key not in self._programs:
-            build = ProgramBuilder(specs)
-            written = build.add(*self._build(specs))
-            program = build.program([*written, *build.specs.keys() & {*_DROPPING, SPLIT}])
+            types = {name: ColumnType(spec.dtype, spec.length, spec.scalar) for name, spec in specs.items()}
+            program = self._build({name: Given.column(name, kind) for name, kind in types.items()})
             self._programs[key] = program, TracedProgram(program)
         return self._programs[key]
 

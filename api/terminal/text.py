@@ -1,6 +1,6 @@
 """Plans, schemas and counts as the command line prints them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +9,7 @@ import yaml
 
 from recprep.schemas.features import Schema
 from recprep.schemas.manifest import Manifest, VocabularyUse
-from recprep.schemas.names import printable
-from recprep.transforms.core.step import listed
+from recprep.schemas.names import listed, printable
 from recprep.transforms.plan import Plan
 from recprep.transforms.plan.joins.words import describe_joins
 
@@ -40,9 +39,9 @@ def plan(plan: Plan) -> str:
     sections = [
         _section("Read", [listed(list(plan.source_fields))]),
         _section("Joins", joins) if (joins := list(describe_joins(plan.config))) else "",
-        _section("Row steps", map(str, plan.rows.steps)),
+        _section("Row steps", plan.rows.describe()),
         _section("Fit on the train split", fits) if plan.passes else "",
-        _section("Feature steps, also at serving", [*filter(None, map(str, plan.features.steps))] or ["none"]),
+        _section("Feature steps, also at serving", plan.features.describe() or ["none"]),
         _section("Negatives", plan.sampler.lines()) if plan.sampler else "",
         _section("Write", [f"{', '.join(plan.splits)}: {output.layout} layout, compression {output.compression}"]),
     ]
@@ -53,7 +52,8 @@ def schema(schema: Schema) -> str:
     sections = []
     for title, specs in (("Features", schema.features), ("Labels, each with a float32[batch] weight", schema.labels)):
         runs = [(listed(list(names)), kind) for kind, names in groupby(specs, lambda name: str(specs[name]))]  # noqa: B023
-        sections += [_section(title, _aligned(runs))] * bool(runs)
+        if runs:
+            sections.append(_section(title, _aligned(runs)))
     return "\n".join(sections)
 
 
@@ -72,21 +72,23 @@ def heads(heads: "Heads") -> str:
 
 
 def skipped(paths: Sequence[str]) -> list[str]:
-    more = [f"skipped {len(paths) - _SHOWN_VALUES:,} more such files"] * (len(paths) > _SHOWN_VALUES)
+    more = [f"skipped {len(paths) - _SHOWN_VALUES:,} more such files"] if len(paths) > _SHOWN_VALUES else []
     return [f"skipped, since a name that starts with _ or . hides it: {path}" for path in paths[:_SHOWN_VALUES]] + more
 
 
-def _vocabularies(uses: Mapping[str, VocabularyUse]) -> list[str]:
-    """Those that grew, or that leave out tokens for want of room or in large part."""
+def _vocabularies(uses: Mapping[str, VocabularyUse], tasks: Collection[str]) -> list[str]:
+    """Those that grew, that leave out tokens for want of room or in large part, or that leave out any label."""
     lines = []
-    for name, use in uses.items():
+    for name, use in sorted(uses.items(), key=lambda each: each[0] not in tasks):
         unknown = use.out_of_vocabulary or 0
-        if use.new or unknown > (0 if use.full else _MANY_UNKNOWN):
+        if use.new or unknown > (0 if use.full or name in tasks else _MANY_UNKNOWN):
             facts = [f"{use.tokens:,} tokens", use.new and f"{use.new:,} new", use.full and "full"]
-            facts += [f"{unknown:.1%} out of vocabulary"] * bool(unknown)
+            if unknown:
+                facts.append(f"{unknown:.1%}{' of the labels' if name in tasks else ''} out of vocabulary")
             lines.append(f"vocabulary of {name}: {', '.join(each for each in facts if each)}")
-    more = [f"{len(lines) - _SHOWN_VALUES:,} more such vocabularies are in the manifest"]
-    return lines[:_SHOWN_VALUES] + more * (len(lines) > _SHOWN_VALUES)
+    if len(lines) > _SHOWN_VALUES:
+        lines[_SHOWN_VALUES:] = [f"{len(lines) - _SHOWN_VALUES:,} more such vocabularies are in the manifest"]
+    return lines
 
 
 def accounting(manifest: Manifest) -> str:
@@ -105,7 +107,7 @@ def accounting(manifest: Manifest) -> str:
     )
     ends = {key: each.complete_until for key, each in manifest.joins.items() if each.complete_until and rows.pending}
     lines += (f"pending, since {key} is complete only until {end} UTC" for key, end in ends.items())
-    lines += _vocabularies(manifest.vocabularies)
+    lines += _vocabularies(manifest.vocabularies, manifest.schema.labels)
     lines += skipped(manifest.skipped_files)
     fates = {
         "written": rows.written,
@@ -113,8 +115,9 @@ def accounting(manifest: Manifest) -> str:
         "filtered": rows.filtered,
         "rejected": rows.rejected,
     }
-    fates |= {name: count for name, count in (("pending", rows.pending), ("merged", rows.merged)) if count}
-    resumed = f" + resumed {rows.resumed:,}" * bool(rows.resumed)
+    rarer = {"pending": rows.pending, "unlabelled": rows.unlabelled, "merged": rows.merged}
+    fates |= {name: count for name, count in rarer.items() if count}
+    resumed = f" + resumed {rows.resumed:,}" if rows.resumed else ""
     lines.append(f"read {rows.read:,}{resumed} = {' + '.join(f'{name} {count:,}' for name, count in fates.items())}")
     return "\n".join(f"  {printable(line)}" for line in lines)
 
@@ -142,11 +145,11 @@ def _value(value: Any) -> str:
     ('[0, 1, 2, 3, 4, 5, 6, 7, ... (100 in all)]', "['a', 0.3]")
     """
     if isinstance(value, list):
-        more = [f"... ({len(value):,} in all)"] * (len(value) > _SHOWN_VALUES)
+        more = [f"... ({len(value):,} in all)"] if len(value) > _SHOWN_VALUES else []
         return f"[{', '.join([*map(_value, value[:_SHOWN_VALUES]), *more])}]"
     if isinstance(value, bytes):
         words = value.decode(errors="backslashreplace")
-        return f"'{words[:_SHOWN_CHARACTERS]}'" + "..." * (len(words) > _SHOWN_CHARACTERS)
+        return f"'{words[:_SHOWN_CHARACTERS]}'..." if len(words) > _SHOWN_CHARACTERS else f"'{words}'"
     return f"{value:.7g}" if isinstance(value, float) else str(value)
 
 
@@ -157,7 +160,9 @@ def raw_features(found: Mapping[str, Any]) -> str:
 
     lines = _aligned([(feature["name"], kind(feature)) for feature in found["features"]])
     sections = [_section(f"Features in the first {found['records']:,} record(s)", lines or ["none"])]
-    return "\n".join(sections + [_section("Damage", found["problems"][:10])] * bool(found["problems"]))
+    if found["problems"]:
+        sections.append(_section("Damage", found["problems"][:10]))
+    return "\n".join(sections)
 
 
 def advice(advice: "Advice") -> str:

@@ -16,16 +16,17 @@ from recprep.pipelines.job.spec import JobSpec
 from recprep.pipelines.report.precision import bytes_saved, compare, flat_numbers
 from recprep.schemas.features import Feature
 from recprep.tools.survey import Findings, applied, survey
+from recprep.transforms.core.ancestry import Origin
 from recprep.transforms.core.lazy import Tensor
+from recprep.transforms.features.chains import Chains
 from recprep.transforms.features.downcast import Downcasting
 from recprep.transforms.features.mantissa import MantissaMask
 from recprep.transforms.features.slicing import ColumnSlice
-from recprep.transforms.plan.lineage import Origin, origins
 
 _LEAST_SAVING = 0.05
 """In bytes a row. A mantissa mask that saves less is within the compressor's noise."""
 
-Column = tuple[Feature, Tensor]
+Stored = tuple[Feature, Tensor]
 
 
 class Proposal(NamedTuple):
@@ -65,24 +66,22 @@ def advise(job: JobSpec, rows: int | None, max_error: float, mask_folder: str) -
 class _Adviser:
     def __init__(self, job: JobSpec, advice: Advice, mask_folder: str) -> None:
         self.advice, self._mask_folder = advice, mask_folder
-        self._config, self._written = job.plan.config, job.shareable_config["preprocess"]
-        self._origins = origins(job.plan.features)
+        self._config, self._written = job.plan.config, job.record.config["preprocess"]
+        self._origins = {name: Origin.of(column) for name, column in job.plan.features.columns.items()}
         preprocess = self._config.preprocess
         self._extracts = preprocess.extract_features.extract_feature_table if preprocess.extract_features else []
-        self.computed_from = {
-            source
-            for name, chain in preprocess.features.items()
-            for source in (name, *(chain.source or ()), *chain.others)
-        }
+        chains = Chains(preprocess.features)
+        others = (other for links in chains.links.values() for link in links for other in link.others)
+        self.computed_from = {*chains.links, *chains.starts.values(), *others}
 
-    def slice(self, findings: Findings, column: Column) -> Column:
+    def slice(self, findings: Findings, column: Stored) -> Stored:
         name = findings.name
         extracts = [(number, row.index) for number, row in enumerate(self._extracts) if row.source_tensor == name]
         kept = sorted({*np.flatnonzero(findings.varying).tolist(), *(index for _, index in extracts)})
         if len(kept) == findings.spec.length:
             return column
         kept = kept or [0]
-        after = replace(column[0], length=len(kept)), applied(ColumnSlice(name, tuple(kept)), name, column[1])
+        after = replace(column[0], length=len(kept)), applied(ColumnSlice(tuple(kept)), column[1])
         change = f"drop {findings.spec.length - len(kept):,} of {findings.spec.length:,} columns, which are constant"
         self._propose(name, change, column, after)
         slices, path = self._section("truncate_and_slice"), self._mask_file(name, self._origins[name], kept)
@@ -94,20 +93,20 @@ class _Adviser:
             self._section("extract_features")["extract_feature_table"][number]["index"] = kept.index(index)
         return after
 
-    def downcast(self, findings: Findings, column: Column) -> bool:
+    def downcast(self, findings: Findings, column: Stored) -> bool:
         if not findings.lossless:
             return False
         name, dtype = findings.name, findings.lossless[0]
-        after = replace(column[0], dtype=dtype), applied(Downcasting((name,), dtype), name, column[1])
+        after = replace(column[0], dtype=dtype), applied(Downcasting(dtype), column[1])
         self._propose(name, f"store as {dtype}, which is exact", column, after)
         self._section("downcast").setdefault("features", {})[name] = dtype
         return True
 
-    def mask(self, name: str, column: Column, max_error: float) -> None:
+    def mask(self, name: str, column: Stored, max_error: float) -> None:
         """Clearing n bits changes a normal float32 by less than 2**(n - 23) of itself."""
         if (bits := min(math.floor(23 + math.log2(max_error)), 23)) <= 0:
             return
-        after = column[0], applied(MantissaMask((name,), bits), name, column[1])
+        after = column[0], applied(MantissaMask(bits), column[1])
         cost = compare(name, "", column, after, self._config.output)
         if cost.largest_relative_error <= max_error and cost.bytes_saved_a_row >= _LEAST_SAVING:
             self._propose(
@@ -115,7 +114,7 @@ class _Adviser:
             )
             self._section("mask_mantissa").setdefault("features", {})[name] = bits
 
-    def _propose(self, name: str, change: str, before: Column, after: Column) -> None:
+    def _propose(self, name: str, change: str, before: Stored, after: Stored) -> None:
         old, new = (
             len(flat_numbers(values)) * ITEM_BYTES[spec.dtype] / values.shape[0] for spec, values in (before, after)
         )
@@ -131,7 +130,8 @@ class _Adviser:
 
     def _mask_file(self, name: str, origin: Origin, kept: list[int]) -> str:
         """Named after its content, so that it replaces no mask in use."""
-        columns = [origin.columns[index] for index in kept] if origin.columns else kept
+        places = origin.places()
+        columns = [sorted(places)[index] for index in kept] if places else kept
         stream = io.BytesIO()
         np.save(stream, np.isin(np.arange(columns[-1] + 1), columns))
         stem = re.sub(r"[^A-Za-z0-9]+", "_", name)[:64]

@@ -10,8 +10,8 @@ import numpy as np
 from recprep.pipelines.sources import open_source
 from recprep.pipelines.sources.base import Chunk, InputFile, Piece
 from recprep.schemas.errors import BadRow, DataError
-from recprep.schemas.names import suggest
-from recprep.transforms.core.step import FILTERED, listed
+from recprep.schemas.names import listed, suggest
+from recprep.transforms.core.step import FILTERED
 from recprep.transforms.plan import Plan
 
 _FILES = 4
@@ -53,7 +53,8 @@ def check_heads(plan: Plan, files: Sequence[InputFile], table: str | None = None
         # A rare feature may first come late in a file, so only a near miss or the whole input proves a mistake.
         if whole or difflib.get_close_matches(name.casefold(), map(str.casefold, others)):
             where = "No row" if whole else f"None of the first {sound:,} rows"
-            where += f" of {config.name}" * bool(table)
+            if table:
+                where += f" of {config.name}"
             raise DataError(
                 f"{where} has {name!r}.{suggest(name, others)} If the files may lack it, mark it as `optional`."
             )

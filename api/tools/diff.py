@@ -9,12 +9,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from recprep.pipelines.dataset.folder import read_manifest
+from recprep.pipelines.dataset.meanings import Dataset, changes_between
 from recprep.pipelines.report.document import Columns, FeatureReport, Numbers, Rates, Report, Tokens, hidden_token
 from recprep.schemas.manifest import Manifest
-from recprep.schemas.names import suggest
-from recprep.tools.meanings import Dataset, changed_meanings
-from recprep.transforms.core.step import listed
+from recprep.schemas.names import listed, suggest
 
 _FALSE_ALARMS = 0.001
 """The chance that sampling noise alone makes any one feature or task of a dataset look drifted."""
@@ -30,10 +28,16 @@ class Change(NamedTuple):
 
 def diff(old_folder: str, new_folder: str, threshold: float, ignored: Collection[str] = ()) -> list[Change]:
     """Drift is a change that exceeds both `threshold` and what sampling noise explains."""
-    manifests = read_manifest(old_folder), read_manifest(new_folder)
+    datasets = Dataset.open(old_folder), Dataset.open(new_folder)
+    manifests = datasets[0].manifest, datasets[1].manifest
     old, new = Report.of_dataset(old_folder), Report.of_dataset(new_folder)
-    meanings = changed_meanings(Dataset(old_folder, manifests[0], old), Dataset(new_folder, manifests[1], new))
-    changes = [*_schema_changes(*manifests), *(Change("schema", *each) for each in meanings)]
+    changes = list(_schema_changes(*manifests))
+    retyped = {change.name for change in changes if change.kind == "schema"}
+    changes += (
+        Change("schema", name, f"{difference.old} -> {difference.new}")
+        for name, difference in changes_between(*datasets, rescaling=True)
+        if name not in retyped
+    )
     judge = _Judge(threshold, old, new)
     pairs = [(split, split) for split in old.tasks if split in new.tasks] or zip(old.tasks, new.tasks, strict=False)
     for old_split, new_split in pairs:

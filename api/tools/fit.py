@@ -2,13 +2,15 @@
 
 import os
 
-from recprep.pipelines import storage
 from recprep.pipelines.dataset import fit_files
-from recprep.pipelines.dataset.folder import locate, read_manifest
+from recprep.pipelines.dataset.folder import locate
+from recprep.pipelines.dataset.meanings import Dataset
 from recprep.transforms.core.fit import Fit
 
 
 def fit_of(dataset: str | os.PathLike[str]) -> Fit:
     """A dataset's vocabularies and statistics, for `recprep.transforms.ApplyOperations`."""
-    folder = locate(dataset)
-    return fit_files.read_fit(storage.join(folder, fit_files.FIT_FOLDER)) if read_manifest(folder).fit_digest else Fit()
+    opened = Dataset.open(locate(dataset))
+    if not opened.manifest.fit_digest:
+        return Fit()
+    return fit_files.read_fit(opened.fit_folder, opened.definitions)

@@ -8,18 +8,17 @@ import numpy as np
 
 from recprep.pipelines.dataset import fit_files
 from recprep.pipelines.job.spec import JobSpec
-from recprep.pipelines.report.precision import flat_numbers, input_tensors
+from recprep.pipelines.report.precision import flat_numbers, run_eagerly
 from recprep.pipelines.sources import open_source
 from recprep.pipelines.sources.sample import sample_rows
 from recprep.schemas.errors import DataError
 from recprep.schemas.features import Dtype, Feature
+from recprep.transforms.core.ancestry import Origin
+from recprep.transforms.core.column import Column, Operation
 from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.program import Program
-from recprep.transforms.core.step import Batch, Step
+from recprep.transforms.core.program import Program, on_tensors
 from recprep.transforms.features.downcast import Downcasting
-from recprep.transforms.features.extract import Extraction
 from recprep.transforms.plan import Plan
-from recprep.transforms.plan.lineage import origins
 
 _HEAD_ROWS = 1024
 _NARROWER: dict[str, Sequence[Dtype]] = {
@@ -28,10 +27,8 @@ _NARROWER: dict[str, Sequence[Dtype]] = {
 }
 
 
-def applied(step: Step, name: str, tensor: Tensor) -> Tensor:
-    batch = Batch({name: tensor}, serving=True)
-    step.apply(batch)
-    return batch.columns[name]
+def applied(operation: Operation, tensor: Tensor) -> Tensor:
+    return on_tensors(operation, tensor).apply({"0": tensor}, serving=True)["result"]
 
 
 @dataclass
@@ -49,7 +46,7 @@ class Findings:
 
     def add(self, tensor: Tensor) -> None:
         values = flat_numbers(tensor)
-        narrowed = ((dtype, applied(Downcasting((self.name,), dtype), self.name, tensor)) for dtype in self.lossless)
+        narrowed = ((dtype, applied(Downcasting(dtype), tensor)) for dtype in self.lossless)
         self.lossless = [
             dtype for dtype, each in narrowed if np.array_equal(flat_numbers(each), values, equal_nan=True)
         ]
@@ -68,7 +65,7 @@ def survey(job: JobSpec, rows: int | None) -> tuple[dict[str, Findings], int]:
     parts = sample_rows(source, job.files, rows or sys.maxsize, list(program.inputs))
     for count, read, _ in (part for part in parts if part.rows):
         total += count
-        for name, tensor in program.apply(input_tensors(plan, program, read), serving=True).columns.items():
+        for name, tensor in run_eagerly(plan, program.columns, read).items():
             spec = program.outputs[name]
             found.setdefault(name, Findings(name, spec, tensor, _NARROWER.get(spec.dtype, ()))).add(tensor)
     if not total:
@@ -78,19 +75,16 @@ def survey(job: JobSpec, rows: int | None) -> tuple[dict[str, Findings], int]:
 
 def _computable(plan: Plan) -> Program:
     """Leaves out ids, extracted copies, which follow their source, and what joins or a user's function make."""
-    features, sources = plan.features, origins(plan.features)
-    copies = {step.name for step in features.steps if isinstance(step, Extraction)}
-    unfitted = {
-        name for name, origin in sources.items() if any(link.statistic and not link.fit for link in origin.links)
-    }
-    crossed = {name for name, origin in sources.items() if any(link.others for link in origin.links)}
-    joined = {
-        name for name, origin in sources.items() if plan.config.sessions or origin.needs - plan.source_fields.keys()
-    }
-    left_out = copies | unfitted | crossed | joined
-    names = (
+
+    def is_computable(column: Column) -> bool:
+        path = Origin.of(column).path
+        is_fitted = all(each.entry is None or each.entry in plan.features.fit.statistics for each in path)
+        is_read = not path[-1].inputs and all(len(each.inputs) == 1 for each in path[:-1])
+        return is_read and is_fitted and not column.type.scalar and column.type.dtype != "bytes"
+
+    features = plan.features
+    return features.only(
         name
-        for name, spec in features.outputs.items()
-        if sources[name].field and name not in left_out and spec.dtype != "bytes" and not spec.cardinality
+        for name, column in features.columns.items()
+        if is_computable(column) and not features.outputs[name].cardinality
     )
-    return Program.of(features.inputs, features.steps, names)

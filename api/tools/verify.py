@@ -17,9 +17,9 @@ from recprep.pipelines.serving.parity import KEPT_ROWS, KeptRows, read_kept_rows
 from recprep.pipelines.serving.served import Columns, Served, same_rows
 from recprep.schemas.features import Feature
 from recprep.schemas.manifest import Manifest
+from recprep.schemas.names import listed
 from recprep.transforms.core import arrow
 from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.step import listed
 
 _BATCH_ROWS = 2048
 

@@ -6,33 +6,32 @@ import json
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from recprep.pipelines import storage
-from recprep.pipelines.dataset.folder import read_manifest
-from recprep.schemas.errors import ConfigError, DataError, DatasetError
+from recprep.schemas.definitions import Definitions
+from recprep.schemas.errors import DataError, DatasetError
 from recprep.schemas.manifest import Manifest
 from recprep.transforms.core.fit import Fit
 from recprep.transforms.features.preprocessing_fn import ENTRY
-from recprep.transforms.plan import Plan
 
 FIT_FOLDER = "transform/fit"
+RECIPES = "recipes"
+"""A key that earlier releases wrote beside an entry's statistics."""
 MAX_TOKENS = 100_000_000
 """All vocabularies together. Their table must fit in a SavedModel's 2 GB."""
 
 
-def write_pass(
-    folder: str, name: str, plan: Plan, fitted: Iterable[tuple[str, Mapping[str, Any], pa.RecordBatch | None]]
-) -> None:
+def write_pass(folder: str, name: str, fitted: Iterable[tuple[str, Mapping[str, Any], pa.RecordBatch | None]]) -> None:
     """From each entry's statistics and, for a vocabulary, its tokens, which are one batch of the pass's Arrow file."""
     entries, writer, batches, tokens = {}, None, 0, 0
     with contextlib.ExitStack() as stack:
         for entry, statistics, vocabulary in fitted:
-            entries[entry] = {"recipes": plan.recipes[entry], **statistics}
+            entries[entry] = {key: value for key, value in statistics.items() if key != RECIPES}
             if vocabulary is None:
                 continue
             if (tokens := tokens + len(vocabulary)) > MAX_TOKENS:
@@ -55,7 +54,7 @@ def read_statistics(folder: str) -> dict[str, dict[str, Any]]:
     return {entry: found for path in _files(folder, ".json") for entry, found in json.loads(storage.read(path)).items()}
 
 
-def read_fit(folder: str) -> Fit:
+def read_fit(folder: str, definitions: Definitions | None = None) -> Fit:
     statistics, keys, ids = read_statistics(folder), [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     for path in _files(folder, ".arrow"):
         if any(found.get("file") == path[len(folder) + 1 :] for found in statistics.values()):
@@ -67,8 +66,9 @@ def read_fit(folder: str) -> Fit:
         raise DatasetError(f"{folder} is damaged: its vocabulary files do not hold the tokens that it lists")
     function = storage.join(folder, ENTRY)
     if ENTRY not in statistics or storage.is_local(folder):
-        return Fit(statistics, all_keys, np.concatenate(ids), function)
-    fit = Fit(statistics, all_keys, np.concatenate(ids), local := tempfile.mkdtemp(prefix="recprep-"))
+        return Fit(statistics, all_keys, np.concatenate(ids), function, definitions)
+    local = tempfile.mkdtemp(prefix="recprep-")
+    fit = Fit(statistics, all_keys, np.concatenate(ids), local, definitions)
     weakref.finalize(fit, shutil.rmtree, local)
     storage.copy_tree(function, local)
     return fit
@@ -87,23 +87,3 @@ def checked_statistics(dataset: str, manifest: Manifest) -> dict[str, dict[str, 
     if manifest.fit_digest not in (None, digest(folder := storage.join(dataset, FIT_FOLDER))):
         raise DatasetError(f"{folder} is not the fit that {dataset} was written with: files are missing or changed")
     return read_statistics(folder)
-
-
-def matching_fit(dataset: str, plan: Plan) -> str | None:
-    """The fit folder of an earlier dataset, which must hold all that `plan` needs, fitted in just the same way."""
-    manifest, folder = read_manifest(dataset), storage.join(dataset, FIT_FOLDER)
-    if not plan.recipes:
-        return None
-    recipes = {entry: found["recipes"] for entry, found in checked_statistics(dataset, manifest).items()}
-    require_same_recipes(plan, recipes, f"--transform-from: the fit in {dataset}")
-    return folder
-
-
-def require_same_recipes(plan: Plan, earlier: Mapping[str, Sequence[str]], what: str) -> None:
-    for entry, recipes in plan.recipes.items():
-        fitted = earlier.get(entry, ["nothing"])
-        if unmatched := [recipe for recipe in recipes if recipe not in fitted]:
-            raise ConfigError(
-                f"{what} does not match this config for {entry.rsplit(':')[0]!r}.\n"
-                f"  The config has: {unmatched[0]:.500}\n  The fit has:    {fitted[0]:.500}"
-            )

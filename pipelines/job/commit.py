@@ -16,10 +16,12 @@ from recprep.pipelines.dataset.checksums import write_checksums
 from recprep.pipelines.job.output_folder import OutputFolder
 from recprep.pipelines.job.state import write_state
 from recprep.pipelines.report.compose import Stages, gather_sample, write_report
-from recprep.pipelines.report.document import Report
+from recprep.pipelines.report.features import out_of_vocabulary
+from recprep.pipelines.report.sample import Sample
 from recprep.pipelines.report.tasks import calibrations
 from recprep.pipelines.runners.failures import JobFailed
 from recprep.pipelines.runners.job import Job
+from recprep.pipelines.serving.cuts import check_cuts
 from recprep.pipelines.serving.export import export_graphs
 from recprep.pipelines.serving.parity import check_parity
 from recprep.pipelines.stages.join.reading import read_table
@@ -32,7 +34,7 @@ from recprep.pipelines.stages.write.sinks import order_of
 from recprep.schemas.manifest import Manifest, Shard, Split, VocabularyUse
 from recprep.schemas.output import ReaderDefaults
 from recprep.transforms.analyzers.vocabulary import free_ids
-from recprep.transforms.plan.lineage import origins
+from recprep.transforms.plan.definitions import vocabulary_columns
 
 
 @beam.ptransform_fn
@@ -74,7 +76,10 @@ def _commit(prepared: Any, output: Any, overwrite: Any) -> Any:
 def _stage_dataset(job: Job) -> tuple[Manifest, dict[str, str]]:
     """Returns the manifest, and where each file that it names is now."""
     plan, tally = job.fitted_plan(), result_of(job, TRANSFORM).tally
-    stages = Stages(job.began, tally.observed, fitted=job.fits and bool(plan.recipes))
+    stages = Stages(job.began, tally.observed, fitted=job.fits and bool(plan.entries))
+    sample = gather_sample(tally.observed)
+    if sample:
+        check_cuts(plan, sample)
     splits, shards = _name_shards(job, result_of(job, SHARDS).by_split)
     manifest = _manifest(job, tally, splits)
     # No two SavedModels are the same, so a runner's spare copy of this task must not write over this one's files.
@@ -82,7 +87,6 @@ def _stage_dataset(job: Job) -> tuple[Manifest, dict[str, str]]:
     with tempfile.TemporaryDirectory() as folder:
         manifest = manifest.model_copy(update={"serving_inputs": export_graphs(plan, folder, partial(read_table, job))})
         stages.end("export graphs")
-        sample = gather_sample(tally.observed)
         parity_rows = check_parity(folder, manifest, plan, sample) if sample else 0
         storage.copy_tree(folder, own)
     if plan.config.keep_state:
@@ -91,7 +95,7 @@ def _stage_dataset(job: Job) -> tuple[Manifest, dict[str, str]]:
     stages.end("check parity")
     write_report(own, plan, manifest, tally.observed, sample, parity_rows, stages)
     files = _files(job.staged(), own)
-    more = {"files": sorted(files), "vocabularies": _vocabularies(job, Report.of_dataset(own))}
+    more = {"files": sorted(files), "vocabularies": _vocabularies(job, sample)}
     return Manifest.model_validate_json(manifest.model_copy(update=more).model_dump_json()), files | shards
 
 
@@ -101,19 +105,20 @@ def _files(*folders: str) -> dict[str, str]:
     return {name: path for name, path in sorted(found.items()) if "/." not in f"/{name}"}
 
 
-def _vocabularies(job: Job, report: Report) -> dict[str, VocabularyUse]:
-    plan = job.fitted_plan()
-    shares, found = {line.name: line.out_of_vocabulary or {} for line in report.features}, {}
-    for name, origin in origins(plan.features).items() if plan.passes else ():
-        for link in origin.links:
-            if link.statistic == "vocabulary":
-                statistics = link.statistics(next(iter(link.sources)))
-                found[name] = VocabularyUse(
-                    tokens=statistics["tokens"],
-                    new=statistics.get("new") if job.fits else None,
-                    full=not free_ids(statistics, link.options),
-                    out_of_vocabulary=max(shares[name].values(), default=None),
-                )
+def _vocabularies(job: Job, sample: Sample | None) -> dict[str, VocabularyUse]:
+    plan, found = job.fitted_plan(), {}
+    analyses = {entry: analysis for each in plan.passes for entry, analysis in each.items()}
+    outputs = {*plan.feature_names, *plan.config.tasks}
+    for name, column in vocabulary_columns(plan).items():
+        if name in outputs and column.entry and (column.operation.statistic or name in plan.config.tasks):
+            statistics = plan.features.fit.statistics[column.entry]
+            shares = out_of_vocabulary(plan, name, sample) if sample else None
+            found[name] = VocabularyUse(
+                tokens=statistics["tokens"],
+                new=statistics.get("new") if job.fits else None,
+                full=not free_ids(statistics, analyses[column.entry].options),
+                out_of_vocabulary=max((shares or {}).values(), default=None),
+            )
     return found
 
 
@@ -150,7 +155,7 @@ def _manifest(job: Job, tally: Tally, splits: dict[str, Split]) -> Manifest:
         calibration=calibrations(plan, tally.observed),
         rejected_by_reason=tally.rejected_by_reason,
         unread=tally.unread,
-        fit_digest=fit_files.digest(job.fit_folder) if plan.recipes else None,
+        fit_digest=fit_files.digest(job.fit_folder) if plan.entries else None,
         until=config.input.period_end,
         **join_figures(job, tally),
         **job.provenance,

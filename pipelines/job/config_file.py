@@ -1,14 +1,14 @@
 """From a YAML file, or a dict, to a validated config."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
 from recprep.pipelines import storage
-from recprep.pipelines.job.config_record import record, refuse_digests
+from recprep.pipelines.job.config_record import refuse_digests
 from recprep.schemas.config import TRAIN, Config
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.model import resolve
@@ -29,8 +29,10 @@ class LoadedConfig:
     config: Config
     split: str
     """The name of the only split, where the config has none of its own."""
-    shareable: dict[str, Any]
-    """The config as the manifest records it."""
+    written: Mapping[str, Any]
+    """As the user gave it, with its variables."""
+    overridden: Collection[str]
+    """The keys that only stand in for what the user did not have to give."""
 
 
 def load_config(source: ConfigSource, section: str | None = None, from_files: bool = True) -> LoadedConfig:
@@ -46,7 +48,7 @@ def load_config(source: ConfigSource, section: str | None = None, from_files: bo
     overrides = {} if has_inputs else {"inputs": "(PCollection)"}
     config = Config.parse({**given, **overrides}, folder)
     split = (keys[1:] or ["validation"])[-1] if keys[:1] == ["validation_data"] else TRAIN
-    return LoadedConfig(config, split, record(config, written, overrides))
+    return LoadedConfig(config, split, written, overrides)
 
 
 class _Loader(yaml.CSafeLoader):

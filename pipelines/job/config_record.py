@@ -1,22 +1,53 @@
-"""A config as the manifest records it: JSON that can be run again, and that holds nothing secret."""
+"""A config and its definitions as the manifest records them: JSON that holds nothing secret."""
 
-import hashlib
-import json
 import re
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from recprep.pipelines import storage
 from recprep.schemas.config import Config
+from recprep.schemas.definitions import Definitions, digest_of
 from recprep.schemas.errors import ConfigError
-from recprep.schemas.model import ResolvedPath, as_list
+from recprep.schemas.model import ResolvedPath, as_list, as_text
 from recprep.schemas.variables import VARIABLE, substitute
+from recprep.transforms.plan import Plan
+from recprep.transforms.plan.definitions import define
+from recprep.transforms.plan.disclosure import Disclosure
 
 _IDENTIFYING = re.compile(r"@|\d{5}")
+_CONDITIONS = ("value", "in")
 
 
-def record(config: Config, written: Mapping[str, Any], overridden: Collection[str]) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Record:
+    config: dict[str, Any]
+    """It can be run again, once the values that it holds as digests are put back."""
+    definitions: Definitions
+
+
+def record(plan: Plan, written: Mapping[str, Any], overridden: Collection[str]) -> Record:
     """Without credentials, values that the shards do not show, or those of environment variables other than paths."""
+    recorded: dict[str, Any] = _scrub(written, _dumped(plan.config, overridden))
+    disclosure, secrets = Disclosure(plan), set(_variable_values(written))
+    literals = list(_literals(recorded))
+    public = disclosure.public_literals() if any(key in _CONDITIONS for _, key in literals) else set()
+    for section, key in literals:
+        given = as_list(section[key])
+        values = tuple(str(as_text(value)) for value in substitute(given, ()))
+        if key in _CONDITIONS:
+            is_secret = bool(values) and values not in public
+        else:  # Most are words such as "unknown", which a config that is run again needs.
+            is_secret = bool(_IDENTIFYING.search(str(values))) and disclosure.hides_a_field()
+        if is_secret:
+            secrets.update(values)
+            if not all(VARIABLE.fullmatch(str(value)) for value in given):
+                section[key] = digest_of(values)
+    definitions = define(plan, lambda values: values if secrets.isdisjoint(values) else digest_of(values))
+    return Record(recorded, definitions)
+
+
+def _dumped(config: Config, overridden: Collection[str]) -> dict[str, Any]:
     dumped = config.model_dump(by_alias=True, exclude_none=True, exclude={"input": set(overridden)})
     for name, task in config.tasks.items():
         if task.derive:  # Rates that it does not state are inherited, so their defaults would change its weights.
@@ -26,24 +57,14 @@ def record(config: Config, written: Mapping[str, Any], overridden: Collection[st
         if chain.source and len(chain.source) > 1:  # A range of names is spelt out, so each takes its own source.
             place = takers[id(chain)] = takers.get(id(chain), -1) + 1
             dumped["preprocess"]["features"][name]["from"] = chain.source[place : place + 1]
-    recorded: dict[str, Any] = _scrub(written, dumped)
-    hidden = _hidden_fields(config)
-    for section, key in _literals(recorded):
-        values = as_list(section[key])
-        if key == "value":
-            op = substitute(section["op"], ())
-            secret = op in ("!=", "not in") or (op in ("==", "in") and substitute(section["field"], ()) in hidden)
-        else:  # Most are words such as "unknown", which a config that is run again needs.
-            secret = bool(hidden and _IDENTIFYING.search(str(values)))
-        if secret and not all(VARIABLE.fullmatch(str(value)) for value in values):
-            section[key] = _digest(substitute(values, ()))
-    return recorded
+    return dumped
 
 
-def _hidden_fields(config: Config) -> set[str]:
-    chains = config.preprocess.features.items()
-    hashed = (name for name, chain in chains if any(each.name in ("hash", "cross") for each in chain.operations))
-    return {*config.preprocess.drop_features, *hashed}
+def _variable_values(node: Any) -> Iterator[str]:
+    if isinstance(node, str) and VARIABLE.search(node):
+        yield substitute(node, ())
+    for child in _children(node):
+        yield from _variable_values(child)
 
 
 def refuse_digests(written: Any) -> None:
@@ -59,16 +80,17 @@ def refuse_digests(written: Any) -> None:
 def _literals(node: Any) -> Iterator[tuple[dict[str, Any], str]]:
     """Each section and key that gives values of a field, wherever in a config it stands."""
     if isinstance(node, dict):
-        keys = ["value"] if {"field", "op", "value"} == node.keys() else ["ignore_val", "null_values"]
-        yield from ((node, key) for key in keys if key in node)
-    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        keys = ["value"] if "field" in node else ["in", "ignore_val", "null_values"]
+        for key in (key for key in keys if key in node):
+            # A mapping is a digest, or else a section that the user has given this name.
+            if not isinstance(node[key], Mapping) or "digest" in node[key]:
+                yield node, key
+    for child in _children(node):
         yield from _literals(child)
 
 
-def _digest(values: list[Any]) -> dict[str, Any]:
-    # A slow hash, since one could try every phone number against a fast one.
-    text = json.dumps(sorted(map(str, values))).encode()
-    return {"count": len(values), "digest": hashlib.scrypt(text, salt=b"recprep", n=2**14, r=8, p=1, dklen=16).hex()}
+def _children(node: Any) -> Collection[Any]:
+    return node.values() if isinstance(node, Mapping) else node if isinstance(node, list | tuple) else ()
 
 
 def _scrub(written: Any, dumped: Any) -> Any:

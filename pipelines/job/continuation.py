@@ -1,32 +1,63 @@
-"""`--continue-from`: what a job takes over from the dataset before it, and the changes of config that it refuses."""
+"""What a job takes over from an earlier dataset, and the changes of config that this rules out."""
 
-import contextlib
-import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
-
-import pydantic
 
 from recprep.pipelines import storage
 from recprep.pipelines.dataset import fit_files
-from recprep.pipelines.dataset.chains import HARMLESS, Operation, in_words, recorded_chains
-from recprep.pipelines.dataset.folder import read_manifest
-from recprep.pipelines.job.state import require_same_state
+from recprep.pipelines.dataset.meanings import SPLITS, changes
+from recprep.pipelines.dataset.meanings import Dataset as Dataset
+from recprep.pipelines.dataset.stored_config import calendar_options, meaningful_config
+from recprep.pipelines.job.state import fitting_state
 from recprep.pipelines.stages.state.index import INDEX, State
+from recprep.schemas.config import TRAIN, Config
+from recprep.schemas.definitions import (
+    UNKNOWN,
+    Comparison,
+    Definition,
+    Definitions,
+    Difference,
+    same_entries,
+    unfitted_entries,
+)
 from recprep.schemas.errors import ConfigError
-from recprep.schemas.inputs import InputField, Table
+from recprep.schemas.inputs import Table
 from recprep.schemas.manifest import Manifest
-from recprep.schemas.times import Clock
 from recprep.transforms.core.fit import next_id
+from recprep.transforms.features.chains import start_names
 from recprep.transforms.features.preprocessing_fn import ENTRY
 from recprep.transforms.plan import Plan
 
 _REMEMBERED_RUNS = 1000
 _CARRIED = (f"{fit_files.FIT_FOLDER}/", "transform/files.bin")
-_HARMLESS = re.compile(rf',?"({"|".join(HARMLESS["vocabulary"] - {"shared"})})":\w+')
 _REMEDY = "Undo the change, give the changed feature a new name, or start a new series without --continue-from"
+
+
+def with_earlier_zones(config: Config, earlier: Manifest) -> Config:
+    """A `calendar` that states no zone stays in UTC if the earlier dataset has it so, as earlier releases do."""
+    stored = earlier.config if earlier.definitions else meaningful_config(earlier)
+    in_utc = {place for place, options in calendar_options(stored).items() if options.get("timezone") == "UTC"}
+    chains, starts = dict(config.preprocess.features), start_names(config.preprocess.features)
+    for name, position in in_utc:
+        links = list(chains[name].operations) if name in chains else []
+        options = links[position].get("calendar") if position < len(links) else None
+        if isinstance(options, dict) and not options.get("timezone"):
+            links[position] = {"calendar": options | {"timezone": "UTC"}}
+            chains[name] = chains[name].model_copy(update={"operations": links})
+    if chains == config.preprocess.features:
+        return config
+    # The chains of a range are no longer one, so each must name its own source.
+    chains |= {name: each.model_copy(update={"source": [starts[name]]}) for name, each in chains.items() if each.source}
+    return config.model_copy(update={"preprocess": config.preprocess.model_copy(update={"features": chains})})
+
+
+def require_fit(fitted: Definitions, wanted: Definitions, key: str, lender: str) -> None:
+    """Refuses a fit that does not hold all that is `wanted`, fitted in just the same way."""
+    for entry, difference in unfitted_entries(fitted, wanted):
+        raise ConfigError(
+            f"{key}: the fit in {lender} does not match this config for {entry.rsplit(':')[0]!r}: "
+            f"{difference.between('the fit', 'the config')}"
+        )
 
 
 @dataclass(frozen=True)
@@ -36,16 +67,14 @@ class Continuation:
     state: State
 
     @classmethod
-    def of(cls, folder: str, plan: Plan, shareable_config: Mapping[str, Any]) -> "Continuation":
-        manifest = read_manifest(folder)
-        earlier = cls(folder, manifest, State.of_dataset(folder) if INDEX in manifest.files else State())
-        earlier._require_same_chains(plan, shareable_config)
-        earlier._require_same_fit(plan)
-        earlier._require_same_reading(plan, shareable_config)
-        require_same_state(plan, earlier.state)
+    def of(cls, dataset: Dataset, plan: Plan, definitions: Definitions) -> "Continuation":
+        _require_same_meanings(dataset, plan, definitions)
+        _require_room(dataset, plan)
+        state = State.of_dataset(dataset.folder) if INDEX in dataset.manifest.files else State()
+        earlier = cls(dataset.folder, dataset.manifest, fitting_state(state, plan, dataset.definitions, definitions))
         earlier._require_next_period("", plan.config.input, earlier._until(plan.config.input))
         for name, log in earlier.state.logs.items():
-            if name:
+            if name in plan.config.tables:
                 earlier._require_next_period(f"tables.{name}.", plan.config.tables[name].input, log.until)
         return earlier
 
@@ -60,54 +89,6 @@ class Continuation:
         for name in self.manifest.files:
             if name.startswith(_CARRIED):
                 storage.write(storage.join(folder, name), storage.read(storage.join(self.folder, name)))
-
-    def _require_same_chains(self, plan: Plan, config: Mapping[str, Any]) -> None:
-        def words(chain: list[Operation]) -> str:
-            return in_words(chain) + "".join(f" shared as {each['shared']}" for _, each in chain if "shared" in each)
-
-        was, now = recorded_chains(self.manifest.config), recorded_chains(config)
-        for name in (*was, *self.manifest.schema.features):
-            before, after = words(was.get(name, [])), words(now.get(name, []))
-            if before != after and (name in now or name in plan.features.outputs):
-                raise ConfigError(
-                    f"preprocess.features.{name}: it is {after}, but {before} in {self.folder}, "
-                    f"so its values would change their meaning. {_REMEDY}"
-                )
-            for (_, old), (_, new) in zip(was.get(name, []), now.get(name, []), strict=False):
-                if old.get("capacity", new.get("capacity")) != new.get("capacity"):
-                    raise ConfigError(
-                        f"preprocess.features.{name}: capacity: it is {old['capacity']} in {self.folder}, and a "
-                        f"model's embedding has that many rows. {_REMEDY}"
-                    )
-
-    def _require_same_reading(self, plan: Plan, config: Mapping[str, Any]) -> None:
-        was, now = _readings(self.manifest.config), _readings(config)
-        if plan.config.splits and plan.config.splits.key:  # Or a key that was trained on would be tested.
-            was["seed"], now["seed"] = (str(each.get("seed", 0)) for each in (self.manifest.config, config))
-        for key in now:
-            if was.get(key, now[key]) != now[key]:
-                raise ConfigError(
-                    f"{key}: it is {now[key]}, but {was[key]} in {self.folder}, so the days would not agree. "
-                    "Undo the change, or start a new series without --continue-from"
-                )
-
-    def _require_same_fit(self, plan: Plan) -> None:
-        statistics = fit_files.checked_statistics(self.folder, self.manifest)
-        for entry, recipes in plan.recipes.items():
-            name = entry.rpartition(":")[0]
-            key = f"preprocess.features.{name}" if name else f"preprocess.{ENTRY}"
-            was = list(map(_essence, statistics.get(entry, {}).get("recipes", ())))
-            if (was or entry == ENTRY) and not set(map(_essence, recipes)) & set(was):
-                raise ConfigError(
-                    f"{key}: it is not fitted on what it was in {self.folder}. {_REMEDY}.\n"
-                    f"  The config has: {recipes[0]:.500}\n  The fit has:    {(was or ['nothing'])[0]:.500}"
-                )
-        for entry, analysis in (pair for each in plan.passes for pair in each.items()):
-            if "tokens" in (found := statistics.get(entry, {})) and analysis.options.capacity:
-                used = next_id(found, analysis.options)
-                if used > analysis.options.capacity:
-                    name = entry.rpartition(":")[0]
-                    raise ConfigError(f"preprocess.features.{name}: capacity: {self.folder} has given out {used:,} ids")
 
     def _until(self, table: Table) -> datetime | None:
         recorded = table.period and self.manifest.config.get(table.period.key)
@@ -129,21 +110,51 @@ class Continuation:
             )
 
 
-def _readings(config: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    """By key, how the input's and the tables' fields are read. An integer may become a `TIME` in milliseconds."""
-    found = {}
-    for entry in config.get("input_fields") or ():
-        with contextlib.suppress(pydantic.ValidationError):  # It holds a `${VARIABLE}`.
-            for field in InputField.model_validate(entry).fields():
-                clock = field.clock or Clock()
-                options = (key for key in ("unit", "format", "timezone") if getattr(clock, key) != getattr(Clock, key))
-                words = [field.dtype, *(f"{key} {getattr(clock, key)}" for key in options)]
-                found[f"{prefix}input_fields: {field.name!r}"] = ", ".join(words)
-    for name, table in (config.get("tables") or {}).items():
-        found |= _readings(table, f"tables.{name}.")
-    return found
+def _require_same_meanings(dataset: Dataset, plan: Plan, new: Definitions) -> None:
+    old = dataset.definitions
+
+    def refuse(key: str, difference: Difference) -> ConfigError:
+        remedy = "Undo the change, or start a new series without --continue-from" if key == SPLITS else _REMEDY
+        return ConfigError(
+            f"{key}: {difference.between(dataset.folder, 'the config')}, so the days would not agree. {remedy}"
+        )
+
+    both_train = TRAIN in plan.splits and TRAIN in dataset.manifest.splits
+    for name, difference in changes(old, new, _same_embedding, splits=both_train):
+        is_output = name in new.features or name in new.labels
+        raise refuse(_key_of(name, plan) if is_output else SPLITS, difference)
+    # A dropped feature can lend its vocabulary, and a shared one may gain and lose features as long as one stays.
+    comparison = Comparison(old, new, _same_embedding)
+    for entry in old.fitted.keys() & new.fitted.keys():
+        pairs = [comparison.difference(before, after) for after in new.fitted[entry] for before in old.fitted[entry]]
+        if None not in pairs:
+            raise refuse(_key_of_entry(entry), next(filter(None, pairs)))
+    if plan.function and ENTRY not in dataset.statistics:
+        raise refuse(_key_of_entry(ENTRY), Difference("none", "one"))
 
 
-def _essence(recipe: str) -> str:
-    """A recipe without the options that only decide which new tokens get an id."""
-    return _HARMLESS.sub("", recipe).replace("{,", "{")
+def _same_embedding(old: Definition, new: Definition) -> Difference | None:
+    """A vocabulary may get a `capacity`. After that, a model's embedding has that many rows."""
+    before, after = old.fitting.get("capacity"), new.fitting.get("capacity")
+    if before not in (None, UNKNOWN, after):
+        return Difference(f"a capacity of {before}", f"a capacity of {after}" if after else "no capacity")
+    return same_entries(old, new)
+
+
+def _require_room(dataset: Dataset, plan: Plan) -> None:
+    for entry, analysis in (pair for each in plan.passes for pair in each.items()):
+        found = dataset.statistics.get(entry, {})
+        if "tokens" in found and analysis.options.capacity:
+            used = next_id(found, analysis.options)
+            if used > analysis.options.capacity:
+                raise ConfigError(f"{_key_of_entry(entry)}: capacity: {dataset.folder} has given out {used:,} ids")
+
+
+def _key_of(output: str, plan: Plan) -> str:
+    if output in plan.config.tasks:
+        return f"tasks.{output}"
+    return f"preprocess.features.{output}" if output in plan.config.preprocess.features else f"the feature {output!r}"
+
+
+def _key_of_entry(entry: str) -> str:
+    return f"preprocess.{ENTRY}" if entry == ENTRY else f"preprocess.features.{entry.rpartition(':')[0]}"

@@ -90,7 +90,7 @@ class Fit(_Stage):
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
         job = OpenJob.of(self._config, self._section, continue_from=self._continue_from)
-        fitted = job.read(rows) | "Analyze" >> FitStatistics(job.job) if job.job.plan.recipes else job.read(rows)
+        fitted = job.read(rows) | "Analyze" >> FitStatistics(job.job) if job.job.plan.entries else job.read(rows)
         return wiring.marked(fitted | "List files" >> beam.Map(wiring.list_fit, job.job), fit=(job, rows))
 
 

@@ -5,12 +5,13 @@ import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from recprep.pipelines import storage
 from recprep.pipelines.dataset.folder import locate
 from recprep.pipelines.job.config_file import ConfigSource, load_config
-from recprep.schemas.config import TRAIN
+from recprep.pipelines.job.config_record import Record, record
+from recprep.schemas.config import TRAIN, Config
 from recprep.schemas.errors import ConfigError, DataError
 from recprep.schemas.features import Field
 from recprep.schemas.inputs import Table
@@ -24,7 +25,9 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class JobSpec:
     plan: Plan
-    shareable_config: dict[str, Any]
+    given_config: Config
+    """The plan's own may state more, which it has from an earlier dataset."""
+    record: Record
     plan_digest: str
     """Covers the schema, masks and function files that the config names."""
     fits: bool
@@ -48,34 +51,35 @@ class JobSpec:
         fits: bool = True,
     ) -> "JobSpec":
         """`from_files` is false where the rows come from a PCollection, and `fits` where the fit does."""
-        loaded = load_config(source, section, from_files)
-        digest = hashlib.sha256()
+        if continue_from is not None and transform_from is not None:
+            raise ConfigError("--continue-from: it takes the fit from that dataset too, so leave out --transform-from")
+        loaded, digest = load_config(source, section, from_files), hashlib.sha256()
+        config, lender = loaded.config, None
+        if (folder := transform_from if continue_from is None else continue_from) is not None:
+            from recprep.pipelines.job import continuation
+
+            lender = continuation.Dataset.open(locate(folder))
+            config = continuation.with_earlier_zones(config, lender.manifest)
 
         def read_file(path: str) -> bytes:
-            digest.update(content := storage.read(path))
+            content = storage.read(path)
+            digest.update(content)
             return content
 
-        plan = compile_plan(loaded.config, read_file, loaded.split, ordered=from_files or not loaded.config.key_fields)
+        plan = compile_plan(config, read_file, loaded.split, ordered=from_files or not config.key_fields)
+        recorded = record(plan, loaded.written, loaded.overridden)
         earlier_fit = earlier = None
-        if continue_from is not None:
-            from recprep.pipelines.job.continuation import Continuation
-
-            if transform_from is not None:
-                raise ConfigError(
-                    "--continue-from: it takes the fit from that dataset too, so leave out --transform-from"
-                )
-            earlier = Continuation.of(locate(continue_from), plan, loaded.shareable)
-        if transform_from is not None:
-            from recprep.pipelines.dataset import fit_files
-
-            earlier_fit, fits = fit_files.matching_fit(locate(transform_from), plan), False
-        if fits and plan.recipes and TRAIN not in plan.splits:
+        if lender and continue_from is not None:
+            earlier = continuation.Continuation.of(lender, plan, recorded.definitions)
+        elif lender:
+            continuation.require_fit(lender.definitions, recorded.definitions, "--transform-from", lender.folder)
+            earlier_fit, fits = lender.fit_folder if plan.entries and lender.statistics else None, False
+        if fits and plan.entries and TRAIN not in plan.splits:
             raise ConfigError(
                 f"preprocess: features are fitted on the split {TRAIN!r}, which this job does not write. "
                 "Pass --transform-from with the folder of the training dataset"
             )
-        digest.update(repr(plan.recipes).encode())
-        return cls(plan, loaded.shareable, digest.hexdigest(), fits, earlier_fit, earlier)
+        return cls(plan, loaded.config, recorded, digest.hexdigest(), fits, earlier_fit, earlier)
 
     @functools.cached_property
     def sampler_files(self) -> Mapping[str, Sequence["InputFile"]]:

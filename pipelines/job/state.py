@@ -1,4 +1,6 @@
-"""A run's state as a whole: writing its index, and the changes of config that a later run may not make."""
+"""A run's state as a whole: writing its index, and finding in an earlier one what today's joins need."""
+
+from collections.abc import Sequence
 
 from recprep.pipelines import storage
 from recprep.pipelines.runners.job import Job
@@ -7,19 +9,17 @@ from recprep.pipelines.stages.join.times import earliest_time, end_of
 from recprep.pipelines.stages.phase import result_of
 from recprep.pipelines.stages.shuffle.regroup import Group
 from recprep.pipelines.stages.state.index import INDEX, PENDING_ROWS, LogState, State
+from recprep.schemas.definitions import Comparison, Definitions, KeptSide
 from recprep.schemas.errors import ConfigError
-from recprep.schemas.features import Field
 from recprep.transforms.plan import Plan
-from recprep.transforms.plan.joins.state import field_meanings, is_carried, meanings
+from recprep.transforms.plan.joins.state import is_carried
 
 _REMEDY = "Undo the change, or start a new series without --continue-from, from as far back as its windows reach"
 
 
 def write_state(job: Job, pending: Group) -> None:
-    plan, groups = job.plan, dict.fromkeys(_names(job.plan), Group()) | {PENDING_ROWS: pending}
-    state = State(
-        meanings=meanings(plan.config, _fields(plan)), field_meanings=field_meanings(plan.config, _fields(plan))
-    )
+    plan, state = job.plan, State()
+    groups = dict.fromkeys(_names(plan), Group()) | {PENDING_ROWS: pending}
     for name, log in plan.logs.items():
         for number in range(len(log.rounds)):
             groups |= result_of(job, swept(log, number)).state.groups
@@ -30,12 +30,13 @@ def write_state(job: Job, pending: Group) -> None:
     state.unused = [field.name for field in declared if field.name not in plan.source_fields]
     state.groups = dict(sorted(groups.items()))
     relative = state.with_paths(lambda path: path.removeprefix(job.staged("")))
-    storage.write(job.staged(INDEX), relative.model_dump_json().encode())
+    storage.write(job.staged(INDEX), relative.model_dump_json(exclude={"kept_as"}).encode())
 
 
-def require_same_state(plan: Plan, state: State) -> None:
-    if not state.meanings:
-        return
+def fitting_state(state: State, plan: Plan, old: Definitions, new: Definitions) -> State:
+    """The `state` of a dataset with the definitions `old`, under the names that today's plan has for its parts."""
+    if not state.logs:
+        return state
     if not plan.config.keep_state:
         raise ConfigError(
             f"keep_state: {state.folder} has pending rows and histories, which would be lost. Set it again"
@@ -45,23 +46,46 @@ def require_same_state(plan: Plan, state: State) -> None:
             f"preprocess.filter: the pending rows of {state.folder} lack {name!r}, which that run did not use, so the "
             "filter cannot judge them. Run that day again with this filter"
         )
-    now = meanings(plan.config, _fields(plan))
-    problems = [(key, "is new or changed since") for key in now if now[key] not in state.meanings.values()]
-    problems += [(key, "is gone, but was in") for key, was in state.meanings.items() if was not in now.values()]
-    fields = field_meanings(plan.config, _fields(plan))
-    problems += [
-        (key, "has changed since") for key in fields if state.field_meanings.get(key, fields[key]) != fields[key]
-    ]
-    if state.groups.keys() - {PENDING_ROWS} != _names(plan):
-        problems.append(("joins", "has them need each other in another way than in"))
-    if problems:
-        raise ConfigError(
-            f"{problems[0][0]}: this {problems[0][1]} {state.folder}, so its state does not fit. {_REMEDY}"
-        )
+    comparison = Comparison(old, new)
+    for name in filter(old.pending.__contains__, new.pending):
+        if difference := comparison.difference(old.pending[name], new.pending[name]):
+            raise _misfit(f"input_fields: {name!r}", difference.between(state.folder, "the config"))
+    if old.sides is None:  # Its config no longer compiles. A part's name is a digest of its keys and fields.
+        if state.groups.keys() - {PENDING_ROWS} != _names(plan):
+            raise _misfit("joins", f"they are not those of {state.folder}")
+        return state
+
+    groups, kept_as, unused = {PENDING_ROWS: state.groups[PENDING_ROWS]}, {}, list(old.sides)
+    for side in new.sides or ():
+        candidates = sorted(old.sides, key=lambda each: each.name != side.name)
+        earlier = next((each for each in candidates if _holds_the_same(comparison, each, side)), None)
+        if not earlier:
+            raise _misfit(side.key, f"this is new or changed since {state.folder}")
+        unused = [each for each in unused if each.name != earlier.name]
+        groups[side.name] = state.groups[earlier.name]
+        kept_as[side.name] = {
+            name: next(was for was, theirs in earlier.columns.items() if not comparison.difference(theirs, column))
+            for name, column in side.columns.items()
+        }
+    if unused or not plan.logs:
+        raise _misfit(unused[0].key if unused else "sessions", f"this is gone, but was in {state.folder}")
+    return state.model_copy(update={"groups": groups, "kept_as": kept_as})
 
 
-def _fields(plan: Plan) -> dict[str | None, dict[str, Field]]:
-    return {name: dict(log.fields if name else plan.source_fields) for name, log in plan.logs.items() if log.time}
+def _holds_the_same(comparison: Comparison, old: KeptSide, new: KeptSide) -> bool:
+    def same(before: int, after: int) -> bool:
+        return not comparison.difference(before, after)
+
+    def same_in_any_order(before: Sequence[int], after: Sequence[int]) -> bool:
+        all_kept = all(any(same(was, now) for now in after) for was in before)
+        return all_kept and all(any(same(was, now) for was in before) for now in after)
+
+    same_keys = len(old.keys) == len(new.keys) and all(map(same, old.keys, new.keys))
+    return same_keys and same_in_any_order(old.measures, new.measures)
+
+
+def _misfit(key: str, problem: str) -> ConfigError:
+    return ConfigError(f"{key}: {problem}, so its state does not fit. {_REMEDY}")
 
 
 def _names(plan: Plan) -> set[str]:

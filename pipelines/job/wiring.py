@@ -14,6 +14,7 @@ import apache_beam as beam
 from recprep.pipelines import storage
 from recprep.pipelines.dataset import fit_files
 from recprep.pipelines.job.config_file import ConfigSource, load_config
+from recprep.pipelines.job.continuation import require_fit
 from recprep.pipelines.job.output_folder import OutputFolder
 from recprep.pipelines.job.spec import JobSpec
 from recprep.pipelines.runners.job import Job, OpenTable
@@ -45,7 +46,8 @@ class OpenJob:
         source = None
         if spec.files:
             source = open_source(plan.config.input, plan.source_fields, spec.files, plan.config.ignore_data_errors)
-        provenance: dict[str, Any] = {"config": spec.shareable_config, "skipped_files": list(spec.skipped_files)}
+        provenance: dict[str, Any] = {"config": spec.record.config, "skipped_files": list(spec.skipped_files)}
+        provenance["definitions"] = spec.record.definitions.model_dump(exclude_defaults=True)
         provenance["input_versions"] = versions([*chain(*spec.sampler_files.values()), *spec.files])
         provenance |= {"continues": spec.earlier.digests} if spec.earlier else {}
         tables = {}
@@ -65,7 +67,7 @@ class OpenJob:
     def has_config(self, config: "ConfigSource | OpenJob", section: str | None) -> bool:
         if isinstance(config, OpenJob):
             return config is self
-        return load_config(config, section, from_files=False).config == self.spec.plan.config
+        return load_config(config, section, from_files=False).config == self.spec.given_config
 
     def fingerprint(self) -> str:
         """Equal for two runs only if the work of one is right for the other. Rows from a PCollection never are."""
@@ -131,7 +133,7 @@ def with_fit(rows: beam.PCollection, config: Any, section: str | None, fit: Any)
         if not isinstance(fit, str | os.PathLike | None):
             raise ConfigError("Transform: `fit` is what Fit gave, or the folder of an earlier dataset")
         job = OpenJob.of(config, section, transform_from=fit)
-        if job.job.fits and job.job.plan.recipes:
+        if job.job.fits and job.job.plan.entries:
             raise ConfigError(
                 "Transform: the config has fitted features, so give it what Fit gave, or a dataset's folder"
             )
@@ -140,7 +142,7 @@ def with_fit(rows: beam.PCollection, config: Any, section: str | None, fit: Any)
     if fitted_rows is rows and fitter.has_config(config, section):
         return fitter, fit
     job = OpenJob.of(config, section, fits=False)
-    fit_files.require_same_recipes(job.job.plan, fitter.job.plan.recipes, "Transform: the fit")
+    require_fit(fitter.spec.record.definitions, job.spec.record.definitions, "Transform", "what Fit gave")
     return job, job.read(rows) | "Copy the fit" >> beam.Map(_copy_fit, job.job, beam.pvalue.AsSingleton(fit))
 
 

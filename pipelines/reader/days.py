@@ -3,11 +3,14 @@
 import fnmatch
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 from recprep.pipelines import storage
 from recprep.pipelines.dataset.folder import locate, read_manifest
+from recprep.pipelines.dataset.stored_config import meaningful_config
 from recprep.schemas.errors import ConfigError, DatasetError
 from recprep.schemas.features import Schema
 from recprep.schemas.manifest import MANIFEST, Manifest, Split
@@ -31,6 +34,12 @@ class Day:
     @property
     def split(self) -> Split:
         return self.manifest.splits[self.name]
+
+    @cached_property
+    def dataset(self) -> Any:
+        from recprep.pipelines.dataset.meanings import Dataset
+
+        return Dataset(self.folder, self.manifest)
 
     @property
     def content(self) -> tuple[object, ...]:
@@ -81,19 +90,36 @@ def open_days(folders: Folders, split: str | None) -> list[Day]:
 
 
 def check_days(days: Sequence[Day], wanted: Schema) -> None:
-    """Refuses an earlier day that lacks a wanted column, or whose ids mean other things than the last day's."""
+    """Refuses an earlier day that lacks a wanted column, or whose values mean other things than the last day's."""
     *earlier, last = days
-    fitted = last.manifest.fit_digest, last.manifest.config.get("preprocess")
     for day in earlier:
         stored = day.manifest.schema.columns
         for name, feature in wanted.columns.items():
             if stored.get(name) != feature:
-                remedy = "Leave that day out" + ", or name the other `features`" * (name in wanted.features)
+                or_else = ", or name the other `features`" if name in wanted.features else ""
                 raise ConfigError(
                     f"folder: {name!r} is {feature} in {last.folder} but {stored.get(name, 'absent')} in "
-                    f"{day.folder}. {remedy}."
+                    f"{day.folder}. Leave that day out{or_else}."
                 )
-        if (day.manifest.fit_digest, day.manifest.config.get("preprocess")) != fitted:
-            from recprep.pipelines.dataset.vocabularies import require_same_meanings  # Arrow is slow to import.
+        if change := first_change(day, last, wanted.features):
+            raise DatasetError(
+                f"{day.folder} and {last.folder} disagree on {change}. "
+                "List days oldest first, and write each with --continue-from the one before."
+            )
 
-            require_same_meanings((day.folder, day.manifest), (last.folder, last.manifest))
+
+def first_change(old: Day, new: Day, features: Collection[str]) -> str | None:
+    """The first of the `features`, the labels and the splits that means something else in `new`, in words."""
+    ours, theirs = old.manifest, new.manifest
+    shares_fit = ours.fit_digest in (theirs.fit_digest, *theirs.continues)
+    if shares_fit and _meaning(ours) == _meaning(theirs):
+        return None
+    from recprep.pipelines.dataset.meanings import changes_between  # Arrow is slow to import.
+
+    for name, difference in changes_between(old.dataset, new.dataset, features):
+        return f"{name!r}: {difference.between(old.folder, new.folder)}"
+    return None
+
+
+def _meaning(manifest: Manifest) -> object:
+    return manifest.definitions or meaningful_config(manifest)

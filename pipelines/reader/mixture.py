@@ -7,8 +7,7 @@ from typing import Any
 
 from pydantic import NonNegativeFloat
 
-from recprep.pipelines.dataset.chains import differing_chains
-from recprep.pipelines.reader.days import Day
+from recprep.pipelines.reader.days import Day, first_change
 from recprep.pipelines.reader.selection import Selection
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.model import Paths, Section
@@ -79,12 +78,8 @@ def _check_mixable(first: Day, other: Day) -> None:
             f"sources: {first.folder} and {other.folder} have different vocabularies or statistics, so the same id "
             f"would mean different things. Write the second with --transform-from {first.folder}."
         )
-    # Operations that fit nothing, such as `log1p` or `hash`, leave no trace in the fit's digest.
-    for name, here, there in differing_chains(first.manifest, other.manifest):
-        raise ConfigError(
-            f"sources: the operations of {name!r} are {here} in {first.folder} but {there} in {other.folder}, so "
-            "the same value would mean different things. Write both with the same `preprocess`."
-        )
+    if change := first_change(first, other, first.manifest.schema.features):
+        raise ConfigError(f"sources: they disagree on {change}. Write both with the same fields, features and splits.")
 
 
 def _described(day: Day) -> dict[str, str]:

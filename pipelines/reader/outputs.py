@@ -5,7 +5,7 @@ from typing import Any
 from recprep.pipelines.reader.maths import Array, Maths
 from recprep.pipelines.reader.options import Options
 from recprep.schemas.errors import ConfigError
-from recprep.schemas.features import Schema, weight_column
+from recprep.schemas.features import Feature, Schema, weight_column
 from recprep.schemas.names import suggest
 
 Columns = dict[str, Array]
@@ -41,6 +41,21 @@ def arrange(xp: Maths, columns: Columns, schema: Schema, options: Options) -> Ba
     weights = {task: columns[weight_column(task)] for task in schema.labels}
     if not options.stack_tasks:
         return features, labels, weights
-    dtypes = {label.dtype for label in schema.labels.values()}
-    flat = [xp.reshape(label if len(dtypes) == 1 else xp.astype(label, "float32"), [-1]) for label in labels.values()]
-    return features, xp.stack(flat, 1), xp.stack(list(weights.values()), 1)
+    flat = {task: xp.reshape(label, [-1]) for task, label in labels.items()}
+    if len({label.dtype for label in schema.labels.values()}) > 1:
+        flat = {task: _as_floats(xp, task, label, schema.labels[task]) for task, label in flat.items()}
+    return features, xp.stack(list(flat.values()), 1), xp.stack(list(weights.values()), 1)
+
+
+def _as_floats(xp: Maths, task: str, label: Array, spec: Feature) -> Array:
+    floats = xp.astype(label, "float32")
+    if spec.dtype != "int64":
+        return floats
+    name = repr(task).replace("{", "(").replace("}", ")")
+    message = (
+        f"stack_tasks: labels of unlike dtypes are stacked as float32, which keeps only {{}} of a batch's values of "
+        f"{name} exact. Read the labels as a dict, without `stack_tasks`."
+    )
+    exact = xp.size(xp.flatnonzero(xp.astype(floats, "int64") == label))
+    # A graph runs the check only if something needs its result, so that goes into the labels as a zero.
+    return xp.astype(label + (xp.at_least(exact, xp.size(label), message) - exact), "float32")

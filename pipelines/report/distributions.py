@@ -27,16 +27,6 @@ def as_numbers(values: pa.Array) -> np.ndarray:
     return found.astype(np.float32 if found.dtype.kind == "f" else np.int64, copy=False)
 
 
-def coarsened(values: np.ndarray) -> np.ndarray:
-    """Rounded to two or three significant digits.
-
-    >>> coarsened(np.array([4917012345678, 57])).tolist()
-    [4913442586624.0, 57.0]
-    """
-    mantissas, exponents = np.frexp(values.astype(np.float64))
-    return np.ldexp(np.round(mantissas * 256) / 256, exponents)
-
-
 def describe_numbers(values: np.ndarray) -> Numbers | None:
     """
     >>> found = describe_numbers(np.array([0, 0, 1, 3]))

@@ -91,7 +91,7 @@ class FeatureReport(_Part):
     bytes_a_row: float | None = None
     stored: Numbers | None = None
     read: Numbers | None = None
-    """Before its chain of operations, if it has one."""
+    """Before its chain of operations, or before as many of the last as can be undone."""
     columns: Columns | None = None
     tokens: Tokens | None = None
     out_of_vocabulary: dict[str, float] | None = None

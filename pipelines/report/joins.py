@@ -68,9 +68,10 @@ class JoinCounts(pydantic.BaseModel):
         fewest = (_FEWEST_TIMED_ROWS if lookup.timed else _FEWEST_ROWS) if keeps_state else 1
         if (rows := self.rows[lookup.key]) >= fewest and not self.matched[lookup.key]:
             other = f"the table {lookup.table!r}" if lookup.table else "the earlier rows"
+            times = ", and that their times and the window overlap" if lookup.timed else ""
             raise DataError(
                 f"{lookup.key}: none of the {rows:,} rows finds a match in {other} by {', '.join(lookup.by)}. Check "
-                f"that both sides write the key alike{', and that their times and the window overlap' * lookup.timed}"
+                f"that both sides write the key alike{times}"
             )
 
     def figures(self, lookup: Lookup) -> JoinFigures:
@@ -87,6 +88,30 @@ class JoinCounts(pydantic.BaseModel):
             with_event=waits.get(""),
             event_within={text: waits[text] for text in shown},
         )
+
+
+class ConditionCounts(pydantic.BaseModel):
+    """How many rows each `where` and each label's `in` was tried on, and how many met it, by its key in the config."""
+
+    tried: Counter[str] = Counter()
+    met: Counter[str] = Counter()
+
+    def count(self, key: str, tried: int, met: int) -> None:
+        self.tried[key] += tried
+        self.met[key] += met
+
+    def add(self, later: "ConditionCounts") -> None:
+        self.tried.update(later.tried)
+        self.met.update(later.met)
+
+    def require_met(self, in_series: bool) -> None:
+        """One run of a series may be too short for a rare event."""
+        for key, tried in self.tried.items():
+            if tried >= (_FEWEST_TIMED_ROWS if in_series else 1) and not self.met[key]:
+                raise DataError(
+                    f"{key}: none of the {tried:,} rows meets this. Check that the config writes the values as the "
+                    "files do, in the same letter case"
+                )
 
 
 def _steps(longest: int) -> list[int]:

@@ -15,10 +15,10 @@ from recprep.pipelines.report.sample import Sample, write_batches
 from recprep.pipelines.sources.checked import MERGED, PENDING, CheckedRows
 from recprep.schemas.features import weight_column
 from recprep.transforms.core import hashing
-from recprep.transforms.core.absent import Rename
-from recprep.transforms.core.step import FILTERED, SAMPLED_OUT, SPLIT
+from recprep.transforms.core.ancestry import Origin
+from recprep.transforms.core.step import FILTERED, SAMPLED_OUT, SPLIT, UNLABELLED
 from recprep.transforms.plan import Plan
-from recprep.transforms.rows.rectify import Rectification, flipped_column
+from recprep.transforms.rows.rectify import flipped_column, window_ms
 
 SAMPLED_UNITS = 64
 _FEWEST_ROWS, _MOST_ROWS, _SAMPLE_BYTES = 256, 8192, 12 << 20
@@ -53,8 +53,8 @@ class Observer:
             return
         if not self._sampled or not len(written) or (self._batches and self._owed < 1 / _DRAWS):
             return
-        features = self._plan.features.outputs
-        stored = dict(zip(features, finished.select(list(features)).columns, strict=True))
+        names = [*self._plan.feature_names, *self._plan.config.tasks]
+        stored = dict(zip(names, finished.select(names).columns, strict=True))
         batch = Sample(read, stored, splits).to_batch()
         self._budget = self._budget or min(max(_SAMPLE_BYTES * len(batch) // batch.nbytes, _FEWEST_ROWS), _MOST_ROWS)
         count = min(math.ceil(self._owed * self._budget) or 1, len(written))
@@ -98,7 +98,7 @@ def _fates(checked: CheckedRows) -> tuple[dict[str, Counter[str]], dict[str, Cou
     """Rows by split and fate, and by period and fate."""
     plan, origins = checked.plan, checked.chunk.origins
     fates = checked.flag(SAMPLED_OUT).astype(np.int64)
-    for fate, column in (("filtered", FILTERED), ("pending", PENDING), ("merged", MERGED)):
+    for fate, column in (("filtered", FILTERED), ("pending", PENDING), ("unlabelled", UNLABELLED), ("merged", MERGED)):
         if column in checked.outputs:
             fates[checked.flag(column)] = FATES.index(fate)
     fates[list(checked.bad_rows)] = FATES.index("rejected")
@@ -122,17 +122,18 @@ def _cross(names: list[str], groups: np.ndarray, fates: np.ndarray) -> dict[str,
 
 def _delays(checked: CheckedRows, logged: Mapping[str, np.ndarray]) -> dict[str, Counter[int]]:
     """Bins the time from serving to the later of impression and engagement, which is what a window must cover."""
-    steps = checked.plan.rows.steps
-    step = next((step for step in steps if isinstance(step, Rectification)), None)
-    if not step or not len(rows := np.flatnonzero(np.any([logged[task] for task in step.engaged], axis=0))):
+    plan, rectify = checked.plan, checked.plan.config.preprocess.rectify_labels
+    tasks = list(rectify.label_to_engaged_timestamp_field) if rectify else []
+    rows = np.flatnonzero(np.any([logged[task] for task in tasks], axis=0))
+    if not rectify or not len(rows):
         return {}
-    renames = {new: old for each in steps if isinstance(each, Rename) for new, old in each.sources.items()}
-    fields = {name: renames.get(name, name) for name in (step.served, step.impressed, *step.engaged.values())}
-    loaded = checked.chunk.load(list(fields.values()), rows)
-    times = {name: loaded[field].to_numpy(zero_copy_only=False) for name, field in fields.items()}  # NaN if absent.
-    ends, bins = DELAY_STEPS * step.window_ms, {}
-    for task, engaged in step.engaged.items():
-        delays = (np.fmax(times[step.impressed], times[engaged]) - times[step.served])[logged[task][rows]]
+    ends, bins = DELAY_STEPS * window_ms(rectify), {}
+    for task in tasks:
+        rectified = plan.rows.columns[flipped_column(task)].inputs[1]
+        fields = [Origin.of(column).field or "" for column in rectified.inputs[1:]]
+        loaded = checked.chunk.load(fields, rows)
+        served, impressed, engaged = (loaded[name].to_numpy(zero_copy_only=False) for name in fields)  # NaN if absent.
+        delays = (np.fmax(impressed, engaged) - served)[logged[task][rows]]
         counts = np.bincount(np.searchsorted(ends, np.fmax(delays, 0), "right"))
         bins[task] = Counter({number: count for number, count in enumerate(counts.tolist()) if count})
     return bins

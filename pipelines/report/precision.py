@@ -12,44 +12,39 @@ from recprep.pipelines.report.document import Precision
 from recprep.schemas.features import MISSING, Feature
 from recprep.schemas.output import Output
 from recprep.transforms.core import arrow
+from recprep.transforms.core.column import Column
 from recprep.transforms.core.lazy import Tensor, tf
 from recprep.transforms.core.program import Program
-from recprep.transforms.core.step import Batch
-from recprep.transforms.features.downcast import Downcasting
-from recprep.transforms.features.mantissa import MantissaMask
 from recprep.transforms.plan import Plan
 
 _VALUES_FOR_MEDIAN = 1 << 15
 
 
-def input_tensors(plan: Plan, program: Program, read: Mapping[str, pa.Array]) -> dict[str, Tensor]:
-    """The inputs of some of the plan's feature steps, to run them eagerly: on few rows that beats tracing."""
-    lengths = plan.used_lengths
-    return {
+def run_eagerly(plan: Plan, columns: Mapping[str, Column], read: Mapping[str, pa.Array]) -> dict[str, Tensor]:
+    """Some of the plan's columns for rows as they were read. On few rows this beats tracing."""
+    program, lengths = Program(columns, plan.features.fit), plan.used_lengths
+    tensors = {
         name: arrow.to_tensor(read[name], replace(spec, length=lengths.get(name, spec.length)))
         for name, spec in program.inputs.items()
     }
+    return program.apply(tensors, serving=True)
 
 
 def measure_precision(plan: Plan, read: Mapping[str, pa.Array]) -> list[Precision]:
-    steps = plan.features.steps
-    lossy = {number: step for number, step in enumerate(steps) if isinstance(step, MantissaMask | Downcasting)}
-    if not lossy:
-        return []
-    names = [name for step in lossy.values() for name in step.names]
-    program, found = Program.of(plan.features.inputs, steps[: max(lossy) + 1], names), list[Precision]()
-    batch, specs = Batch(input_tensors(plan, program, read), serving=True), dict(program.inputs)
-    for step in program.steps:
-        before = {name: (specs[name], batch.columns[name]) for name in step.reads}
-        step.apply(batch)
-        specs.update(step.writes(specs))
-        if isinstance(step, MantissaMask | Downcasting):
-            label = f"{step.bits} mantissa bits cleared" if isinstance(step, MantissaMask) else f"to {step.dtype}"
-            found += (
-                compare(name, label, old, (specs[name], batch.columns[name]), plan.config.output)
-                for name, old in before.items()
-            )
-    return found
+    lossy = [column for step in plan.features.steps if step.operation.loss for column in step.columns]
+    wanted = {f"after {number}": column for number, column in enumerate(lossy)}
+    wanted |= {f"before {number}": column.inputs[0] for number, column in enumerate(lossy)}
+    tensors = run_eagerly(plan, wanted, read)
+    return [
+        compare(
+            column.name,
+            column.operation.loss or "",
+            (column.inputs[0].type.stored, tensors[f"before {number}"]),
+            (column.type.stored, tensors[f"after {number}"]),
+            plan.config.output,
+        )
+        for number, column in enumerate(lossy)
+    ]
 
 
 def compare(
@@ -76,10 +71,8 @@ def compare(
 def bytes_saved(name: str, before: tuple[Feature, Tensor], after: tuple[Feature, Tensor], output: Output) -> float:
     old, new = arrow.to_column(before[1]), arrow.to_column(after[1])
     rows = sizes.rows_to_measure(old)
-    saved = sizes.bytes_a_row(name, before[0], old[:rows], output) - sizes.bytes_a_row(
-        name, after[0], new[:rows], output
-    )
-    return rounded(saved, 4)
+    was = sizes.bytes_a_row(name, before[0], old[:rows], output)
+    return rounded(was - sizes.bytes_a_row(name, after[0], new[:rows], output), 4)
 
 
 def flat_numbers(tensor: Tensor) -> np.ndarray:

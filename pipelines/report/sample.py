@@ -1,4 +1,4 @@
-"""Rows as they were read, side by side with the features that were stored for them."""
+"""Rows as they were read, side by side with what was stored for them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ class Sample:
     read: Mapping[str, pa.Array]
     """The fields that serving reads. A sliced one may be cut short."""
     stored: Mapping[str, pa.Array]
+    """The features and the labels."""
     splits: np.ndarray
     """Each row's split, as an index into the plan's."""
 

@@ -43,7 +43,7 @@ class Dask:
     def check(self, plan: Plan, inputs: Iterable[str], output: str, fits: bool) -> None:
         checks.refuse_unshared_paths(inputs, output, self._options)
         checks.refuse_script_functions(user_modules.functions_in(plan))
-        if plan.function_inputs() and fits:
+        if plan.function and fits:
             raise LaunchRefused(
                 "preprocess.preprocessing_fn: Beam's DaskRunner cannot run tensorflow-transform's analyzers. Run the "
                 "config on one machine, on a sample if need be, and pass that dataset here as --transform-from"

@@ -106,6 +106,11 @@ class Job:
     def fit_folder(self) -> str:
         return self.staged(fit_files.FIT_FOLDER)
 
+    @property
+    def in_series(self) -> bool:
+        """Whether it is one of several daily runs, and so may see too few rows for some checks."""
+        return self.plan.config.keep_state or "continues" in self.provenance
+
     def fitted_plan(self) -> Plan:
         """The plan with its statistics, once all are fitted."""
         return self.shared("plan", lambda: self.plan.fitted(fit_files.read_fit(self.fit_folder)))

@@ -11,19 +11,19 @@ from recprep.pipelines.serving.signatures import Signatures
 from recprep.pipelines.serving.tables import Table, with_tables
 from recprep.transforms.core.lazy import tf
 from recprep.transforms.plan import Plan
-from recprep.transforms.plan.joins.lookups import Lookup
+from recprep.transforms.plan.serving import StoredJoin
 
 
-def export_graphs(plan: Plan, folder: str, read_table: Callable[[Lookup], Table]) -> dict[str, str]:
+def export_graphs(plan: Plan, folder: str, read_table: Callable[[StoredJoin], Table]) -> dict[str, str]:
     """Writes `serving` and `transform` into a local folder. Returns each field's argument of `tensors`."""
-    tables = [(join, read_table(join.lookup)) for join in plan.serving.joins]
-    program = reading(plan, with_tables(plan.features, plan.serving.specs, tables) if tables else plan.features)
-    signatures, model = Signatures(program, plan.serving.context), tf.Module()
-    model.resources = list({id(each): each for step in program.steps for each in step.resources()}.values())
+    tables = [(join, read_table(join)) for join in plan.serving.joins]
+    program = reading(plan, with_tables(plan.features, tables))
+    signatures, model = Signatures(program, plan.serving.specs, plan.serving.context), tf.Module()
+    model.resources = program.resources()
     model.transform_fn = signatures.transform_fn
     tf.saved_model.save(model, f"{folder}/serving", signatures.all())
     shutil.copytree(f"{folder}/serving", f"{folder}/transform/transform_fn", copy_function=os.link)
-    storage.write(f"{folder}/transform/metadata/schema.pbtxt", tft_metadata.raw_schema(program.inputs).encode())
-    stored = tft_metadata.stored_schema(program.outputs)
+    storage.write(f"{folder}/transform/metadata/schema.pbtxt", tft_metadata.raw_schema(plan.serving.specs).encode())
+    stored = tft_metadata.stored_schema(plan.features.outputs)
     storage.write(f"{folder}/transform/transformed_metadata/schema.pbtxt", stored.encode())
     return signatures.arguments

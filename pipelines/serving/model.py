@@ -14,9 +14,9 @@ from recprep.pipelines.serving.parity import KEPT_ROWS, read_kept_rows
 from recprep.pipelines.serving.served import Served
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.manifest import Manifest
-from recprep.schemas.names import suggest
+from recprep.schemas.names import listed, suggest
+from recprep.transforms.core.functions import library_op_types, refuse_callbacks
 from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.step import listed
 
 Tensors = Mapping[str, Tensor]
 
@@ -72,6 +72,7 @@ def export(
 
 def _save(model: Any, graph: Any, manifest: Manifest, names: Sequence[str], score: Any, folder: str) -> None:
     import keras
+    from tensorflow.core.protobuf import saved_model_pb2
 
     archive, specs = keras.export.ExportArchive(), {name: manifest.schema.features[name] for name in names}
     archive.track(graph)
@@ -99,6 +100,8 @@ def _save(model: Any, graph: Any, manifest: Manifest, names: Sequence[str], scor
         signature = [tf.TensorSpec(spec.shape, spec.dtype, argument) for argument, spec in arguments.items()]
         archive.add_endpoint(name, endpoint(function, list(arguments)), signature)
     archive.write_out(folder, verbose=False)
+    saved = saved_model_pb2.SavedModel.FromString(storage.read(storage.join(folder, "saved_model.pb")))
+    refuse_callbacks("model", {op for each in saved.meta_graphs for op in library_op_types(each.graph_def)})
 
 
 def _caller(model: Any, manifest: Manifest, features: Sequence[str] | None) -> tuple[list[str], Any]:

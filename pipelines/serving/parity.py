@@ -9,8 +9,8 @@ import pyarrow as pa
 import pydantic
 
 from recprep.pipelines import storage
-from recprep.pipelines.report.disclosure import Disclosure
 from recprep.pipelines.report.sample import Sample, spaced, write_batches
+from recprep.pipelines.report.stand_ins import with_stand_ins
 from recprep.pipelines.serving.requests import as_requested
 from recprep.pipelines.serving.served import Columns, Served, python_rows, same_rows
 from recprep.schemas.errors import DataError
@@ -20,7 +20,7 @@ from recprep.transforms.core import arrow
 from recprep.transforms.core.lazy import tf
 from recprep.transforms.core.step import Specs
 from recprep.transforms.plan import Plan
-from recprep.transforms.plan.lineage import origins
+from recprep.transforms.plan.disclosure import Disclosure
 
 KEPT_ROWS, _EXPECTED = "verify/rows.arrow", "verify/features.arrow"
 _CHECKED, _KEPT = 256, 16
@@ -68,12 +68,15 @@ def _requests(plan: Plan, sample: Sample) -> tuple[Columns, Columns]:
     specs = {**plan.features.inputs, **plan.serving.specs}
     rows = {name: _at_full_length(sample.read[name], spec) for name, spec in specs.items()}
     sent, features = as_requested(plan, rows, sample.stored)
-    return {name: sent[name] for name in plan.serving.fields}, features
+    return {name: sent[name] for name in plan.serving.sources}, features
 
 
 def _keep_rows(folder: str, plan: Plan, model: Served, sample: Sample) -> None:
-    fields, disclosure = plan.serving.specs, Disclosure(origins(plan.features).values())
-    rows = {name: disclosure.with_stand_ins(name, column) for name, column in _requests(plan, sample)[0].items()}
+    fields, disclosure = plan.serving.specs, Disclosure(plan)
+    rows = {
+        name: with_stand_ins(plan, disclosure, plan.serving.sources[name], column)
+        for name, column in _requests(plan, sample)[0].items()
+    }
     expected = {
         name: column
         for name, column in model.call("tensors", rows).items()
@@ -110,7 +113,10 @@ def _at_full_length(column: pa.Array, spec: Feature) -> pa.Array:
     """Fills up a field that was read cut short with absent entries, which the graph must not look at."""
     if column.type == arrow.arrow_type(spec.dtype, spec.length):
         return column
+    if not column.type.num_fields and spec.length == 1:  # It was read in full, for a condition.
+        return column.cast(arrow.arrow_type(spec.dtype, 1))
     values, _ = arrow.flat_values(column)
+    values = values.cast(arrow.arrow_type(spec.dtype, 1))
     used, places = len(values) // len(column), np.arange(spec.length)
     indices = np.add.outer(np.arange(len(column)) * used, places).reshape(-1)
     values = values.take(pa.array(indices, mask=np.tile(places >= used, len(column))))

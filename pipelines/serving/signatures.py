@@ -7,11 +7,11 @@ from recprep.pipelines.serving.arguments import HALF_FLOATS, JSON, argument_name
 from recprep.pipelines.serving.shapes import checked
 from recprep.transforms.core import hashing
 from recprep.transforms.core.absent import marker
+from recprep.transforms.core.ancestry import needs
 from recprep.transforms.core.arrow import tensor_spec
 from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.program import Program
-from recprep.transforms.core.step import Batch, Specs, Stack, stackable
-from recprep.transforms.plan.lineage import origins
+from recprep.transforms.core.program import Program, alike
+from recprep.transforms.core.step import Batch, Specs, Stack
 
 Tensors = Mapping[str, Tensor]
 
@@ -19,9 +19,8 @@ _FEW_STRINGS = 64
 
 
 class Signatures:
-    def __init__(self, program: Program, context: Collection[str]) -> None:
-        self._program, self._context = program, context
-        self._fields = self._program.inputs
+    def __init__(self, program: Program, fields: Specs, context: Collection[str]) -> None:
+        self._program, self._fields, self._context = program, fields, context
         self.arguments = argument_names(self._fields)
         """Each field's argument."""
         self.transform_fn = self._traced(self._program, self._fields)
@@ -41,13 +40,13 @@ class Signatures:
         features, found = self._program, dict[str, Any]()
         once = {name: spec for name, spec in self._fields.items() if name in context}
         each = {name: spec for name, spec in self._fields.items() if name not in context}
-        needs, sides = {name: origin.needs for name, origin in origins(features).items()}, {}
+        needed, sides = {name: needs(column) for name, column in features.columns.items()}, {}
         for side, fields in (("context", once), ("candidates", each)):
-            if names := [name for name in needs if needs[name] <= fields.keys()]:
-                sides[side] = self._traced(Program.of(features.inputs, features.steps, names), fields)
+            if names := [name for name in needed if needed[name] <= fields.keys()]:
+                sides[side] = self._traced(features.only(names), fields)
                 found |= self._from_tensors(side, sides[side], fields)
-        mixed = [name for name in needs if needs[name] - once.keys() and needs[name] - each.keys()]
-        both = Program.of(features.inputs, features.steps, mixed)
+        mixed = [name for name in needed if needed[name] - once.keys() and needed[name] - each.keys()]
+        both = features.only(mixed)
 
         def rank(fields: Tensors) -> Tensors:
             rows, results = _row_count(fields[next(iter(each))]), dict[str, Tensor]()
@@ -89,9 +88,8 @@ class Signatures:
 
 
 def _run(program: Program, fields: Tensors) -> dict[str, Tensor]:
-    batch = Batch(dict(fields), serving=True)
-    hashed = filter(program.only_hashed().__contains__, program.inputs)
-    for names, _ in stackable(dict.fromkeys(hashed), program.inputs):
+    batch = Batch(dict(fields.items()), serving=True)
+    for names in alike({name: spec for name, spec in program.inputs.items() if name in program.only_hashed}):
         if 1 < len(names) <= _FEW_STRINGS:  # Copying strings into a stack takes twice as long as hashing them.
             hashes = tf.stack([hashing.fingerprint(fields[name]) for name in names])
             batch.unstack(names, Stack(tf.bitcast(hashes, tf.uint64)))

@@ -1,116 +1,111 @@
 """`serving.tables`: side tables as variables of the graph, so that a request gives their keys alone."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from recprep.schemas.errors import DataError
-from recprep.schemas.features import Feature, Field
 from recprep.transforms.core import arrow, hashing
-from recprep.transforms.core.absent import use_defaults
+from recprep.transforms.core.ancestry import features_of, substitute
+from recprep.transforms.core.column import Column, Operation, derive
+from recprep.transforms.core.fit import Fit
 from recprep.transforms.core.lazy import Tensor, tf
 from recprep.transforms.core.program import Program
-from recprep.transforms.core.step import Batch, Specs, Step
-from recprep.transforms.plan.fields import specs_of
-from recprep.transforms.plan.lineage import features_of
+from recprep.transforms.core.step import Operands, Stack
+from recprep.transforms.core.types import INTEGER, ColumnType
 from recprep.transforms.plan.serving import StoredJoin
 
-Table = tuple[Mapping[str, pa.Array], Mapping[str, pa.Array]]
-"""Its keys and its joined fields."""
+Table = tuple[Sequence[pa.Array], Mapping[str, pa.Array]]
+"""The parts of its key, and its joined fields."""
+
+_LARGEST = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True)
-class FindRow(Step):
+class FindRow(Operation):
     """Each key's place among the table's sorted hashes. An unknown key gets the last row, which lacks every value."""
 
-    keys: Mapping[str, Field]
-    row: str
-    hashes: Any
+    name = "find_row"
+    stacks = False
 
-    @property
-    def reads(self) -> Sequence[str]:
-        return [field.name for field in self.keys.values()]
+    join: str
+    hashes: Any = field(repr=False)
 
-    def writes(self, specs: Specs) -> Specs:
-        return {self.row: Feature("int64", scalar=True)}
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return INTEGER
 
-    def apply(self, batch: Batch) -> None:
-        keys = Batch({name: batch.columns[field.name] for name, field in self.keys.items()})
-        for step in use_defaults(self.keys, specs_of(self.keys)):
-            step.apply(keys)
-        wanted, hashes = _hash([keys.columns[name] for name in self.keys]), self.hashes.value()
+    def compute(self, operands: Operands) -> Tensor:
+        wanted, hashes = _hash([key.values for key in (operands.first, *operands.others)]), self.hashes.value()
+        # One hash more than the table has keys stands at the end, so that even an empty table has a place.
         places = tf.minimum(tf.searchsorted(hashes, wanted, out_type=tf.int64), hashes.shape[0] - 1)
-        unknown = tf.constant(hashes.shape[0], tf.int64)
-        batch.columns[self.row] = tf.where(tf.gather(hashes, places) == wanted, places, unknown)
+        unknown = tf.constant(hashes.shape[0] - 1, tf.int64)
+        return tf.where(tf.gather(hashes, places) == wanted, places, unknown)[None, :, None]
 
-    def resources(self) -> list[Any]:
+    def resources(self, fit: Fit) -> list[Any]:
         return [self.hashes]
 
 
-class _Column(NamedTuple):
-    spec: Feature
-    values: Any
-    splits: Any = None
-
-
 @dataclass(frozen=True)
-class TakeRow(Step):
-    row: str
-    columns: Mapping[str, _Column]
+class TakeRow(Operation):
+    """The value that a column of the table has in each row."""
+
+    name = "take_row"
+    stacks = False
+
+    column: str
+    kind: ColumnType
+    values: Any = field(repr=False)
+    splits: Any = field(default=None, repr=False)
 
     @classmethod
-    def of(cls, row: str, tensors: Mapping[str, Tensor], specs: Specs) -> Self:
-        parts = {name: tf.nest.flatten(tensor, expand_composites=True) for name, tensor in tensors.items()}
-        return cls(row, {name: _Column(specs[name], *map(_variable, each)) for name, each in parts.items()})
+    def attach(cls, name: str, like: Column, tensor: Tensor, row: Column) -> Column:
+        parts = map(_variable, tf.nest.flatten(tensor, expand_composites=True))
+        return derive(cls(name, like.type, *parts), row, name=like.name)
 
-    @property
-    def reads(self) -> Sequence[str]:
-        return [self.row]
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return self.kind
 
-    def writes(self, specs: Specs) -> Specs:
-        return {name: column.spec for name, column in self.columns.items()}
+    def compute(self, operands: Operands) -> Stack:
+        rows, values = operands.values[0, :, 0], self.values.value()
+        if self.splits is None:
+            return Stack.of([tf.gather(values, rows)])
+        # Gathering from a ragged tensor would check all the table's splits on every request.
+        places = tf.ragged.range(tf.gather(self.splits.value(), rows), tf.gather(self.splits.value(), rows + 1))
+        return Stack.of([places.with_values(tf.gather(values, places.values))])
 
-    def only(self, wanted: Collection[str]) -> Self:
-        return replace(self, columns={name: column for name, column in self.columns.items() if name in wanted})
-
-    def apply(self, batch: Batch) -> None:
-        rows = batch.columns[self.row]
-        for name, (_, values, splits) in self.columns.items():
-            if splits is None:
-                batch.columns[name] = tf.gather(values.value(), rows)
-            else:  # Gathering from a ragged tensor would check all the table's splits on every request.
-                places = tf.ragged.range(tf.gather(splits.value(), rows), tf.gather(splits.value(), rows + 1))
-                batch.columns[name] = places.with_values(tf.gather(values.value(), places.values))
-
-    def resources(self) -> list[Any]:
-        return [each for column in self.columns.values() for each in column[1:] if each is not None]
+    def resources(self, fit: Fit) -> list[Any]:
+        return [each for each in (self.values, self.splits) if each is not None]
 
 
-def with_tables(features: Program, request: Specs, tables: Sequence[tuple[StoredJoin, Table]]) -> Program:
-    """The feature steps from a request's fields on.
+def with_tables(features: Program, tables: Sequence[tuple[StoredJoin, Table]]) -> Mapping[str, Column]:
+    """The features, with a look-up in the graph in place of each field of the tables.
 
     A feature that is made of one table's fields alone is stored finished. That spares each request the work, and keeps
     values that are only hashed out of the graph.
     """
-    before, after = list[Step](), list[Step]()
+    replaced: dict[Column, Column] = {}
     for join, (keys, values) in tables:
-        row, specs = f"\0row/{join.lookup.key}", specs_of(join.lookup.fields)
+        sources = {each.field.name: column for each, column in join.lookup.aggregates if each.field.name in values}
         hashes, order = _index(join, keys)
         picks = pa.concat_arrays([pa.array(order), pa.nulls(1, pa.int64())])
-        fields = {name: arrow.to_tensor(values[name].take(picks), spec) for name, spec in specs.items()}
-        before += [FindRow(join.keys, row, _variable(hashes)), TakeRow.of(row, fields, specs)]
-        own = Program.of(features.inputs, features.steps, features_of(features, specs)[0])
-        if own.inputs.keys() <= specs.keys():  # Else a user's function takes every field.
-            after.append(TakeRow.of(row, own.apply(fields, serving=True).columns, own.outputs))
-    return Program.of(request, [*before, *features.steps, *after], features.outputs)
+        fields = {name: arrow.to_tensor(values[name].take(picks), column.type) for name, column in sources.items()}
+        mine = substitute({str(number): key for number, (key, _) in enumerate(join.lookup.keys)}, replaced)
+        row = derive(FindRow(join.lookup.key, _variable(np.append(hashes, _LARGEST))), *mine.values())
+        replaced |= {column: TakeRow.attach(name, column, fields[name], row) for name, column in sources.items()}
+        own = features.only(features_of(features.columns, sources)[0])
+        if own.inputs.keys() <= sources.keys():  # Else a user's function takes every field.
+            for name, tensor in own.apply(fields, serving=True).items():
+                replaced[own.columns[name]] = TakeRow.attach(f"finished {name}", own.columns[name], tensor, row)
+    return substitute(features.columns, replaced)
 
 
-def _index(join: StoredJoin, keys: Mapping[str, pa.Array]) -> tuple[np.ndarray, np.ndarray]:
+def _index(join: StoredJoin, keys: Sequence[pa.Array]) -> tuple[np.ndarray, np.ndarray]:
     """The keys' hashes in ascending order, and the rows in that order."""
-    hashes = _hash([arrow.to_tensor(keys[name], spec) for name, spec in specs_of(join.keys).items()]).numpy()
+    parts = zip(keys, join.lookup.keys, strict=True)
+    hashes = _hash([arrow.to_tensor(key, column.type) for key, (column, _) in parts]).numpy()
     ascending, order = np.unique(hashes, return_index=True)
     if len(ascending) < len(hashes):
         raise DataError(f"serving.tables: two keys of {join.lookup.table!r} have the same hash; take it off the list")

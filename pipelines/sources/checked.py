@@ -10,7 +10,7 @@ from recprep.pipelines.sources.base import Chunk
 from recprep.schemas.config import TRAIN
 from recprep.schemas.errors import BadRow, DataError
 from recprep.transforms.core.lazy import Tensor
-from recprep.transforms.core.step import FILTERED, SPLIT
+from recprep.transforms.core.step import FILTERED, SPLIT, UNLABELLED
 from recprep.transforms.plan import Plan
 
 PENDING, MERGED = "\0pending", "\0merged"
@@ -36,8 +36,8 @@ class CheckedRows:
         return np.asarray(self.outputs[name]).reshape(-1)
 
     def good(self) -> np.ndarray:
-        """True for the rows that are not bad, filtered, pending or merged."""
-        good = ~(self.flag(FILTERED) | self.flag(PENDING) | self.flag(MERGED))
+        """True for the rows that are not bad, filtered, unlabelled, pending or merged."""
+        good = ~(self.flag(FILTERED) | self.flag(UNLABELLED) | self.flag(PENDING) | self.flag(MERGED))
         good[list(self.bad_rows)] = False
         return good
 
@@ -47,7 +47,7 @@ class CheckedRows:
 
     def reject_unless_dropped(self, faults: Mapping[int, BadRow]) -> None:
         """Takes the source's bad rows, and the row steps' faults but for those of rows that are left out anyway."""
-        dropped = self.flag(FILTERED) | self.flag(MERGED)
+        dropped = self.flag(FILTERED) | self.flag(UNLABELLED) | self.flag(MERGED)
         self.reject({row: bad for row, bad in faults.items() if not dropped[row]} | self.chunk.bad_rows)
 
     def reject(self, bad_rows: Mapping[int, BadRow]) -> None:

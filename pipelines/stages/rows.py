@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from recprep.pipelines import storage
+from recprep.pipelines.kernels.fingerprints import fingerprints
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.sources.base import Chunk
 from recprep.pipelines.sources.checked import CheckedRows
@@ -18,13 +19,16 @@ from recprep.pipelines.stages.read.guards import RejectBudget
 from recprep.pipelines.stages.read.units import READ, Unit
 from recprep.schemas.errors import BadRow
 from recprep.transforms.core import hashing
-from recprep.transforms.core.step import FILE, FILTERED, ORDINAL, SPLIT
+from recprep.transforms.core.step import FILE, FILTERED, ORDINAL, SPLIT, UNLABELLED
 from recprep.transforms.core.traced import TracedProgram
 from recprep.transforms.rows.events import UNSEEN
 
 
 def check_rows(job: Job, unit: Unit, stage: str) -> Iterator[CheckedRows]:
-    program, size = job.shared("rows", lambda: TracedProgram(job.plan.rows)), result_of(job, READ).size
+    program, size = (
+        job.shared("rows", lambda: TracedProgram(job.plan.rows, None, fingerprints)),
+        result_of(job, READ).size,
+    )
     budget = job.shared(f"{stage} budget", lambda: RejectBudget(job.plan.config.max_rejected_fraction, size))
     fields = [name for name in program.inputs if name not in (FILE, ORDINAL, SPLIT)]
     files = [piece.file for piece in unit.pieces]
@@ -39,9 +43,9 @@ def check_rows(job: Job, unit: Unit, stage: str) -> Iterator[CheckedRows]:
             checked.identity = resumed or _origin_columns(chunk, keys, splits)
             outputs, faults = program({**chunk.load(fields), **checked.identity})
             checked.outputs = {**outputs, **checked.outputs}
-        filtered = checked.flag(FILTERED)
+        left_out = checked.flag(FILTERED) | checked.flag(UNLABELLED)
         add_fates(job, checked)
-        faults = due_faults(job, unit, checked, faults, filtered)
+        faults = due_faults(job, unit, checked, faults, left_out)
         checked.reject_unless_dropped(late_rows(job, job.plan.logs.get(None), unit, checked) | faults)
         yield checked
         budget.spend(chunk, checked.bad_rows)

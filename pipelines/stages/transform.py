@@ -87,7 +87,7 @@ def _transform(job: Job, unit: Unit) -> TransformedUnit:
     observer = Observer(plan, job.path("samples"), unit.name, unit.size, result_of(job, READ).size)
     features = job.shared("features", lambda: TracedProgram(plan.computed, plan.used_lengths, fingerprints))
     schema, output = plan.schema, plan.config.output
-    loaded = list(dict.fromkeys([*features.inputs, *plan.serving.fields]))  # The sample needs a stored table's key.
+    loaded = list(dict.fromkeys([*features.inputs, *plan.serving.sources]))  # The sample needs a stored table's key.
     pending = RunWriter(job.staged(STATE, PENDING_ROWS, unit.name), durable=True)
     with contextlib.ExitStack() as stack:
         add_rejects = stack.enter_context(write_rejects(job, unit.name))

@@ -94,7 +94,7 @@ def test_long_lists(kind, stored):
 def test_the_plan_does_not_show_what_a_filter_excludes():
     condition = {"field": "user", "op": "not in", "value": ["erase-me"]}
     config = Config.parse({"inputs": "x", "input_fields": [field("user")], "preprocess": {"filter": condition}})
-    assert "erase-me" not in " ".join(map(str, compile_plan(config, None).rows.steps))
+    assert "erase-me" not in " ".join(compile_plan(config, None).rows.describe())
 
 
 def test_a_time_is_compared_in_its_own_unit_and_zone():

@@ -11,18 +11,22 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from recprep.schemas.features import MISSING
-from recprep.schemas.steps import Task
+from recprep.schemas.steps import DownsampleNegatives
 from recprep.transforms.core.absent import FillAbsent, IgnoreValue, UseDefault
+from recprep.transforms.core.column import derive
 from recprep.transforms.core.hashing import hash_text
-from recprep.transforms.core.step import SAMPLED_OUT, Batch
+from recprep.transforms.core.program import Program, on_tensors
+from recprep.transforms.core.sources import Given
+from recprep.transforms.core.step import Batch
+from recprep.transforms.core.types import INTEGER, ColumnType
 from recprep.transforms.features.downcast import Downcasting
 from recprep.transforms.features.extract import Extraction
 from recprep.transforms.features.mantissa import MantissaMask
 from recprep.transforms.features.slicing import ColumnSlice
-from recprep.transforms.rows.downsample import Downsampling
-from recprep.transforms.rows.identity import Key
-from recprep.transforms.rows.rectify import Rectification, flipped_column
-from recprep.transforms.rows.weights import SourceWeights
+from recprep.transforms.rows.downsample import downsample_negatives
+from recprep.transforms.rows.identity import Identity
+from recprep.transforms.rows.rectify import Flipped, Rectification
+from recprep.transforms.rows.weights import WEIGHT, SourceWeight
 from tests.support import assert_same_bits
 
 SHAPES = st.tuples(st.integers(1, 20), st.integers(1, 20))
@@ -34,25 +38,31 @@ FLOATS = st.one_of(
 ABSENT = MISSING["int64"]
 
 
-def apply(step, serving=False, **columns):
+def run(program, serving=False, **columns):
     batch = Batch({name: tf.constant(values) for name, values in columns.items()}, serving)
-    step.apply(batch)
-    return {name: tensor.numpy() for name, tensor in batch.columns.items()}, batch.faults
+    return {name: tensor.numpy() for name, tensor in program.run(batch).items()}, batch.faults
+
+
+def apply(operation, *columns, serving=False):
+    program = on_tensors(operation, *map(tf.constant, columns))
+    outputs, faults = run(program, serving, **{str(number): values for number, values in enumerate(columns)})
+    return outputs["result"], faults
 
 
 @given(arrays(np.int64, SHAPES, elements=st.sampled_from([ABSENT, -1, 0, 5])))
 def test_absent_values(x):
-    assert_same_bits(apply(UseDefault(("x",), 9), x=x)[0]["x"], np.where(x == ABSENT, 9, x))
-    assert_same_bits(apply(IgnoreValue(("x",), -1), x=x)[0]["x"], np.where(x == -1, ABSENT, x))
-    assert_same_bits(apply(FillAbsent(("x",), "bool"), x=x)[0]["x"], (x != ABSENT) & (x != 0))
+    assert_same_bits(apply(UseDefault(9), x)[0], np.where(x == ABSENT, 9, x))
+    assert_same_bits(apply(IgnoreValue(-1), x)[0], np.where(x == -1, ABSENT, x))
+    bools = derive(FillAbsent(), Given.column("x", ColumnType("bool", x.shape[1])))
+    assert_same_bits(run(Program({"x": bools}), x=x)[0]["x"], (x != ABSENT) & (x != 0))
 
 
 @given(arrays(np.int64, SHAPES, elements=st.integers(-1, 2)), st.floats(0.001, 1), st.floats(0.001, 1))
 def test_source_weights(label, pos, neg):
     given_weight = np.arange(len(label), dtype=np.float32)[:, None]
-    step = SourceWeights({"y": Task(pos_downsampling_rate=pos, neg_downsampling_rate=neg)}, "w")
+    step = SourceWeight(pos, neg)
     expected = np.where((label > 0).any(axis=1), 1 / pos, 1 / neg) * given_weight[:, 0]
-    np.testing.assert_allclose(apply(step, y=label, w=given_weight)[0]["weight/y"], expected, rtol=2e-7)
+    np.testing.assert_allclose(apply(step, label, given_weight)[0], expected, rtol=2e-7)
 
 
 DELAYS = st.none() | st.integers(-2, 12)
@@ -65,13 +75,14 @@ def test_rectification(rows):
     start = 1_700_000_000_000
     table = [[y, served, *(ABSENT if d is None else start + d for d in delays)] for y, served, *delays in rows]
     y, served, seen, engaged = np.array(table).T[:, :, None]
-    out, faults = apply(Rectification(10, "s", "i", {"y": "e"}), y=y, s=served, i=seen, e=engaged)
+    out, faults = apply(Rectification(10), y, served, seen, engaged)
+    flipped, _ = apply(Flipped(), y, out)
     bad = np.any([where.numpy().any(axis=(0, 2)) for _, _, where in faults], axis=0)
     for number, (label, served_at, *delays) in enumerate(rows):
         assert bad[number] == (label > 0 and served_at != start)
         if not bad[number]:
             expected = label if label > 0 and all(d is None or d < 10 for d in delays) else 0
-            assert (out["y"][number, 0], out[flipped_column("y")][number, 0]) == (expected, label > 0 and not expected)
+            assert (out[number, 0], flipped[number, 0]) == (expected, label > 0 and not expected)
 
 
 def splitmix(value):
@@ -86,10 +97,14 @@ def splitmix(value):
 def test_downsampling(table, multiplier, seed):
     key, listed, other = table.T[:, :, None]
     weights = dict.fromkeys(["weight/a", "weight/b"], np.full(30, 2, np.float32))
-    out, _ = apply(Downsampling(multiplier, ("a",), ("a", "b"), Key(seed, ("k",))), k=key, a=listed, b=other, **weights)
+    config = DownsampleNegatives(batch_multiplier=multiplier, engagements_list=["a"])
+    labels = {name: Given.column(name, INTEGER) for name in "ab"}
+    given_weights = {name: Given.column(name, WEIGHT) for name in weights}
+    dropped, new = downsample_negatives(config, labels, given_weights, Identity(seed, (Given.column("k", INTEGER),)))
+    out, _ = run(Program(new | {"dropped": dropped}), k=key, a=listed, b=other, **weights)
     start = hash_text(seed, "downsample") % 2**64
     draws = np.array([splitmix(start ^ splitmix(int(k) % 2**64)) % 2**53 / 2**53 for k in key[:, 0]])
-    assert_same_bits(out[SAMPLED_OUT][:, 0], (listed[:, 0] <= 0) & (draws >= 1 / multiplier))
+    assert_same_bits(out["dropped"][:, 0], (listed[:, 0] <= 0) & (draws >= 1 / multiplier))
     for name in weights:
         np.testing.assert_allclose(out[name], np.where(listed[:, 0] > 0, 2, 2 * multiplier), rtol=2e-7)
 
@@ -97,51 +112,51 @@ def test_downsampling(table, multiplier, seed):
 @given(FLOATS, st.integers(0, 23))
 def test_mantissa_mask(x, bits):
     cleared = (x.view(np.uint32) >> bits << bits).view(np.float32)
-    assert_same_bits(apply(MantissaMask(("x",), bits), x=x)[0]["x"], np.where(np.isnan(x), x, cleared))
+    assert_same_bits(apply(MantissaMask(bits), x)[0], np.where(np.isnan(x), x, cleared))
 
 
 @given(FLOATS, st.data())
 def test_slice_and_extraction(x, data):
     columns = sorted(data.draw(st.sets(st.integers(0, x.shape[1] - 1), min_size=1)))
-    assert_same_bits(apply(ColumnSlice("x", tuple(columns)), x=x)[0]["x"], x[:, columns])
-    assert_same_bits(apply(Extraction("y", "x", columns[-1]), x=x)[0]["y"], x[:, columns[-1]])
+    assert_same_bits(apply(ColumnSlice(tuple(columns)), x)[0], x[:, columns])
+    assert_same_bits(apply(Extraction(columns[-1]), x)[0], x[:, columns[-1]])
 
 
 @given(st.sets(st.integers(0, 99), max_size=4))
 def test_a_slice_of_long_runs(dropped):
     x, columns = np.arange(300).reshape(3, 100), sorted(set(range(100)) - dropped)
-    assert_same_bits(apply(ColumnSlice("x", tuple(columns)), x=x)[0]["x"], x[:, columns])
+    assert_same_bits(apply(ColumnSlice(tuple(columns)), x)[0], x[:, columns])
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 @given(x=FLOATS)
 def test_downcast_to_floats(dtype, x):
-    step, expected = Downcasting(("x",), np.dtype(dtype).name), x.astype(dtype)
+    step, expected = Downcasting(np.dtype(dtype).name), x.astype(dtype)
     misfit, numbers = np.isfinite(x) & np.isinf(expected), ~np.isnan(x)
-    out, ((_, _, where),) = apply(step, x=x)
+    out, ((_, _, where),) = apply(step, x)
     assert_same_bits(where[0], misfit)
-    assert_same_bits(out["x"][numbers], expected[numbers])
-    assert np.isnan(out["x"][~numbers]).all()
+    assert_same_bits(out[numbers], expected[numbers])
+    assert np.isnan(out[~numbers]).all()
     clipped = np.where(misfit, np.sign(x) * float(ml_dtypes.finfo(dtype).max), x).astype(dtype)
-    assert_same_bits(apply(step, serving=True, x=x)[0]["x"][numbers], clipped[numbers])
+    assert_same_bits(apply(step, x, serving=True)[0][numbers], clipped[numbers])
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @given(FLOATS | arrays(np.int64, SHAPES, elements=st.integers(-3, 300)))
 def test_downcast_to_uint8_and_bool(x):
     rounded = np.rint(x)
-    assert_same_bits(apply(Downcasting(("x",), "uint8"), x=x)[1][0][2][0], ~((rounded >= 0) & (rounded <= 255)))
+    assert_same_bits(apply(Downcasting("uint8"), x)[1][0][2][0], ~((rounded >= 0) & (rounded <= 255)))
     expected = np.nan_to_num(rounded).clip(0, 255).astype(np.uint8)
-    assert_same_bits(apply(Downcasting(("x",), "uint8", clip=True), x=x)[0]["x"], expected)
+    assert_same_bits(apply(Downcasting("uint8", clip=True), x)[0], expected)
     x = np.where(np.abs(x) < np.finfo(np.float32).tiny, 0, x)  # TensorFlow compares subnormals as zero.
-    out, ((_, _, where),) = apply(Downcasting(("x",), "bool"), x=x)
-    assert_same_bits(out["x"], x != 0)
+    out, ((_, _, where),) = apply(Downcasting("bool"), x)
+    assert_same_bits(out, x != 0)
     assert_same_bits(where[0], (x != 0) & (x != 1))
 
 
 @given(st.integers(128, 255), st.integers(10, 44), st.integers(-2, 2))
 def test_an_integer_is_rounded_once(leading, shift, offset):
     value = (2 * leading + 1 << shift - 1) + offset
-    out, _ = apply(Downcasting(("x",), "bfloat16"), x=np.array([[value]]))
-    assert int(out["x"].astype(np.float64)[0, 0]) == round(Fraction(value, 2**shift)) * 2**shift
+    out, _ = apply(Downcasting("bfloat16"), np.array([[value]]))
+    assert int(out.astype(np.float64)[0, 0]) == round(Fraction(value, 2**shift)) * 2**shift

@@ -45,6 +45,9 @@ class Analyzer(abc.ABC):
     grows: ClassVar[bool] = False
     """Whether it adds to an earlier dataset's fit. If not, that fit stays as it was."""
 
+    kept: ClassVar[tuple[str, ...] | None] = None
+    """The statistics that a dataset stores, if an earlier dataset's fit may have more."""
+
     entry: str
     options: Any
     dtype: str

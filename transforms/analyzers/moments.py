@@ -15,6 +15,8 @@ _BLOCK = 256
 class Moments(NumericAnalyzer):
     """The state's rows are count, mean, summed squared deviations, minimum and maximum. Chan's formula merges them."""
 
+    kept = ("count", "mean", "deviation")
+
     _total: np.ndarray | None = None
 
     def add(self, column: pa.Array) -> None:
@@ -44,7 +46,13 @@ class Moments(NumericAnalyzer):
         grid = np.ldexp(1.0, np.frexp(deviation)[1] - 36)
         mean, deviation = (np.round(value / grid) * grid for value in (mean, deviation))
         found = {"count": count.astype(np.int64), "mean": mean, "deviation": deviation, "min": low, "max": high}
-        return {name: value.tolist() for name, value in found.items()}
+        return {name: found[name].tolist() for name in self.kept or ()}
+
+
+class Range(Moments):
+    """The extremes are raw values, so only the operation that needs them has them written."""
+
+    kept = ("count", "min", "max")
 
 
 @kernel

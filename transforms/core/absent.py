@@ -1,13 +1,16 @@
-"""Step 0 and its end: renaming, defaults, and zeros for what is still absent when features are stored."""
+"""Absent values: their markers, what counts as absent, defaults, and the zeros that are stored for the rest."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from recprep.schemas.features import MISSING, Field, Scalar
+from recprep.transforms.core import hashing
+from recprep.transforms.core.column import Column, Literals, Operation, derive
 from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.step import Batch, ElementwiseStep, Fault, Specs, Stack, Step, listed, stackable
+from recprep.transforms.core.step import Operands, Stack
+from recprep.transforms.core.types import ColumnType
 
 
 def marker(dtype: Any) -> Scalar:
@@ -18,13 +21,28 @@ def missing_value(dtype: Any) -> Tensor:
     return tf.constant(marker(dtype), dtype)
 
 
+def equals(values: Tensor, value: Scalar) -> Tensor:
+    """A uint64 is a string that came in as its fingerprint."""
+    if values.dtype == tf.uint64:
+        return tf.equal(hashing.fingerprint(values), hashing.fingerprint(tf.constant(value)))
+    return tf.equal(values, tf.constant(value, values.dtype))
+
+
 def is_missing(values: Tensor) -> Tensor:
-    return tf.equal(values, missing_value(values.dtype))
+    if values.dtype == tf.bool:
+        return tf.zeros_like(values)
+    return equals(values, MISSING["bytes"] if values.dtype == tf.uint64 else marker(values.dtype))
 
 
-def reject_absent(batch: Batch, name: str, reason: str, detail: str) -> None:
-    stack = batch.stack([name])
-    batch.reject(Fault(reason, [name], detail), stack, is_missing(stack.values))
+def has_no_value(values: Tensor) -> Tensor:
+    """True where a value is absent or not finite."""
+    return is_missing(values) | ~tf.math.is_finite(values) if values.dtype.is_floating else is_missing(values)
+
+
+def is_no_key(values: Tensor) -> Tensor:
+    """True where a value is absent or an empty text, since a CSV file cannot tell the two apart."""
+    is_text = values.dtype in (tf.string, tf.uint64)
+    return is_missing(values) | equals(values, b"") if is_text else is_missing(values)
 
 
 def fill(values: Tensor, filler: Scalar | None = None) -> Tensor:
@@ -34,98 +52,112 @@ def fill(values: Tensor, filler: Scalar | None = None) -> Tensor:
     return tf.where(is_missing(values), tf.constant(filler, values.dtype), values)
 
 
-@dataclass(frozen=True)
-class Rename(Step):
-    """Gives columns further names, all at once, so that two may swap."""
+class Replacing(Operation):
+    """An operation that replaces some values, and leaves the others as they are."""
 
-    sources: Mapping[str, str]
-    """New name to old."""
+    reversible = keeps_values = by_position = True
 
-    @property
-    def reads(self) -> Sequence[str]:
-        return list(self.sources.values())
-
-    def writes(self, specs: Specs) -> Specs:
-        return {name: specs[source] for name, source in self.sources.items()}
-
-    def apply(self, batch: Batch) -> None:
-        batch.columns.update({name: batch.columns[source] for name, source in self.sources.items()})
-
-    def only(self, wanted: Collection[str]) -> Self:
-        return replace(self, sources={name: source for name, source in self.sources.items() if name in wanted})
-
-    def __str__(self) -> str:
-        renames = [f"{old} to {new}" for new, old in self.sources.items() if "\0" not in old + new]
-        return f"rename {listed(renames)}" if renames else ""
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return first
 
 
 @dataclass(frozen=True)
-class IgnoreValue(ElementwiseStep):
+class IgnoreValue(Replacing):
     """Makes a value count as absent, and takes it out of variable-length lists."""
+
+    name = "ignore_val"
 
     value: Scalar
 
-    def apply(self, batch: Batch) -> None:
-        column = batch.columns[self.names[0]]
-        if not isinstance(column, tf.RaggedTensor):
-            return super().apply(batch)
-        batch.columns[self.names[0]] = tf.ragged.boolean_mask(column, column.with_values(self._kept(column.values)))
-        return None
-
-    def compute(self, stack: Stack, batch: Batch) -> Tensor:
-        return tf.where(self._kept(stack.values), stack.values, missing_value(stack.values.dtype))
+    def compute(self, operands: Operands) -> Tensor | Stack:
+        if not operands.first.type.ragged:
+            return tf.where(self._kept(operands.values), operands.values, missing_value(operands.values.dtype))
+        (lists,) = operands.first.stack.unstack()
+        return Stack.of([tf.ragged.boolean_mask(lists, lists.with_values(self._kept(lists.values)))])
 
     def _kept(self, values: Tensor) -> Tensor:
         if isinstance(self.value, float) and not math.isfinite(self.value):  # Reading has made these missing.
-            return tf.math.is_finite(values) & ~is_missing(values)
-        return tf.not_equal(values, tf.constant(self.value, values.dtype))
+            return ~has_no_value(values)
+        return ~equals(values, self.value)
 
-    def __str__(self) -> str:
-        return f"ignore {self.value!r} in {listed(self.names)}"
+    @property
+    def thresholds(self) -> Sequence[Scalar]:
+        return [self.value]
+
+    def definition(self) -> Mapping[str, Any]:
+        return {"value": Literals.of(self.value)}
+
+    def describe(self, names: str, others: Sequence[str]) -> str:
+        return f"ignore {self.value!r} in {names}"
 
 
 @dataclass(frozen=True)
-class UseDefault(ElementwiseStep):
+class UseDefault(Replacing):
+    name = "default_val"
+
     value: Scalar
 
-    def compute(self, stack: Stack, batch: Batch) -> Tensor:
-        return fill(stack.values, self.value)
+    def compute(self, operands: Operands) -> Tensor:
+        return fill(operands.values, self.value)
 
-    def __str__(self) -> str:
-        return f"default {listed(self.names)} to {self.value!r}"
+    def constants(self, column: Column) -> Sequence[Scalar]:
+        return [self.value]
+
+    def definition(self) -> Mapping[str, Any]:
+        return {"value": Literals.of(self.value)}
+
+    def describe(self, names: str, others: Sequence[str]) -> str:
+        return f"default {names} to {self.value!r}"
 
 
 @dataclass(frozen=True)
-class FillAbsent(ElementwiseStep):
+class DefaultForEmpty(UseDefault):
+    """Gives a key that is an empty text the default, which it would take in a CSV file."""
+
+    def compute(self, operands: Operands) -> Tensor:
+        return tf.where(equals(operands.values, b""), tf.constant(self.value), operands.values)
+
+    def definition(self) -> None:  # type: ignore[override]
+        return None
+
+    def describe(self, names: str, others: Sequence[str]) -> str:
+        return ""
+
+
+@dataclass(frozen=True)
+class FillAbsent(Replacing):
     """Stores what is still absent as zeros or empty bytes."""
 
-    dtype: str
+    name = "zeros"
 
-    def compute(self, stack: Stack, batch: Batch) -> Tensor:
-        if stack.values.dtype == tf.bool:
-            return stack.values
-        filled = fill(stack.values)
-        return tf.not_equal(filled, 0) if self.dtype == "bool" else filled
+    def compute(self, operands: Operands) -> Tensor:
+        if operands.values.dtype == tf.bool:
+            return operands.values
+        filled = fill(operands.values)
+        return tf.not_equal(filled, 0) if operands.first.type.dtype == "bool" else filled
 
+    def unfilled(self, column: Column) -> Sequence[Column]:
+        return column.inputs[0].unfilled
 
-def rename_fields(fields: Mapping[str, Field]) -> Step:
-    """Gives stored columns the names by which `fields` is keyed."""
-    return Rename({name: field.name for name, field in fields.items() if name != field.name})
-
-
-def ignore_values(fields: Mapping[str, Field], specs: Specs) -> list[Step]:
-    ignored = {name: field.ignore for name, field in fields.items() if field.ignore is not None}
-    return [IgnoreValue(names, value) for names, value in stackable(ignored, specs)]
+    def definition(self) -> None:
+        return None
 
 
-def fill_defaults(fields: Mapping[str, Field], specs: Specs) -> list[Step]:
-    defaults = {name: field.default for name, field in fields.items() if field.default is not None}
-    return [UseDefault(names, value) for names, value in stackable(defaults, specs)]
+def without_ignored(column: Column, field: Field) -> Column:
+    return column if field.ignore is None else derive(IgnoreValue(field.ignore), column)
 
 
-def use_defaults(fields: Mapping[str, Field], specs: Specs) -> list[Step]:
-    return [*ignore_values(fields, specs), *fill_defaults(fields, specs)]
+def with_default(column: Column, field: Field) -> Column:
+    return column if field.default is None else derive(UseDefault(field.default), column)
 
 
-def fill_absent(specs: Specs) -> list[Step]:
-    return [FillAbsent(*group) for group in stackable({name: spec.dtype for name, spec in specs.items()}, specs)]
+def with_rules(column: Column, field: Field) -> Column:
+    """The column after the field's `ignore_val` and `default_val`."""
+    return with_default(without_ignored(column, field), field)
+
+
+_FILL_ABSENT = FillAbsent()
+
+
+def with_zeros(column: Column) -> Column:
+    return derive(_FILL_ABSENT, column)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from recprep.schemas.definitions import Definitions
 from recprep.schemas.features import MISSING
 from recprep.transforms.core import hashing
 from recprep.transforms.core.lazy import tf
@@ -33,6 +34,8 @@ class Fit:
     ids: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     function_folder: str | None = None
     """A local folder with tensorflow-transform's output for the user's `preprocessing_fn`."""
+    definitions: Definitions | None = None
+    """Those of the dataset that it comes from, where a caller must check that it fits other columns."""
 
     @cached_property
     def table(self) -> Any:

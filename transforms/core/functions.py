@@ -11,13 +11,15 @@ import pkgutil
 import sys
 import traceback
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import VARIABLE, Dtype, Feature
 from recprep.transforms.core.lazy import Tensor, tf
+
+_CALLBACKS = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,16 @@ class UserFunction:
             return inspect.getsource(inspect.getmodule(self.load()) or inspect).encode()
         except (OSError, TypeError):
             return marshal.dumps(getattr(self.load(), "__code__", None))
+
+    def digest(self) -> str | None:
+        """Of its code. TensorFlow's own functions have none, so that an upgrade does not look like a change."""
+        is_tensorflows = self.source is None and self.name.partition(":")[0].split(".")[0] in ("tf", "tensorflow")
+        return None if is_tensorflows else hashlib.sha256(self.code()).hexdigest()[:16]
+
+    @property
+    def attribute(self) -> str:
+        """Its name without that of its file, which may move."""
+        return self.name.rpartition(":")[2]
 
 
 @functools.cache
@@ -95,3 +107,27 @@ def conform(name: str, tensor: Tensor) -> tuple[Tensor, Feature]:
     if shape.rank == 2 and shape[0] is None and shape[1]:
         return tensor, Feature(dtype, shape[1])
     raise ValueError(f"{name!r} has the shape {shape}, but must be [batch], [batch, length] or ragged [batch, None]")
+
+
+def upstream_ops(output: Tensor) -> set[Any]:
+    """The ops of a traced graph that a tensor is computed from."""
+    seen, waiting = set(), [tensor.op for tensor in tf.nest.flatten(output, expand_composites=True)]
+    while waiting:
+        if (op := waiting.pop()) not in seen:
+            seen.add(op)
+            waiting += (tensor.op for tensor in op.inputs)
+    return seen
+
+
+def refuse_callbacks(key: str, op_types: Iterable[str]) -> None:
+    """A graph that calls back into Python runs only in the process that traced it."""
+    for op_type in sorted(_CALLBACKS.intersection(op_types)):
+        raise ConfigError(
+            f"{key}: it calls back into Python through the op {op_type}, as tf.numpy_function and tf.py_function do. "
+            "An exported graph cannot run that; use TensorFlow's own ops"
+        )
+
+
+def library_op_types(graph_def: Any) -> set[str]:
+    """Those inside a graph's functions, such as the branches of a `tf.cond`."""
+    return {node.op for function in graph_def.library.function for node in function.node_def}

@@ -1,32 +1,28 @@
-"""What a step is, and the batch of tensors that it works on."""
+"""What an operation is given when it runs: stacks of tensors, and a way to call rows bad."""
 
-import abc
-from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, Self
 
-from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Feature
-from recprep.schemas.names import suggest
 from recprep.transforms.core import hashing
 from recprep.transforms.core.fit import Fit
 from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.types import ColumnType
 
 Specs = Mapping[str, Feature]
-Options = TypeVar("Options", bound=Hashable)
 
 # The columns that steer the job. A NUL keeps them apart from users' names.
-FILE, ORDINAL, SPLIT, ORDER, FILTERED, SAMPLED_OUT = (
-    f"\0{name}" for name in ("file", "ordinal", "split", "order", "filtered", "sampled_out")
+FILE, ORDINAL, SPLIT, ORDER, FILTERED, UNLABELLED, SAMPLED_OUT = (
+    f"\0{name}" for name in ("file", "ordinal", "split", "order", "filtered", "unlabelled", "sampled_out")
 )
 
 
 @dataclass(frozen=True)
 class Stack:
-    """Features of one dtype and length as one `[features, rows, length]` tensor, so that each op serves them all.
+    """Columns of one dtype and length as one `[columns, rows, length]` tensor, so that each op serves them all.
 
-    A ragged feature stands alone, as `[1, entries, 1]` with its `splits`.
+    A ragged column stands alone, as `[1, entries, 1]` with its `splits`.
     """
 
     values: Tensor
@@ -66,137 +62,77 @@ class Fault:
 
 @dataclass
 class Batch:
-    """Tensors by name while steps are traced. Until `FillAbsent`, an absent value is `MISSING` and a bool an int64."""
+    """The tensors of a running program. Until `FillAbsent`, an absent value is `MISSING`, and a bool an int64."""
 
-    columns: dict[str, Tensor]
+    tensors: dict[Hashable, Tensor] = field(default_factory=dict)
     serving: bool = False
+    fit: Fit = field(default_factory=Fit)
     faults: list[tuple[Fault, Stack, Tensor]] = field(default_factory=list)
     _unstacked: dict[tuple[int, ...], tuple[Stack, list[Tensor]]] = field(default_factory=dict)
 
-    def stack(self, names: Sequence[str]) -> Stack:
-        """The named columns, without a copy if they are just what an earlier step unstacked."""
-        tensors = [self.columns[name] for name in names]
+    def stack(self, columns: Sequence[Hashable]) -> Stack:
+        """Makes no copy if the columns are just what an earlier step unstacked."""
+        tensors = [self.tensors[column] for column in columns]
         earlier = self._unstacked.get(tuple(map(id, tensors)))
         return earlier[0] if earlier else Stack.of(tensors)
 
-    def unstack(self, names: Sequence[str], stack: Stack) -> None:
+    def unstack(self, columns: Sequence[Hashable], stack: Stack) -> None:
         tensors = stack.unstack()
         self._unstacked[tuple(map(id, tensors))] = stack, tensors
-        self.columns.update(zip(names, tensors, strict=True))
+        self.tensors.update(zip(columns, tensors, strict=True))
 
-    def restacked(self, columns: Mapping[str, Tensor]) -> Iterator[tuple[list[str], Stack]]:
-        """The groups of several `columns` that were unstacked together, each with its stack."""
-        names = {id(tensor): name for name, tensor in columns.items()}
+    def restacked(self, outputs: Mapping[str, Tensor]) -> Iterator[tuple[list[str], Stack]]:
+        """The groups of several `outputs` that were unstacked together, each with its stack."""
+        names = {id(tensor): name for name, tensor in outputs.items()}
         for ids, (stack, _) in self._unstacked.items():
             if len(ids) > 1 and all(each in names for each in ids):
                 yield [names[each] for each in ids], stack
 
-    def reject(self, fault: Fault, stack: Stack, where: Tensor) -> None:
-        """Marks as bad each row in which `where`, shaped like the stack's values, is true."""
-        self.faults.append((fault, stack, where))
 
+@dataclass(frozen=True)
+class Operand:
+    """One input of an operation, for all the columns that a step computes."""
 
-class Step(abc.ABC):
-    """One piece of a job's arithmetic: TensorFlow ops on a batch."""
-
-    only_hashes: ClassVar[bool] = False
-    """Whether it would do as well with the fingerprints of what it reads."""
+    stack: Stack
+    type: ColumnType
+    names: Sequence[str]
+    """What messages call each column of the stack."""
 
     @property
-    @abc.abstractmethod
-    def reads(self) -> Sequence[str]:
-        """The columns that `apply` uses."""
-
-    @abc.abstractmethod
-    def writes(self, specs: Specs) -> Specs:
-        """The columns that `apply` adds or replaces, given those before it."""
-
-    @abc.abstractmethod
-    def apply(self, batch: Batch) -> None: ...
-
-    def only(self, wanted: Collection[str]) -> Self:
-        """This step without the work for columns that are not `wanted`, where it can be left out."""
-        return self
-
-    def fitted(self, fit: Fit) -> Self:
-        """This step with the statistics that it needs."""
-        return self
-
-    def resources(self) -> list[Any]:
-        """The tables and models that `apply` uses, for a SavedModel to track."""
-        return []
-
-    def __str__(self) -> str:
-        """Its line in the printed plan; empty for a step that only keeps the books."""
-        return ""
+    def values(self) -> Tensor:
+        return self.stack.values
 
 
 @dataclass(frozen=True)
-class FieldStep(Step):
-    """A step that reads one column."""
+class Operands:
+    """All that `Operation.compute` is given.
 
-    field: str
+    A step computes every column that has the same operation. Their first inputs are stacked, and they share the others.
+    """
+
+    first: Operand
+    others: Sequence[Operand]
+    entries: Sequence[str | None]
+    """For each column of the stack, the name of its statistics in the fit."""
+    batch: Batch
 
     @property
-    def reads(self) -> Sequence[str]:
-        return [self.field]
-
-
-@dataclass(frozen=True)
-class ElementwiseStep(Step):
-    """A step that replaces each value of some features, all of one dtype and length, by a function of it."""
-
-    names: tuple[str, ...]
+    def values(self) -> Tensor:
+        """The first inputs, as `[columns, rows, length]`. A list's entries stand in place of the rows."""
+        return self.first.values
 
     @property
-    def reads(self) -> Sequence[str]:
-        return self.names
+    def statistics(self) -> list[Mapping[str, Any]]:
+        """What was fitted for each column of the stack."""
+        return [self.batch.fit.statistics[entry or ""] for entry in self.entries]
 
-    def writes(self, specs: Specs) -> Specs:
-        return {name: specs[name] for name in self.names}
+    def beside(self) -> list[Tensor]:
+        """The other inputs, each with its row's value for every row or entry of `values`."""
+        if self.first.stack.splits is None:
+            return [other.values for other in self.others]
+        rows = tf.ragged.row_splits_to_segment_ids(self.first.stack.splits)
+        return [tf.gather(other.values, rows, axis=1) for other in self.others]
 
-    def apply(self, batch: Batch) -> None:
-        stack = batch.stack(self.names)
-        batch.unstack(self.names, stack.holding(self.compute(stack, batch)))
-
-    def only(self, wanted: Collection[str]) -> Self:
-        return replace(self, names=tuple(name for name in self.names if name in wanted))
-
-    @abc.abstractmethod
-    def compute(self, stack: Stack, batch: Batch) -> Tensor: ...
-
-
-def stackable(options: Mapping[str, Options], specs: Specs) -> Iterator[tuple[tuple[str, ...], Options]]:
-    """Groups the features that have the same options and can share a `Stack`."""
-    groups: dict[tuple[Options, Any], list[str]] = defaultdict(list)
-    for name, option in options.items():
-        groups[option, name if specs[name].ragged else specs[name]].append(name)
-    return ((tuple(names), option) for (option, _), names in groups.items())
-
-
-def leak_marker(name: str) -> str:
-    """Stands in the specs of the feature steps for a field that they must not see."""
-    return f"\0leak/{name}"
-
-
-def require(key: str, name: str, specs: Specs, *dtypes: str, single: bool = False) -> Feature:
-    """The column that the config names at `key`, which must have one of `dtypes` and, if `single`, one value a row."""
-    if name not in specs and leak_marker(name) in specs:
-        raise ConfigError(f"{key}: {name!r} gives the outcome away, so it cannot be a feature or go into one")
-    if name not in specs:
-        known = (other for other in specs if not other.startswith("\0"))
-        raise ConfigError(f"{key}: {name!r} is not among the columns that this step can use.{suggest(name, known)}")
-    spec = specs[name]
-    if dtypes and spec.dtype not in dtypes:
-        raise ConfigError(f"{key}: {name!r} is {spec.dtype}, but must be {' or '.join(dtypes)}")
-    if single and spec.length != 1:
-        raise ConfigError(f"{key}: {name!r} is {spec}, but must have one value a row")
-    return spec
-
-
-def listed(names: Sequence[str]) -> str:
-    """
-    >>> listed("ab"), listed("abcdef")
-    ('a, b', 'a, b, ..., f (6 in all)')
-    """
-    return ", ".join(names) if len(names) <= 4 else f"{names[0]}, {names[1]}, ..., {names[-1]} ({len(names):,} in all)"
+    def reject(self, operand: Operand, where: Tensor, reason: str, detail: str, fatal: bool = False) -> None:
+        """Marks as bad each row in which `where`, shaped like the operand's values, is true."""
+        self.batch.faults.append((Fault(reason, operand.names, detail, fatal), operand.stack, where))

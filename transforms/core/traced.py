@@ -12,8 +12,8 @@ from recprep.schemas.errors import BadRow
 from recprep.schemas.features import MISSING, Feature
 from recprep.transforms.core import arrow
 from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.program import Program
-from recprep.transforms.core.step import Batch, Fault, Stack, stackable
+from recprep.transforms.core.program import Program, alike
+from recprep.transforms.core.step import Batch, Fault, Stack
 
 
 class TracedProgram:
@@ -33,24 +33,24 @@ class TracedProgram:
         self._fingerprints = fingerprints
         self._faults: list[Fault] = []
         self._stacked: list[tuple[list[str], bool]] = []
-        lengths, hashed = used_lengths or {}, program.only_hashed() if fingerprints else set()
+        lengths, hashed = used_lengths or {}, program.only_hashed if fingerprints else set()
         specs = {name: replace(spec, length=lengths.get(name, spec.length)) for name, spec in program.inputs.items()}
         # Numbers of one shape go in and come out as one tensor, since each tensor has a fixed cost.
         kinds = {name: name in hashed or spec.dtype != "bytes" or name for name, spec in specs.items()}
-        self._groups = [(names, specs[names[0]], names[0] in hashed) for names, _ in stackable(kinds, specs)]
+        self._groups = [(names, specs[names[0]], names[0] in hashed) for names in alike(specs, kinds)]
 
         def fused(tensors: list[Tensor]) -> Any:
-            batch = Batch({})
+            batch = Batch()
             for (names, spec, is_hashed), tensor in zip(self._groups, tensors, strict=True):
                 if _is_stacked(spec, is_hashed):
                     batch.unstack(names, Stack(tensor, scalar=spec.scalar))
                 else:
-                    batch.columns[names[0]] = tensor
+                    batch.tensors[names[0]] = tensor
             outputs = program.run(batch)
             self._faults = [fault for fault, _, _ in batch.faults]
             stacks = list(batch.restacked(outputs))
             self._stacked = [(names, stack.scalar) for names, stack in stacks]
-            for name in (name for names, _ in stacks for name in names):
+            for name in {name for names, _ in stacks for name in names}:
                 del outputs[name]
             return (
                 outputs,

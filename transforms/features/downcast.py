@@ -1,39 +1,64 @@
 """Step 7: downcasting."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from recprep.schemas import steps
 from recprep.schemas.features import Dtype
+from recprep.transforms.core.column import Column, Operation, derive, require
+from recprep.transforms.core.fit import Fit
 from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.step import Batch, ElementwiseStep, Fault, Specs, Stack, Step, listed, require, stackable
+from recprep.transforms.core.step import Operands
+from recprep.transforms.core.types import NUMBERS, ColumnType
 
 # The largest finite value, and the smallest that rounds to infinity.
 _FLOAT_LIMITS = {"float16": (65504.0, 65520.0), "bfloat16": ((2 - 2**-7) * 2.0**127, (2 - 2**-8) * 2.0**127)}
 
 
 @dataclass(frozen=True)
-class Downcasting(ElementwiseStep):
+class Downcasting(Operation):
     """Rounds to nearest even. A value that does not fit makes its row bad, or is clipped if asked, as at serving.
 
-    >>> batch = Batch({"x": tf.constant([[2.5, 300.0, -1.0]])})
-    >>> Downcasting(("x",), "uint8", clip=True).apply(batch)
-    >>> batch.columns["x"].numpy().tolist()
+    >>> from recprep.transforms.core.program import evaluate
+    >>> evaluate(Downcasting("uint8", clip=True), [[2.5, 300.0, -1.0]])
     [[2, 255, 0]]
     """
+
+    name = "downcast"
+    by_position = True
 
     dtype: Dtype
     clip: bool = False
 
-    def writes(self, specs: Specs) -> Specs:
-        return {name: replace(specs[name], dtype=self.dtype) for name in self.names}
+    @property
+    def can_reject(self) -> bool:
+        return not self.clip
 
-    def compute(self, stack: Stack, batch: Batch) -> Tensor:
-        values = stack.values
+    @property
+    def loss(self) -> str:
+        return f"to {self.dtype}"
+
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return replace(first, dtype=self.dtype, clock=None)
+
+    def cardinality(self, column: Column, fit: Fit) -> int | None:
+        return column.inputs[0].operation.cardinality(column.inputs[0], fit)
+
+    def unfilled(self, column: Column) -> Sequence[Column]:
+        return column.inputs[0].unfilled
+
+    def definition(self) -> Mapping[str, Any]:
+        """Without `clip`, which decides only whether a row is written."""
+        return {"dtype": self.dtype}
+
+    def compute(self, operands: Operands) -> Tensor:
+        values = operands.values
         if values.dtype == tf.bool or self.dtype == "float32":
             return tf.cast(values, self.dtype)
         if self.dtype == "bool":
             clipped = values = tf.not_equal(values, 0)
-            misfit = values & tf.not_equal(stack.values, 1)
+            misfit = values & tf.not_equal(operands.values, 1)
         elif self.dtype == "uint8":
             values = tf.math.rint(values) if values.dtype.is_floating else values
             misfit = ~((values >= 0) & (values <= 255))
@@ -44,14 +69,14 @@ class Downcasting(ElementwiseStep):
             size = tf.abs(values)
             misfit = (size >= overflow) & (size < float("inf"))
             clipped = tf.where(misfit, tf.sign(values) * largest, values)
-        if self.clip or batch.serving:
+        if self.clip or operands.batch.serving:
             return tf.cast(clipped, self.dtype)
         detail = f"{{}} does not fit in {self.dtype}; choose a wider dtype, or set preprocess.downcast.clip"
-        batch.reject(Fault(f"does not fit in {self.dtype}", self.names, detail), stack, misfit)
+        operands.reject(operands.first, misfit, f"does not fit in {self.dtype}", detail)
         return tf.cast(values, self.dtype)
 
-    def __str__(self) -> str:
-        return f"downcast {listed(self.names)} to {self.dtype}" + ", clipping" * self.clip
+    def describe(self, names: str, others: Sequence[str]) -> str:
+        return f"downcast {names} to {self.dtype}{', clipping' if self.clip else ''}"
 
 
 def _round_to_odd(integers: Tensor) -> Tensor:
@@ -62,7 +87,8 @@ def _round_to_odd(integers: Tensor) -> Tensor:
     return tf.bitcast(tf.bitwise.bitwise_or(toward_zero, tf.cast(rounded != exact, tf.int32)), tf.float32)
 
 
-def downcast(config: steps.Downcast, specs: Specs) -> list[Step]:
-    for name in config.features:
-        require("preprocess.downcast.features", name, specs, "float32", "int64", "bool")
-    return [Downcasting(names, dtype, config.clip) for names, dtype in stackable(config.features, specs)]
+def downcast(config: steps.Downcast, columns: Mapping[str, Column]) -> dict[str, Column]:
+    return {
+        name: derive(Downcasting(dtype, config.clip), require("preprocess.downcast.features", name, columns, *NUMBERS))
+        for name, dtype in config.features.items()
+    }

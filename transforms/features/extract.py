@@ -1,50 +1,58 @@
 """Step 8: feature extraction."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from recprep.schemas import steps
 from recprep.schemas.errors import ConfigError
-from recprep.transforms.core.step import Batch, Specs, Step, require
+from recprep.transforms.core.column import Column, Operation, Places, derive, require
+from recprep.transforms.core.lazy import Tensor
+from recprep.transforms.core.step import Operands
+from recprep.transforms.core.types import ColumnType
 
 
 @dataclass(frozen=True)
-class Extraction(Step):
+class Extraction(Operation):
     """Copies one column of a vector to a `[batch]` feature of the same dtype.
 
-    >>> import numpy as np
-    >>> batch = Batch({"x": np.array([[1, 2], [3, 4]])})
-    >>> Extraction("second", "x", 1).apply(batch)
-    >>> batch.columns["second"].tolist()
+    >>> from recprep.transforms.core.program import evaluate
+    >>> evaluate(Extraction(1), [[1, 2], [3, 4]])
     [2, 4]
     """
 
-    name: str
-    source: str
+    name = "extract"
+    reversible = keeps_values = True
+    stacks = False
+
     index: int
 
-    @property
-    def reads(self) -> Sequence[str]:
-        return [self.source]
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return replace(first, length=1, scalar=True)
 
-    def writes(self, specs: Specs) -> Specs:
-        return {self.name: replace(specs[self.source], length=1, scalar=True)}
+    def places(self, wanted: Places) -> Places:
+        return frozenset([self.index])
 
-    def apply(self, batch: Batch) -> None:
-        batch.columns[self.name] = batch.columns[self.source][:, self.index]
+    def unfilled(self, column: Column) -> Sequence[Column]:
+        length = column.inputs[0].type.length
+        return [derive(self, each) if each.type.length == length else each for each in column.inputs[0].unfilled]
 
-    def __str__(self) -> str:
-        return f"extract {self.name} from column {self.index} of {self.source}"
+    def compute(self, operands: Operands) -> Tensor:
+        return operands.values[:, :, self.index : self.index + 1]
+
+    def describe(self, names: str, others: Sequence[str]) -> str:
+        return f"extract column {self.index} as {names}"
 
 
-def extract_features(config: steps.ExtractFeatures, specs: Specs) -> list[Step]:
-    result: dict[str, Step] = {}
+def extract_features(config: steps.ExtractFeatures, columns: Mapping[str, Column]) -> dict[str, Column]:
+    extracted: dict[str, Column] = {}
     for number, row in enumerate(config.extract_feature_table):
         key = f"preprocess.extract_features.extract_feature_table.{number}"
-        source = require(f"{key}.source_tensor", row.source_tensor, specs)
-        if source.scalar or row.index >= source.length:
-            raise ConfigError(f"{key}.index: {row.source_tensor!r} is {source} here, and has no column {row.index}")
-        if row.name in specs or row.name in result:
+        vector = require(f"{key}.source_tensor", row.source_tensor, columns)
+        if vector.type.scalar or row.index >= vector.type.length:
+            raise ConfigError(
+                f"{key}.index: {row.source_tensor!r} is {vector.type} here, and has no column {row.index}"
+            )
+        if row.name in columns or row.name in extracted:
             raise ConfigError(f"{key}.name: there is already a feature called {row.name!r}")
-        result[row.name] = Extraction(row.name, row.source_tensor, row.index)
-    return list(result.values())
+        extracted[row.name] = derive(Extraction(row.index), vector, name=row.name)
+    return extracted

@@ -1,34 +1,46 @@
 """Step 4: mantissa masking."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from recprep.transforms.core.absent import is_missing
+from recprep.transforms.core.column import Column, Operation, derive, require
 from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.step import Batch, ElementwiseStep, Specs, Stack, Step, listed, require, stackable
+from recprep.transforms.core.step import Operands
+from recprep.transforms.core.types import ColumnType
 
 
 @dataclass(frozen=True)
-class MantissaMask(ElementwiseStep):
+class MantissaMask(Operation):
     """Clears the lowest bits of each float32, so that it compresses better. NaN stays NaN.
 
-    >>> batch = Batch({"x": tf.constant([[1.75, float("nan")]])})
-    >>> MantissaMask(("x",), 22).apply(batch)
-    >>> batch.columns["x"].numpy().tolist()
+    >>> from recprep.transforms.core.program import evaluate
+    >>> evaluate(MantissaMask(22), [[1.75, float("nan")]])
     [[1.5, nan]]
     """
 
+    name = "mask_mantissa"
+    by_position = True
+
     bits: int
 
-    def compute(self, stack: Stack, batch: Batch) -> Tensor:
-        masked = tf.bitcast(tf.bitwise.bitwise_and(tf.bitcast(stack.values, tf.int32), -1 << self.bits), tf.float32)
-        return tf.where(tf.math.is_nan(stack.values) | is_missing(stack.values), stack.values, masked)
+    @property
+    def loss(self) -> str:
+        return f"{self.bits} mantissa bits cleared"
 
-    def __str__(self) -> str:
-        return f"clear {self.bits} mantissa bits of {listed(self.names)}"
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return first
+
+    def compute(self, operands: Operands) -> Tensor:
+        values = operands.values
+        masked = tf.bitcast(tf.bitwise.bitwise_and(tf.bitcast(values, tf.int32), -1 << self.bits), tf.float32)
+        return tf.where(tf.math.is_nan(values) | is_missing(values), values, masked)
+
+    def describe(self, names: str, others: Sequence[str]) -> str:
+        return f"clear {self.bits} mantissa bits of {names}"
 
 
-def mask_mantissa(bits: Mapping[str, int], specs: Specs, key: str = "preprocess.mask_mantissa.features") -> list[Step]:
-    for name in bits:
-        require(key, name, specs, "float32")
-    return [MantissaMask(names, count) for names, count in stackable(bits, specs)]
+def mask_mantissa(
+    bits: Mapping[str, int], columns: Mapping[str, Column], key: str = "preprocess.mask_mantissa.features"
+) -> dict[str, Column]:
+    return {name: derive(MantissaMask(count), require(key, name, columns, "float32")) for name, count in bits.items()}

@@ -1,24 +1,28 @@
 """The end of step 6: the user's own tensorflow-transform function."""
 
-import hashlib
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from recprep.schemas.features import Feature
-from recprep.transforms.core.absent import is_missing
+from recprep.transforms.core.absent import is_missing, with_zeros
 from recprep.transforms.core.arrow import tensor_spec
+from recprep.transforms.core.column import Column, Operation, derive
 from recprep.transforms.core.fit import Fit
-from recprep.transforms.core.functions import UserFunction, blame, conform
+from recprep.transforms.core.functions import (
+    UserFunction,
+    blame,
+    conform,
+    library_op_types,
+    refuse_callbacks,
+    upstream_ops,
+)
 from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.step import Batch, FieldStep, Specs, Step
+from recprep.transforms.core.step import Batch, Operands, Specs
+from recprep.transforms.core.types import FLAG, ColumnType
 
 ENTRY = "preprocessing_fn"
-
-
-def missing_column(name: str) -> str:
-    return f"\0missing/{name}"
 
 
 class Features(dict[str, Tensor]):
@@ -27,98 +31,158 @@ class Features(dict[str, Tensor]):
     missing: Mapping[str, Tensor]
 
 
-class MarkMissing(FieldStep):
-    def writes(self, specs: Specs) -> Specs:
-        return {missing_column(self.field): Feature("bool", specs[self.field].length)}
+@dataclass(frozen=True)
+class MarkMissing(Operation):
+    name = "missing"
+    by_position = only_hashes = True
 
-    def apply(self, batch: Batch) -> None:
-        stack = batch.stack([self.field])
-        marks = tf.zeros_like(stack.values) if stack.values.dtype == tf.bool else is_missing(stack.values)
-        batch.unstack([missing_column(self.field)], stack.holding(marks))
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return ColumnType("bool", first.length)
+
+    def compute(self, operands: Operands) -> Tensor:
+        return is_missing(operands.values)
 
 
 @dataclass(frozen=True)
-class PreprocessingFn(Step):
-    """Applies the graph that tensorflow-transform fitted. Its outputs replace the features.
+class PreprocessingFn(Operation):
+    """Applies the graph that tensorflow-transform fitted. Its column holds all the results, for `FunctionOutput`s.
 
-    tensorflow-transform knows no bool and restricts names, so columns cross over as int64 and under numbers.
+    It takes each feature, and then for each where it is missing. tensorflow-transform knows no bool and restricts
+    names, so columns cross over as int64 and under numbers.
     """
 
+    name = "preprocessing_fn"
+    stacks = has_origin = False
+
     function: UserFunction
+    code: str | None
     inputs: Specs
     outputs: Specs = field(default_factory=dict)
-    fit: Fit | None = field(default=None, repr=False)
+    connections: Mapping[str, Sequence[int]] = field(default_factory=dict, repr=False)
+    """For each output, the positions of the inputs that the graph computes it from."""
 
     @classmethod
     def traced(cls, function: UserFunction, inputs: Specs) -> Self:
         """Traces the function once, to learn its outputs."""
-        step, outputs = cls(function, inputs), dict[str, Feature]()
+        operation, outputs = cls(function, function.digest(), inputs), dict[str, Feature]()
         with blame(function):
-            step.trace(outputs)
+            graph, arguments, results = operation._trace(outputs)
             if not outputs:
                 raise ValueError("it returns no features")
-        return replace(step, outputs=outputs)
+        # An analyzer's result enters the graph as a placeholder, so the columns that it was fitted on are not found.
+        upstream = {name: upstream_ops(results[f"out_{number}"]) for number, name in enumerate(sorted(outputs))}
+        op_types = {op.type for ops in upstream.values() for op in ops}
+        refuse_callbacks(function.key, op_types | library_op_types(graph.as_graph_def()))
+        positions = {
+            tensor.op: position
+            for position, key in enumerate(operation.argument_specs())
+            for tensor in tf.nest.flatten(arguments[key], expand_composites=True)
+        }
+        connections = {name: sorted({positions[op] for op in ops & positions.keys()}) for name, ops in upstream.items()}
+        return replace(operation, outputs=outputs, connections=connections)
 
-    def trace(self, found: dict[str, Feature] | None = None) -> tuple[Any, Any]:
-        """The graph's inputs and outputs. It is the one use of tensorflow-transform's private API, which is pinned."""
-        specs = {key: tensor_spec(spec) for key, (_, spec) in self.tft_columns().items()}
+    def _trace(self, found: dict[str, Feature]) -> tuple[Any, Any, Any]:
+        """It is the one use of tensorflow-transform's private API, which is pinned."""
+        specs = {key: tensor_spec(spec) for key, spec in self.argument_specs().items()}
         from tensorflow_transform import impl_helper
 
         with tempfile.TemporaryDirectory() as folder:
-            traced = impl_helper.trace_preprocessing_function(lambda each: self.call(each, found), specs, False, folder)
-        return traced[1:]
+            return impl_helper.trace_preprocessing_function(lambda each: self.call(each, found), specs, False, folder)
 
-    @property
-    def reads(self) -> Sequence[str]:
-        return [*self.inputs, *map(missing_column, self.inputs)]
+    def attach(self, features: Mapping[str, Column]) -> tuple[Column, dict[str, Column]]:
+        """The column of the call, and the function's outputs. The `features` may still have absent values."""
+        marks = (derive(MarkMissing(), column) for column in features.values())
+        call = derive(self, *map(with_zeros, features.values()), *marks, name=self.function.attribute, entry=ENTRY)
+        numbers = {name: number for number, name in enumerate(sorted(self.outputs))}
+        outputs = {
+            name: derive(FunctionOutput(name, numbers[name], spec, tuple(self.connections[name])), call, name=name)
+            for name, spec in self.outputs.items()
+        }
+        return call, outputs
 
-    def tft_columns(self) -> dict[str, tuple[str, Feature]]:
-        """The graph's inputs, each with the column that feeds it."""
-        marks = (Feature("int64", spec.length) for spec in self.inputs.values())
-        specs = [*(replace(s, dtype="int64") if s.dtype == "bool" else s for s in self.inputs.values()), *marks]
-        return {f"in_{number}": pair for number, pair in enumerate(zip(self.reads, specs, strict=True))}
+    def argument_specs(self) -> dict[str, Feature]:
+        """The inputs of tensorflow-transform's graph."""
+        values = [replace(spec, dtype="int64") if spec.dtype == "bool" else spec for spec in self.inputs.values()]
+        marks = [Feature("int64", spec.length) for spec in self.inputs.values()]
+        return {f"in_{number}": spec for number, spec in enumerate([*values, *marks])}
 
-    def tft_inputs(self, columns: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        return {key: _without_bool(columns[name]) for key, (name, _) in self.tft_columns().items()}
+    def arguments(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        return dict(zip(self.argument_specs(), map(_without_bool, tensors), strict=True))
 
     def call(self, tensors: Mapping[str, Tensor], found: dict[str, Feature] | None = None) -> dict[str, Tensor]:
         """The function that tensorflow-transform is given. The outputs' types go into `found`."""
-        columns = {name: tensors[key] for key, (name, _) in self.tft_columns().items()}
-        features = Features(
-            (name, tf.cast(columns[name], tf.bool) if spec.dtype == "bool" else columns[name])
-            for name, spec in self.inputs.items()
-        )
-        features.missing = {name: tf.cast(columns[missing_column(name)], tf.bool) for name in self.inputs}
+        features, missing = Features(), {}
+        for number, (name, spec) in enumerate(self.inputs.items()):
+            values = tensors[f"in_{number}"]
+            features[name] = tf.cast(values, tf.bool) if spec.dtype == "bool" else values
+            missing[name] = tf.cast(tensors[f"in_{len(self.inputs) + number}"], tf.bool)
+        features.missing = missing
         results = {name: conform(name, tensor) for name, tensor in self.function.load()(features).items()}
         if found is not None:
             found.update({name: spec for name, (_, spec) in results.items()})
         return {f"out_{number}": _without_bool(results[name][0]) for number, name in enumerate(sorted(results))}
 
-    def recipe(self, recipes: Sequence[str]) -> str:
-        code = self.function.code()
-        name = self.function.name.rpartition(":")[2]
-        return f"{name} in code {hashlib.sha256(code).hexdigest()[:16]} of {list(self.inputs)} = {list(recipes)}"
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return FLAG
 
-    def writes(self, specs: Specs) -> Specs:
-        sizes = self.fit.statistics.get(ENTRY, {}).get("cardinalities", {}) if self.fit else {}
-        return {name: replace(spec, cardinality=sizes.get(name)) for name, spec in self.outputs.items()}
+    def compute(self, operands: Operands) -> Tensor:
+        raise AssertionError("its inputs are not stacked")
 
-    def apply(self, batch: Batch) -> None:
-        results = self.resources()[0].transform_fn(self.tft_inputs(batch.columns))
-        for number, name in enumerate(sorted(self.outputs)):
-            result, spec = results[f"out_{number}"], self.outputs[name]
-            result = result if spec.ragged else tf.ensure_shape(result, spec.shape)
-            batch.columns[name] = tf.cast(result, tf.bool) if spec.dtype == "bool" else result
+    def apply(self, columns: Sequence[Column], batch: Batch) -> None:
+        (call,) = columns
+        tensors = [batch.tensors[column] for column in call.inputs]
+        batch.tensors[call] = batch.fit.function.transform_fn(self.arguments(tensors))
 
-    def fitted(self, fit: Fit) -> Self:
-        return replace(self, fit=fit)
+    def resources(self, fit: Fit) -> list[Any]:
+        return [fit.function]
 
-    def resources(self) -> list[Any]:
-        assert self.fit, "the step is not fitted"
-        return [self.fit.function]
+    def definition(self) -> Mapping[str, Any]:
+        return {"function": self.function.attribute, "code": self.code, "features": list(self.inputs)}
 
-    def __str__(self) -> str:
+    def describe(self, names: str, others: Sequence[str]) -> str:
         return f"apply {self.function.name}"
+
+
+@dataclass(frozen=True)
+class FunctionOutput(Operation):
+    """One of the results of a `PreprocessingFn`."""
+
+    name = "output"
+    stacks = has_origin = False
+    is_opaque = True
+
+    output: str
+    number: int
+    spec: Feature
+    connected: tuple[int, ...]
+
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return ColumnType(self.spec.dtype, self.spec.length, self.spec.scalar)
+
+    def parents(self, column: Column) -> Sequence[Column]:
+        return [column.inputs[0].inputs[position] for position in self.connected]
+
+    def unfilled(self, column: Column) -> Sequence[Column]:
+        """The single values that it is made from, unless the function looks at whether they are missing."""
+        arguments = column.inputs[0].inputs
+        count = len(arguments) // 2
+        blind = (arguments[at] for at in self.connected if at < count and at + count not in self.connected)
+        return [each for argument in blind if argument.type.length == 1 for each in argument.unfilled]
+
+    def cardinality(self, column: Column, fit: Fit) -> int | None:
+        return fit.statistics.get(ENTRY, {}).get("cardinalities", {}).get(self.output)
+
+    def compute(self, operands: Operands) -> Tensor:
+        raise AssertionError("its input is not stacked")
+
+    def apply(self, columns: Sequence[Column], batch: Batch) -> None:
+        (column,) = columns
+        tensor = batch.tensors[column.inputs[0]][f"out_{self.number}"]
+        tensor = tensor if self.spec.ragged else tf.ensure_shape(tensor, self.spec.shape)
+        batch.tensors[column] = tf.cast(tensor, tf.bool) if self.spec.dtype == "bool" else tensor
+
+    def definition(self) -> Mapping[str, Any]:
+        return {"name": self.output}
 
 
 def _without_bool(tensor: Tensor) -> Tensor:

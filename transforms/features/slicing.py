@@ -1,73 +1,83 @@
 """Step 5: truncation and slicing."""
 
 import io
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from recprep.schemas import steps
 from recprep.schemas.errors import ConfigError
-from recprep.schemas.features import Feature
-from recprep.transforms.core.lazy import tf
-from recprep.transforms.core.step import Batch, Specs, Step, require
+from recprep.transforms.core import hashing
+from recprep.transforms.core.column import Column, Operation, Places, derive, require
+from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.step import Operands
+from recprep.transforms.core.types import ColumnType
 
 ReadFile = Callable[[str], bytes]
 _SHORTEST_MEAN_RUN = 8  # Where kept and dropped columns come in runs, copying those beats gathering each value.
 
 
 @dataclass(frozen=True)
-class ColumnSlice(Step):
+class ColumnSlice(Operation):
     """Keeps the given columns of a vector. It looks at none beyond the last, so the input may be cut there.
 
-    >>> batch = Batch({"x": tf.constant([[10, 11, 12, 13]])})
-    >>> ColumnSlice("x", (0, 2)).apply(batch)
-    >>> batch.columns["x"].numpy().tolist()
+    >>> from recprep.transforms.core.program import evaluate
+    >>> evaluate(ColumnSlice((0, 2)), [[10, 11, 12, 13]])
     [[10, 12]]
     """
 
-    name: str
-    columns: tuple[int, ...] = field(repr=False)
+    name = "slice"
+    reversible = keeps_values = True
+    stacks = False
 
-    @property
-    def reads(self) -> Sequence[str]:
-        return [self.name]
+    columns: tuple[int, ...]
 
-    @property
-    def used_length(self) -> int:
-        return self.columns[-1] + 1
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return replace(first, length=len(self.columns), scalar=False)
 
-    def writes(self, specs: Specs) -> Specs:
-        return {self.name: Feature(specs[self.name].dtype, len(self.columns))}
+    def places(self, wanted: Places) -> Places:
+        return frozenset(self.columns if wanted is None else (self.columns[place] for place in wanted))
 
-    def apply(self, batch: Batch) -> None:
-        vector = batch.columns[self.name][:, : self.used_length]
-        kept = np.isin(np.arange(self.used_length), self.columns)
-        runs = np.diff(np.flatnonzero(np.diff(kept)) + 1, prepend=0, append=len(kept))
-        if len(runs) * _SHORTEST_MEAN_RUN <= len(kept):
-            batch.columns[self.name] = tf.concat(tf.split(vector, runs, axis=1)[int(not kept[0]) :: 2], axis=1)
-        else:
-            batch.columns[self.name] = tf.gather(vector, self.columns, axis=1)
+    def compute(self, operands: Operands) -> Tensor:
+        used = self.columns[-1] + 1
+        vectors = operands.values[0, :, :used]
+        kept = np.isin(np.arange(used), self.columns)
+        runs = np.diff(np.flatnonzero(np.diff(kept)) + 1, prepend=0, append=used)
+        if len(runs) * _SHORTEST_MEAN_RUN <= used:
+            first_kept = 0 if kept[0] else 1
+            return tf.concat(tf.split(vectors, runs, axis=1)[first_kept::2], axis=1)[None]
+        return tf.gather(vectors, self.columns, axis=1)[None]
 
-    def __str__(self) -> str:
-        return f"keep {len(self.columns):,} of the first {self.used_length:,} columns of {self.name}"
+    def definition(self) -> Mapping[str, Any]:
+        return {"columns": selection_digest(self.columns)}
+
+    def describe(self, names: str, others: Sequence[str]) -> str:
+        return f"keep {len(self.columns):,} of the first {self.columns[-1] + 1:,} columns of {names}"
 
 
-def truncate_and_slice(config: steps.TruncateAndSlice, specs: Specs, read_file: ReadFile) -> list[Step]:
-    key, result = "preprocess.truncate_and_slice", list[Step]()
+def selection_digest(columns: tuple[int, ...] | None) -> str:
+    return f"{hashing.hash_text(columns) % 2**32:08x}"
+
+
+def truncate_and_slice(
+    config: steps.TruncateAndSlice, columns: Mapping[str, Column], read_file: ReadFile
+) -> dict[str, Column]:
+    key, sliced = "preprocess.truncate_and_slice", {}
     for name, options in config.slices().items():
-        spec = require(key, name, specs)
-        if spec.ragged:
+        vector = require(key, name, columns)
+        if vector.type.ragged:
             raise ConfigError(f"{key}: {name!r} has no fixed length; cut it with the `sequence` operation instead")
-        length = min(options.truncation or spec.length, spec.length)
-        columns = _selected(options.mask_path, read_file, key) if options.mask_path else list(range(length))
-        if columns[-1] >= length:
+        length = min(options.truncation or vector.type.length, vector.type.length)
+        kept = _selected(options.mask_path, read_file, key) if options.mask_path else list(range(length))
+        if kept[-1] >= length:
+            when = " after truncation" if length < vector.type.length else ""
             raise ConfigError(
-                f"{key}: {options.mask_path} selects column {columns[-1]}, but {name!r} has only {length} columns"
-                + " after truncation" * (length < spec.length)
+                f"{key}: {options.mask_path} selects column {kept[-1]}, but {name!r} has only {length} columns{when}"
             )
-        result.append(ColumnSlice(name, tuple(columns)))
-    return result
+        sliced[name] = derive(ColumnSlice(tuple(kept)), vector, name=name)
+    return sliced
 
 
 def _selected(path: str, read_file: ReadFile, key: str) -> list[int]:

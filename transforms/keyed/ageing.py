@@ -5,15 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from recprep.schemas.features import Scalar
 from recprep.transforms.core.step import ORDER
 from recprep.transforms.keyed.blocks import digest, with_weights
 from recprep.transforms.keyed.grouped import group
-from recprep.transforms.keyed.measures import KEPT, OWN, Measure, flags
+from recprep.transforms.keyed.measures import KEPT, OWN, Measure
 from recprep.transforms.keyed.ranges import POWERS
-from recprep.transforms.keyed.records import EARLIEST, HASH, KEY, NOBODY, POSITION, times_of, unpack_key, with_order
+from recprep.transforms.keyed.records import EARLIEST, HASH, KEY, NOBODY, POSITION, times_of, with_order
 from recprep.transforms.keyed.sweep import Answers, sweep
 
 
@@ -26,7 +24,8 @@ def with_room(records: pa.RecordBatch, measures: Iterable[Measure]) -> pa.Record
         if each.op in ("sum", "mean"):
             kinds |= {f"{each.counts}{power}": pa.int64() for power in POWERS}
         elif each.op in ("min", "max"):
-            kinds[each.term(each.op)] = pa.float32() if records[each.of].type == pa.float32() else pa.int64()
+            kind = records[each.of].type
+            kinds[each.term(each.op)] = kind if pa.types.is_floating(kind) else pa.int64()
     for name, kind in kinds.items():
         records = records.append_column(KEPT + name, pa.nulls(len(records), kind))
     return records
@@ -60,22 +59,6 @@ class Ageing:
         names, zeros = short.schema.names, np.zeros(len(short), np.int64)
         terms = (name.removeprefix(KEPT) for name in records.schema.names)
         return pa.record_batch([short[name] if name in names else zeros for name in terms], records.schema)
-
-
-def without(
-    records: pa.RecordBatch, excluded: Mapping[str, Sequence[Scalar]], by: Sequence[str], dtypes: Sequence[str]
-) -> pa.RecordBatch:
-    """Drops the records with an excluded key or value. One that holds the totals of others only loses that value."""
-    names, dropped = records.schema.names, np.zeros(len(records), bool)
-    holds_totals = np.any([dropped, *(flags(records[n].is_valid()) for n in names if n.startswith(KEPT))], axis=0)
-    keys = dict(zip(by, unpack_key(records[KEY], dtypes), strict=True)) if excluded.keys() & by else {}
-    for name in excluded.keys() & {*by, *names}:
-        column = keys[name] if name in keys else records[name]
-        found = flags(pc.is_in(column, pa.array(excluded[name], column.type)))
-        dropped |= found if name in keys else found & ~holds_totals
-        if name not in keys and (found & holds_totals).any():
-            records = records.set_column(names.index(name), name, pc.if_else(found, None, column))
-    return records.filter(~dropped) if dropped.any() else records
 
 
 def current_values(

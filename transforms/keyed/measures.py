@@ -17,6 +17,8 @@ WEIGHT = "\0add"
 """Where a record stands for several, how many."""
 KEPT = "\0kept"
 """Starts the name of a column in which records from an earlier run bring their terms along."""
+IN_FULL, AS_LOGGED = "\0full/", "\0logged/"
+"""Start the names of a column's twins, which conditions see: at the logs' precision, and before any default."""
 
 Op = Literal["count", "sum", "mean", "min", "max", "last", "seconds_since", "seconds_until", "any", "flag", "rank"]
 
@@ -49,6 +51,8 @@ class Measure:
     prior: tuple[float, float] = (0.0, 0.0)
     """A mean, and the number of events that it is worth."""
     delay: int = 0
+    precise: bool = False
+    """Whether a float that it works out is a float64, for conditions to see."""
 
     def term(self, kind: str) -> str:
         """The name of a column of terms. It starts with the way in which they are combined."""
@@ -58,6 +62,11 @@ class Measure:
     def counts(self) -> str:
         """The column that says how many events each record adds."""
         return self.term("add") if self.where or (self.of and self.op != "last") else WEIGHT
+
+
+def plain_name(name: str) -> str:
+    """The name of the column that a twin belongs to, also inside the name of a term."""
+    return name.replace(IN_FULL, "").replace(AS_LOGGED, "")
 
 
 def by_side(measures: Iterable[Measure]) -> defaultdict[str, list[Measure]]:
@@ -77,8 +86,9 @@ def with_terms(records: pa.RecordBatch, measures: Iterable[Measure]) -> pa.Recor
         if measure.of:
             column = records[measure.of]
             counted = counted & flags(column.is_valid())
-            if op != "count" or column.type == pa.float32():
-                values = (column if column.type == pa.float32() else column.cast(pa.int64())).fill_null(0).to_numpy()
+            is_float = pa.types.is_floating(column.type)
+            if op != "count" or is_float:
+                values = (column if is_float else column.cast(pa.int64())).fill_null(0).to_numpy()
                 counted &= np.isfinite(values)
         terms[measure.counts] = counted.astype(np.int64)
         if op in ("sum", "mean"):

@@ -23,6 +23,8 @@ def digits(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     rest = values.astype(np.float64)
     while largest := np.abs(rest).max(initial=0):
         power = (int(np.frexp(largest)[1]) - 1) // _DIGIT_BITS * _DIGIT_BITS
+        if power < POWERS.start:  # Only a float64 has such digits, far below the least float32.
+            return
         digit = np.trunc(rest * 2.0**-power)
         rest -= digit * 2.0**power
         yield power, digit.astype(np.int64)

@@ -102,11 +102,11 @@ class _View:
         total = np.zeros(len(low))
         for power in sorted((int(end) for name in names if (end := name[len(measure.counts) :])), reverse=True):
             total += self._sum(f"{measure.counts}{power}", low, high) * 2.0**power
-        mean, worth = measure.prior
+        (mean, worth), dtype = measure.prior, _float_type(measure)
         with np.errstate(all="ignore"):
             if op == "sum":
-                return pa.array(total.astype(np.float32))
-            return pa.array(((total + mean * worth) / (count + worth)).astype(np.float32), mask=count + worth == 0)
+                return pa.array(total.astype(dtype))
+            return pa.array(((total + mean * worth) / (count + worth)).astype(dtype), mask=count + worth == 0)
 
     def _range(self, reach: Reach) -> tuple[np.ndarray, np.ndarray]:
         low, high = self._edge(reach.start, 0), self._rows if reach.ties else self._edge(reach.stop, END_OF_TIME)
@@ -141,4 +141,8 @@ class _View:
             return Stretches(values, np.maximum(low, high - (measure.length or 1)), high, bool(measure.length))
         times = np.append(values.to_numpy(), 0)
         passed = times[low] - self._times if measure.op == "seconds_until" else self._times - times[high - 1]
-        return pa.array(((passed - measure.delay) / 1000).astype(np.float32), mask=low == high)
+        return pa.array(((passed - measure.delay) / 1000).astype(_float_type(measure)), mask=low == high)
+
+
+def _float_type(measure: Measure) -> type[np.floating]:
+    return np.float64 if measure.precise else np.float32

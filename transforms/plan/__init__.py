@@ -1,24 +1,29 @@
-"""A config compiled to steps, with every name, index, mask and dtype checked before any data is read."""
+"""A config compiled to a plan, with every name, index, mask and dtype checked before any data is read.
 
-from collections.abc import Iterable, Mapping, Sequence
+`graph` makes the config into columns, `leaks` checks them, and `lower` turns them into the programs that a job runs.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from recprep.schemas.config import RESERVED_FOLDERS, TRAIN, Config
 from recprep.schemas.errors import ConfigError
-from recprep.schemas.features import LENGTHS, Field, Schema
+from recprep.schemas.features import Field, Scalar, Schema
+from recprep.transforms.core.ancestry import sources
+from recprep.transforms.core.column import Column
 from recprep.transforms.core.fit import Fit
 from recprep.transforms.core.program import Program
-from recprep.transforms.features.operations.link import Link
-from recprep.transforms.features.preprocessing_fn import PreprocessingFn
+from recprep.transforms.core.sources import field_of
 from recprep.transforms.features.slicing import ReadFile
-from recprep.transforms.plan.features import compile_features
-from recprep.transforms.plan.joins.declare import declare_logs
+from recprep.transforms.plan.erasure import Erasure
+from recprep.transforms.plan.graph import Graph, build_graph
 from recprep.transforms.plan.joins.logs import Log, compile_logs
-from recprep.transforms.plan.joins.sessions import as_sessions
-from recprep.transforms.plan.labels import refuse_leaks
-from recprep.transforms.plan.passes import FitPass, schedule_passes
-from recprep.transforms.plan.rows import compile_rows
+from recprep.transforms.plan.joins.sessions import session_lists
+from recprep.transforms.plan.leaks import Doubt, refuse_leaks
+from recprep.transforms.plan.outside import Outside
+from recprep.transforms.plan.passes import FitPass, fitted_columns, schedule_passes
+from recprep.transforms.plan.reading import compared_values, fields_read, used_lengths
 from recprep.transforms.plan.sampler import SamplerPlan, compile_sampler
 from recprep.transforms.plan.serving import ServingPlan, compile_serving
 
@@ -36,21 +41,29 @@ class Plan:
     rows: Program
     """Steps 0 to 3: each row's fate, labels and weights."""
     computed: Program
-    """Steps 0 and 4 to 8: the features, the labels that are made of one, and what else must be fitted."""
+    """Steps 0 and 4 to 8: the features, the labels that are made of one, and the checks of both."""
+    feature_names: Sequence[str]
+    entries: Mapping[str, Sequence[Column]]
+    """Each entry of the fit, with the columns that use it."""
     passes: Sequence[FitPass]
-    recipes: Mapping[str, Sequence[str]]
-    """Each entry of the fit, with a description of every column that it is fitted on."""
-    ordered: bool
-    """False for rows from a PCollection, which have no order but that of their keys' hashes."""
-    sampler: SamplerPlan | None = None
-    serving: ServingPlan = ServingPlan()  # noqa: RUF009
+    erased_tokens: Mapping[str, Sequence[Scalar]]
+    """For an entry of the fit, the ids that filters exclude from every column that it is fitted on."""
+    function: Column | None
+    """The call of the user's `preprocessing_fn`."""
+    split_of_key: Column | None
+    sampler: SamplerPlan | None
+    serving: ServingPlan
+    doubts: Sequence[Doubt] = ()
 
     @cached_property
     def features(self) -> Program:
         """The features' share of `computed`, which is also the serving graph."""
-        whole = self.computed
-        names = [name for name in whole.outputs if name[0] != "\0" and name not in self.config.tasks]
-        return whole if len(names) == len(whole.outputs) else Program.of(whole.inputs, whole.steps, names)
+        is_all = len(self.feature_names) == len(self.computed.columns)
+        return self.computed if is_all else self.computed.only(self.feature_names)
+
+    @property
+    def labels(self) -> dict[str, Column]:
+        return {task: self.rows.columns.get(task) or self.computed.columns[task] for task in self.config.tasks}
 
     @property
     def schema(self) -> Schema:
@@ -63,46 +76,70 @@ class Plan:
         return {name: field.used_length for name, field in self.fields.items() if field.used_length}
 
     def fitted(self, fit: Fit) -> "Plan":
-        steps = [step.fitted(fit) for step in self.computed.steps]
-        return replace(self, computed=Program.of(self.computed.inputs, steps, self.computed.outputs))
-
-    def link_inputs(self, columns: Iterable[str]) -> Program:
-        """The feature steps that lead to `columns`, as operations of chains find them."""
-        last = max(number for number, step in enumerate(self.computed.steps) if isinstance(step, Link))
-        return Program.of(self.computed.inputs, self.computed.steps[:last], columns)
-
-    def function_inputs(self) -> tuple[Program, PreprocessingFn] | None:
-        """The user's function, if there is one, with the feature steps that lead to it."""
-        for number, step in enumerate(self.computed.steps):
-            if isinstance(step, PreprocessingFn):
-                return Program.of(self.computed.inputs, self.computed.steps[:number], step.reads), step
-        return None
+        return replace(self, computed=replace(self.computed, fit=fit))
 
 
 def compile_plan(config: Config, read_file: ReadFile, split: str = TRAIN, ordered: bool = True) -> Plan:
     """`split` names the only split, unless the config has its own. `ordered` is false for rows that have no order."""
-    splits = _split_names(config, split)
-    declared = declare_logs(config, read_file)
-    log, (seen, fields) = declared[None], as_sessions(config, declared[None].fields)
-    time_check = None if config.sessions else log.time_check
-    rows = compile_rows(seen, fields, splits, read_file, ordered, log.joined, time_check)
-    features, used_lengths, recipes = compile_features(seen, fields, read_file)
-    refuse_leaks(config, features, fields, log.lookups)
-    if clash := features.outputs.keys() & {name + LENGTHS for name, spec in features.outputs.items() if spec.ragged}:
-        raise ConfigError(f"preprocess: serving needs the name {min(clash)!r} for a list's lengths; rename the feature")
-    used = {name: field for name, field in fields.stored.items() if name in rows.inputs or name in features.inputs}
-    logs = compile_logs(config, declared, used, read_file)
-    sent, joined = logs[None].fields if logs else {}, log.joined
-    for name in used.keys() & used_lengths.keys() - {*rows.inputs, *sent, *joined}:
-        used[name] = replace(used[name], used_length=used_lengths[name])
-    read = {**({} if config.sessions else {name: used[name] for name in used if name not in joined}), **sent}
-    passes, entry_recipes = schedule_passes(features, recipes)
-    plan = Plan(config, splits, used, read, logs, rows, features, passes, entry_recipes, ordered)
-    sampler = compile_sampler(config, fields, plan.features)
-    return replace(plan, sampler=sampler, serving=compile_serving(config, fields, plan.features, log.lookups))
+    graph = build_graph(config, Outside(read_file), split_names(config, split), ordered)
+    doubts = refuse_leaks(graph)
+    return replace(lower(graph), doubts=doubts)
 
 
-def _split_names(config: Config, split: str) -> list[str]:
+def lower(graph: Graph) -> Plan:
+    config, made, erasure = graph.config, graph.computed, Erasure(graph.logs.values())
+    checks = {f"\0check/{number}": check for number, check in enumerate([*made.checks, *made.label_checks])}
+    rows, computed = Program(graph.rows.columns), Program({**made.features, **made.labels, **checks})
+    of_features = [*computed.columns.values(), *made.lenders]
+    entries = fitted_columns(of_features)
+    passes = schedule_passes(entries)
+
+    handed = sources([*rows.columns.values(), *of_features])
+    logs = compile_logs(config, graph.logs, graph.labels, session_lists(handed), erasure)
+    of_rows = [*rows.columns.values(), *(logs[None].computed if logs else ())]
+    compared = compared_values([*of_rows, *(column for log in logs.values() for column in log.computed)])
+    for name, log in logs.items():
+        logs[name] = replace(log, fields=fields_read(graph.logs[name].fields.stored, name, log.computed, compared))
+    read = fields_read(graph.logs[None].fields.stored, None, [*of_rows, *of_features], compared)
+    needed_whole = {field_of(source).name for source in sources(of_rows)}
+    for name, length in used_lengths(of_features).items():
+        if name not in needed_whole:
+            read[name] = replace(read[name], used_length=length)
+
+    order = list(dict.fromkeys([*graph.logs[None].fields.stored, *graph.scope.listed, *graph.scope]))
+    by_name = {field_of(source).name: source for source in handed}
+    fields = {name: _as_handed(by_name[name], read) for name in order if name in by_name}
+    erased = {
+        entry: list(set.intersection(*(erasure.ids(column) for column in analysis.columns)))
+        for each in passes
+        for entry, analysis in each.items()
+    }
+    return Plan(
+        config=config,
+        splits=graph.splits,
+        fields=fields,
+        source_fields=read,
+        logs=logs,
+        rows=rows,
+        computed=computed,
+        feature_names=list(made.features),
+        entries=entries,
+        passes=passes,
+        erased_tokens={entry: ids for entry, ids in erased.items() if ids},
+        function=made.call,
+        split_of_key=graph.rows.split_of_key,
+        sampler=compile_sampler(config, graph.scope, Program(made.features), erasure),
+        serving=compile_serving(graph, order, erasure),
+    )
+
+
+def _as_handed(source: Column, read: Mapping[str, Field]) -> Field:
+    """A field of the files as it is read, which may be in full or cut short; or one that a sort makes."""
+    field = field_of(source)
+    return field if source.inputs else read.get(field.name, field)
+
+
+def split_names(config: Config, split: str) -> list[str]:
     own = config.splits.names if config.splits else [TRAIN, "valid", "test"] if config.input.time_windows else []
     if own and split != TRAIN:
         raise ConfigError(f"splits: this section writes the one split {split!r}, so it cannot have splits of its own")

@@ -1,99 +1,113 @@
-"""The steps that compute features, in the job and at serving."""
+"""Steps 4 to 8 as columns: the features, in the job and at serving, and the labels that are made of one."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 from recprep.schemas.config import Config
 from recprep.schemas.errors import ConfigError
-from recprep.schemas.features import Feature, weight_column
-from recprep.transforms.core import hashing
-from recprep.transforms.core.absent import Rename, fill_absent, rename_fields, use_defaults
-from recprep.transforms.core.program import Program, ProgramBuilder
-from recprep.transforms.core.step import Specs, leak_marker, require
+from recprep.schemas.features import LENGTHS, Feature, weight_column
+from recprep.transforms.core.absent import with_rules, with_zeros
+from recprep.transforms.core.column import Column, derive, require
 from recprep.transforms.features.chains import Chains
 from recprep.transforms.features.downcast import downcast
 from recprep.transforms.features.extract import extract_features
 from recprep.transforms.features.mantissa import mask_mantissa
-from recprep.transforms.features.preprocessing_fn import ENTRY, MarkMissing, PreprocessingFn
-from recprep.transforms.features.slicing import ColumnSlice, ReadFile, truncate_and_slice
-from recprep.transforms.plan.fields import Fields, leaking_fields, specs_of, user_function
+from recprep.transforms.features.slicing import truncate_and_slice
+from recprep.transforms.plan.outside import Outside
+from recprep.transforms.plan.scope import Scope
+from recprep.transforms.rows.labels import CheckFeatureLabel
 
 
-def compile_features(
-    config: Config, fields: Fields, read_file: ReadFile
-) -> tuple[Program, dict[str, int], dict[str, str]]:
-    """The program, how many leading values it uses of the fields that it slices, and each column's recipe.
+@dataclass(frozen=True)
+class FeatureColumns:
+    features: Mapping[str, Column]
+    labels: Mapping[str, Column]
+    """Those of the tasks with `feature`."""
+    checks: Sequence[Column]
+    """They find the rows whose parallel lists are uneven."""
+    label_checks: Sequence[Column]
+    """They find the rows that lack what a label is made of."""
+    lenders: Sequence[Column]
+    """They are fitted even if they are not stored, since other features use their fit."""
+    call: Column | None = None
+    """That of the user's function."""
 
-    Beside the features, its outputs are the labels that are made of one, and hidden columns that must be fitted.
-    """
-    preprocess, leaks = config.preprocess, leaking_fields(config, fields)
-    named = {name: field for name, field in fields.named.items() if field.name not in leaks}
-    markers = {leak_marker(name): Feature("bool") for name in fields.named.keys() - named.keys()}
-    build = ProgramBuilder({name: spec for name, spec in specs_of(fields.stored).items() if name not in leaks})
-    build.add(rename_fields(named))
-    features = [name for name in fields.listed if name in named]
 
-    def view(names: Iterable[str]) -> Specs:
-        return {name: build.specs[name] for name in names if name in build.specs} | markers
-
-    # A step on a field that nothing uses would pass unnoticed, so such fields are hidden from steps 4 and 5.
+def build_features(config: Config, scope: Scope, withheld: Collection[str], outside: Outside) -> FeatureColumns:
+    """The `withheld` fields hold the outcome, so they are no features although the config lists them."""
+    preprocess, chains = config.preprocess, Chains(config.preprocess.features)
+    listed = [name for name in scope.listed if name not in withheld]
     table = preprocess.extract_features.extract_feature_table if preprocess.extract_features else []
-    extracted = [row.source_tensor for row in table]
-    chained = [source for name, chain in preprocess.features.items() for source in chain.source or [name]]
-    used = [name for name in (*features, *chained, *extracted) if name in named]
+    vectors = [row.source_tensor for row in table if row.source_tensor in scope]
 
-    # Slicing commutes with the elementwise steps, so it goes first and spares them work.
-    if preprocess.truncate_and_slice:
-        build.add(*truncate_and_slice(preprocess.truncate_and_slice, view(used), read_file))
-    slices = {step.name: step for step in build.steps if isinstance(step, ColumnSlice)}
-    build.add(*use_defaults(named, build.specs))
-    bits = dict(config.input.seg_dense_schema.mask_mantissa_features if config.input.seg_dense_schema else {})
-    build.add(*mask_mantissa(bits, view(used), "seg_dense_schema.mask_mantissa_features"))
-    if preprocess.mask_mantissa:
-        build.add(*mask_mantissa(preprocess.mask_mantissa.features, view(used)))
-        bits |= {name: max(count, bits.get(name, 0)) for name, count in preprocess.mask_mantissa.features.items()}
-
-    recipes = {
-        name: f"{field.name} {field.dtype}[{field.length}] default {field.default!r} ignore {field.ignore!r}"
-        + (f" mantissa {bits[name]}" if name in bits else "")
-        + (f" columns {hashing.hash_text(slices[name].columns):x}" if name in slices else "")
-        for name, field in named.items()
-    }
-    chains = Chains(preprocess.features, dict(view(named)), recipes, {name for name in named if named[name].clock})
-    features = list(dict.fromkeys([*features, *preprocess.features, *build.add(*chains.build())]))
+    fields = _prepared_fields(config, scope, [*listed, *chains.starts.values(), *vectors], outside)
+    chained = chains.build(fields)
+    unfilled = {name: fields[name] for name in listed} | chained
+    features = {name: with_zeros(column) for name, column in unfilled.items()}
+    unlisted = {name: with_zeros(fields[name]) for name in vectors if name not in features}
+    droppable, call = features | unlisted, None
 
     if preprocess.preprocessing_fn:
-        build.add(*map(MarkMissing, features))
-    visible = list(dict.fromkeys([*features, *(name for name in extracted if name in named)]))
-    build.add(*fill_absent({name: build.specs[name] for name in visible}))
-    if preprocess.preprocessing_fn:
-        function = user_function("preprocess.preprocessing_fn", preprocess.preprocessing_fn, read_file)
-        step = PreprocessingFn.traced(function, {name: build.specs[name] for name in features})
-        recipes[ENTRY] = step.recipe([recipes.get(chains.ends.get(name, name), "") for name in features])
-        features = build.add(step)
-
+        specs = {name: Feature(each.type.dtype, each.type.length) for name, each in unfilled.items()}
+        call, outputs = outside.feature_function(preprocess.preprocessing_fn, specs).attach(unfilled)
+        unlisted |= {name: column for name, column in features.items() if name in vectors and name not in outputs}
+        features = outputs
+    stepped_on = [*preprocess.drop_features, *(preprocess.downcast.features if preprocess.downcast else ())]
+    for name in (name for name in stepped_on if name in withheld and name not in features):
+        key = "drop_features" if name in preprocess.drop_features else "downcast.features"
+        raise ConfigError(f"preprocess.{key}: {name!r} gives the outcome away, so it is no feature")
     if preprocess.downcast:
-        build.add(*downcast(preprocess.downcast, view([*features, *extracted])))
+        for name, column in downcast(preprocess.downcast, unlisted | features).items():
+            (features if name in features else unlisted)[name] = column
     if preprocess.extract_features:
-        features += build.add(*extract_features(preprocess.extract_features, view([*features, *extracted])))
+        features |= extract_features(preprocess.extract_features, unlisted | features)
     for name in preprocess.drop_features:
-        require("preprocess.drop_features", name, view([*visible, *features]))
-    labels = {name: task.feature for name, task in config.tasks.items() if task.feature}
-    for name, feature in labels.items():
-        spec = require(f"tasks.{name}.feature", feature, view(features))
-        if spec.ragged or spec.dtype == "bytes":
-            advice = "sequence" if spec.ragged else "vocabulary"
-            raise ConfigError(f"tasks.{name}: a label must be numbers of a fixed length, not {spec}; add a `{advice}`")
-    dropped = {*preprocess.drop_features, *labels.values()}
-    if not (features := [name for name in features if name not in dropped]):
-        raise ConfigError("the config has no features: list at least one field besides the labels")
-    if clash := {*features} & {*config.tasks, *map(weight_column, config.tasks)}:
-        raise ConfigError(f"preprocess: {min(clash)!r} is the name of both a feature and a label or its weight")
-    build.add(Rename(labels))
-    program = build.program([*features, *labels, *chains.lent])
+        require("preprocess.drop_features", name, droppable | features)
 
-    # A field can be cut short on reading only if the name that is sliced is the only one by which it is used.
-    crossed = [name for chain in preprocess.features.values() for name in chain.others]
-    users = Counter(named[name].name for name in {*used, *crossed} & named.keys())
-    used_lengths = {named[name].name: step.used_length for name, step in slices.items()}
-    return program, {name: length for name, length in used_lengths.items() if users[name] == 1}, recipes
+    labels = {name: _as_label(name, task.feature, features) for name, task in config.tasks.items() if task.feature}
+    dropped = {*preprocess.drop_features, *(task.feature for task in config.tasks.values())}
+    features = {name: column for name, column in features.items() if name not in dropped}
+    _require_usable_names(config, features)
+    stored = chained.keys() if call else {*features, *vectors, *(task.feature for task in config.tasks.values())}
+    checks = dict.fromkeys(check for name, check in chains.checks.items() if name in stored)
+    label_checks = [
+        derive(CheckFeatureLabel(), each, name=name) for name, label in labels.items() for each in label.unfilled
+    ]
+    return FeatureColumns(features, labels, list(checks), label_checks, chains.lenders, call)
+
+
+def _prepared_fields(config: Config, scope: Scope, used: Iterable[str], outside: Outside) -> dict[str, Column]:
+    """Each field as it enters step 6. A step on one that is not `used` would pass unnoticed, so it is refused."""
+    preprocess, seg_dense = config.preprocess, config.input.seg_dense_schema
+    sources = {name: scope.named(name).source for name in used if name in scope}
+    fields = {name: scope[name] for name in scope}
+    if preprocess.truncate_and_slice:
+        # Slicing commutes with the rules for absent values, so it goes first and spares them work.
+        for name, sliced in truncate_and_slice(preprocess.truncate_and_slice, sources, outside.read_file).items():
+            fields[name] = with_rules(sliced, scope.named(name).field)
+    for key, bits in (
+        ("seg_dense_schema.mask_mantissa_features", seg_dense and seg_dense.mask_mantissa_features),
+        ("preprocess.mask_mantissa.features", preprocess.mask_mantissa and preprocess.mask_mantissa.features),
+    ):
+        if bits:
+            fields |= mask_mantissa(bits, {name: fields[name] for name in sources}, key)
+    return fields
+
+
+def _as_label(task: str, feature: str, features: Mapping[str, Column]) -> Column:
+    label = require(f"tasks.{task}.feature", feature, features)
+    if label.type.ragged or label.type.dtype == "bytes":
+        advice = "sequence" if label.type.ragged else "vocabulary"
+        raise ConfigError(
+            f"tasks.{task}: a label must be numbers of a fixed length, not {label.type}; add a `{advice}`"
+        )
+    return label
+
+
+def _require_usable_names(config: Config, features: Mapping[str, Column]) -> None:
+    if not features:
+        raise ConfigError("the config has no features: list at least one field besides the labels")
+    if clash := features.keys() & {*config.tasks, *map(weight_column, config.tasks)}:
+        raise ConfigError(f"preprocess: {min(clash)!r} is the name of both a feature and a label or its weight")
+    if clash := features.keys() & {name + LENGTHS for name, column in features.items() if column.type.ragged}:
+        raise ConfigError(f"preprocess: serving needs the name {min(clash)!r} for a list's lengths; rename the feature")

@@ -8,11 +8,9 @@ import pydantic
 
 from recprep.schemas.config import Config
 from recprep.schemas.errors import ConfigError
-from recprep.schemas.features import TRUTHS, Feature, Field, RawDtype
+from recprep.schemas.features import TRUTHS, Field, RawDtype
 from recprep.schemas.inputs import Length, SegDenseSchema, Table
 from recprep.schemas.names import suggest
-from recprep.transforms.core.functions import UserFunction
-from recprep.transforms.core.step import Specs
 from recprep.transforms.features.slicing import ReadFile
 
 _DTYPES: dict[str, RawDtype] = {"int64_list": "int64", "float_list": "float32", "bytes_list": "bytes"}
@@ -37,10 +35,6 @@ class Fields:
     """The names that the config asks to have as features."""
 
 
-def specs_of(fields: Mapping[str, Field]) -> Specs:
-    return {name: Feature(field.dtype, field.length) for name, field in fields.items()}
-
-
 def declare_fields(table: Table, read_file: ReadFile) -> Fields:
     if not (seg_dense := table.seg_dense_schema):
         stored = {field.name: field for field in table.declared_fields()}
@@ -57,37 +51,28 @@ def declare_fields(table: Table, read_file: ReadFile) -> Fields:
 
 
 def with_labels(config: Config, fields: Fields) -> Fields:
+    """A field that a task takes as it is must be read as numbers, under each of its names."""
     stored, named = dict(fields.stored), dict(fields.named)
-    for name, task in config.tasks.items():
-        if task.source not in (None, name) and name in named:
-            raise ConfigError(f"tasks.{name}: there is already a field of this name; give the task another")
-        if task.is_read:
-            source = task.source or name
-            field = _lookup(f"tasks.{name}.from" if task.source else "tasks", source, named)
-            if task.among:
-                continue
-            stored[field.name] = replace(_as_label(config, name, stored[field.name]), is_label=True)
-            named[source] = replace(_as_label(config, name, field), is_label=True)
-            if config.input.seg_dense_schema and field.default is None:
-                named[source] = replace(named[source], default=0)  # These logs leave out false labels.
+    for source, task in tasks_by_source(config).items():
+        if source in named:
+            name = named[source].name
+            stored[name] = as_label(config, task, stored[name])
+            aliases = [alias for alias, field in named.items() if field.name == name]
+            named |= {alias: as_label(config, task, named[alias]) for alias in aliases}
+            named[source] = with_label_default(config, named[source])
     return Fields(stored, named, fields.listed)
 
 
-def leaking_fields(config: Config, fields: Fields) -> set[str]:
-    """The stored fields that give the outcome away."""
-    names = [task.source or name for name, task in config.tasks.items() if not task.feature]
-    names += filter(None, [config.sample_weight])
-    if rectify := config.preprocess.rectify_labels:
-        names += [rectify.impressed_timestamp_field, *rectify.label_to_engaged_timestamp_field.values()]
-    return {fields.named[name].name for name in names if name in fields.named}
+def tasks_by_source(config: Config) -> dict[str, str]:
+    """Each field whose values are a label as they are, or by a threshold, with one such task."""
+    tasks = (each for each in config.tasks.items() if each[1].is_read and not each[1].among)
+    by_length = sorted(tasks, key=lambda each: bool(each[1].label_dim or each[1].label_sep))
+    return {task.source or name: name for name, task in by_length}
 
 
-def user_function(key: str, name: str, read_file: ReadFile) -> UserFunction:
-    path = name.rpartition(":")[0]
-    try:
-        return UserFunction(key, str(name), read_file(path) if path.endswith(".py") else None)
-    except OSError as error:
-        raise ConfigError(f"{key}: cannot read {path}: {error.strerror}") from None
+def with_label_default(config: Config, field: Field) -> Field:
+    """The logs of a `seg_dense_schema` leave out false labels."""
+    return replace(field, default=0) if config.input.seg_dense_schema and field.default is None else field
 
 
 def _read_schema(path: str, read_file: ReadFile) -> list[Field]:
@@ -115,12 +100,13 @@ def _lookup(key: str, name: str, fields: Mapping[str, Field]) -> Field:
     return fields[name]
 
 
-def _as_label(config: Config, name: str, field: Field) -> Field:
+def as_label(config: Config, name: str, field: Field) -> Field:
     """A label that is declared as text is read as floats."""
     task = config.tasks[name]
     if task.label_dim and field.length not in (1, task.label_dim):
         raise ConfigError(f"tasks.{name}.label_dim: it is {task.label_dim}, but the field's length is {field.length}")
-    field = replace(field, length=task.label_dim or field.length, separator=task.label_sep or field.separator)
+    length, separator = task.label_dim or field.length, task.label_sep or field.separator
+    field = replace(field, length=length, separator=separator, is_label=True)
     if field.length < 1:
         raise ConfigError(f"tasks.{name}: a label must have a fixed length")
     if field.dtype != "bytes":  # With no default to take, the error had better show the NaN than call it absent.

@@ -1,107 +1,112 @@
-"""The steps that make a row's labels and their weights."""
+"""The labels that start as fields, logged or joined, and those that are derived from them; and all the weights."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator, Mapping
 
 from recprep.schemas.config import Config
 from recprep.schemas.errors import ConfigError
-from recprep.schemas.features import weight_column
+from recprep.schemas.names import suggest
 from recprep.schemas.steps import Task
-from recprep.transforms.core.absent import Rename
-from recprep.transforms.core.program import Program, ProgramBuilder
-from recprep.transforms.core.step import Specs, listed, require, stackable
-from recprep.transforms.features.slicing import ReadFile
-from recprep.transforms.plan.fields import Fields, user_function
-from recprep.transforms.plan.joins.lookups import Lookup
-from recprep.transforms.plan.lineage import Origin, origins
+from recprep.transforms.core.column import Column, Literals, derive, require
+from recprep.transforms.plan.outside import Outside
+from recprep.transforms.plan.scope import Scope
+from recprep.transforms.rows.events import LabelValue
 from recprep.transforms.rows.filter import literal
-from recprep.transforms.rows.labels import Among, AtLeast, CheckLabels, ComputeLabel, Ones, as_logged
-from recprep.transforms.rows.rectify import rectify_labels
-from recprep.transforms.rows.weights import SourceWeights, inherit_weights
-
-_ANY_LABEL = "a feature as a label"
-
-
-def refuse_leaks(config: Config, computed: Program, fields: Fields, lookups: Sequence[Lookup]) -> None:
-    """Refuses a feature that is made of, or looked up by, what a `feature` label is made of.
-
-    A label may be one part of a vector and a feature another, so that is refused only if it holds all the label's
-    columns. However a list is cut, a short one is kept whole.
-    """
-    if not (labels := [name for name, task in config.tasks.items() if task.feature]):
-        return
-    found = origins(computed)
-    needs = {name: set(origin.needs) for name, origin in found.items() if name[0] != "\0"}
-    sources = {name: frozenset(needs.pop(name)) for name in labels}
-    for lookup in reversed(lookups):
-        for each in (each for each in needs.values() if each & lookup.fields.keys()):
-            each.update(fields.named[key].name for key in lookup.by)
-    for label, source in sources.items():
-        is_whole = source and all(computed.inputs[name].length == 1 for name in source)
-        sharing = [name for name in needs if source <= needs[name]]
-        if leaking := [name for name in sharing if is_whole or _holds(found[name], found[label], computed.inputs)]:
-            raise ConfigError(
-                f"tasks.{label}: {listed(list(map(repr, leaking)))} would give the label away, being made of or "
-                f"joined by {listed(list(map(repr, sorted(source))))}. Put each in preprocess.drop_features, or if "
-                "the model's item tower needs it, make it a label too with `feature`"
-            )
+from recprep.transforms.rows.identity import PLACE
+from recprep.transforms.rows.labels import Among, AtLeast, CheckLabel
+from recprep.transforms.rows.rectify import rectified
+from recprep.transforms.rows.weights import inherit_weights, source_weight
 
 
-def _holds(feature: Origin, label: Origin, inputs: Specs) -> bool:
-    """Whether both start from one list, or from one vector of which the feature has each column that the label has."""
-    if not label.field or feature.field != label.field:
-        return False
-    if inputs[label.field].ragged:
-        return True
-    length = inputs[label.field].length
-    return length > 1 and {*(label.columns or range(length))} <= {*(feature.columns or range(length))}
+class Labels(Mapping[str, Column]):
+    """Each task's finished label, made when it is first asked for. Those that are made of a feature are not here."""
 
+    def __init__(self, config: Config, scope: Scope, outside: Outside) -> None:
+        self._config, self._scope, self._outside = config, scope, outside
+        self.read = {name: task for name, task in config.tasks.items() if task.is_read}
+        self.derived = {name: task for name, task in config.tasks.items() if task.derive}
+        self._texts = {field.name for field in config.input.declared_fields() if field.dtype == "bytes"}
+        self._finished: dict[str, Column] = {}
+        for name, task in config.tasks.items():
+            if (task.derive or task.source not in (None, name)) and name in scope:
+                raise ConfigError(f"tasks.{name}: there is already a field of this name; give the task another")
+            if task.is_read and (source := task.source or name) not in scope:
+                key = f"tasks.{name}.from" if task.source else "tasks"
+                raise ConfigError(f"{key}: {source!r} is not a declared field.{suggest(source, scope)}")
+            if task.derive and not self.read:
+                raise ConfigError(f"tasks.{name}.derive: a derived label needs a logged label to start from")
 
-def add_labels(build: ProgramBuilder, config: Config, fields: Fields, read_file: ReadFile) -> None:
-    """A label that is made of a feature gets only its weight here."""
-    preprocess, specs = config.preprocess, build.specs
-    logged = {name: task for name, task in config.tasks.items() if task.is_read}
-    derived = {name: task for name, task in config.tasks.items() if task.derive}
-    build.add(Rename({name: task.source for name, task in logged.items() if task.source}))
-    build.add(Rename({as_logged(name): name for name in logged}))
-    moved = {name: as_logged(name) for name in logged if name in fields.named}
-    weigh = partial(SourceWeights, sample_weight=config.sample_weight, column=moved.get(config.sample_weight or ""))
-    for name, task in logged.items():
+    def __contains__(self, name: object) -> bool:
+        return name in self.read or name in self.derived
+
+    def __iter__(self) -> Iterator[str]:
+        return filter(self.__contains__, self._config.tasks)
+
+    def __len__(self) -> int:
+        return len(self.read) + len(self.derived)
+
+    def __getitem__(self, name: str) -> Column:
+        if name not in self._finished:
+            task = self._config.tasks[name]
+            if task.derive:
+                earlier = [*self.read, *list(self.derived)[: list(self.derived).index(name)]]
+                label = self._outside.label_function(
+                    name, "derive", task.derive, {each: self[each] for each in earlier}
+                )
+            else:
+                label = self.rectified(name)
+            if task.label_fn:
+                label = self._outside.label_function(name, "label_fn", task.label_fn, {name: label})
+            self._finished[name] = label
+        return self._finished[name]
+
+    def field(self, name: str) -> Column:
+        """The field that a task reads."""
+        return self._scope[self.read[name].source or name]
+
+    def among(self, name: str) -> Column:
+        """For a task with `in`: 1 where its field has one of the values."""
+        key, task = f"tasks.{name}.in", self.read[name]
+        column = require(key, task.source or name, self._scope, single=True)
+        field = self._scope.named(task.source or name).field
+        values = tuple(literal(key, text, field) for text in task.among or ())
+        return derive(Among(values, Literals(task.among or ())), column.in_full, name=name)
+
+    def logged(self, name: str) -> Column:
+        """A label as the logs give it, before rectification and functions."""
+        task = self.read[name]
         if task.among:
-            key, field = f"tasks.{name}.in", fields.named[task.source or name]
-            require(key, name, specs, single=True)
-            build.add(Among((name,), tuple(literal(key, text, field) for text in task.among)))
-    texts = {field.name for field in config.input.declared_fields() if field.dtype == "bytes"}
-    kinds = {
-        name: (specs[name].dtype, (task.source or name) in texts and not task.among) for name, task in logged.items()
-    }
-    build.add(*(CheckLabels(names, *kind) for names, kind in stackable(kinds, specs)))
-    build.add(*(AtLeast((name,), task.at_least) for name, task in logged.items() if task.at_least is not None))
-    given = specs | {name: specs[column] for name, column in moved.items()}
-    if config.sample_weight:
-        require("sample_weight", config.sample_weight, given, "float32", "int64", single=True)
-    if logged:
-        build.add(weigh(logged))
-    if preprocess.rectify_labels:
-        steps = rectify_labels(preprocess.rectify_labels, {name: specs[name] for name in logged}, given, fields.named)
-        build.add(*(replace(step, columns=moved) for step in steps))
+            return derive(CheckLabel(), self.among(name))
+        is_text = (task.source or name) in self._texts
+        if task.at_least is None:
+            return derive(CheckLabel(is_text), self.field(name), name=name)
+        return derive(AtLeast(task.at_least), derive(CheckLabel(is_text), self.field(name).in_full, name=name))
 
-    known = list(logged)
-    for name, task in (logged | derived).items():
-        if task.derive:
-            function = user_function(f"tasks.{name}.derive", task.derive, read_file)
-            if name in specs or not known:
-                raise ConfigError(f"{function.key}: a derived label needs a new name, and a logged label to start from")
-            build.add(ComputeLabel.traced(name, function, tuple(known), specs))
-            known.append(name)
-        if task.label_fn:
-            function = user_function(f"tasks.{name}.label_fn", task.label_fn, read_file)
-            build.add(ComputeLabel.traced(name, function, None, specs))
-    inherited = inherit_weights(derived, logged)
-    build.add(Rename({weight_column(heir): weight_column(task) for heir, task in inherited.items()}))
-    if own := {name: task for name, task in derived.items() if name not in inherited}:
-        build.add(weigh(own))
-    if late := [name for name, task in config.tasks.items() if task.feature]:
-        build.add(Ones(_ANY_LABEL), weigh({_ANY_LABEL: Task()}))
-        build.add(Rename(dict.fromkeys(map(weight_column, late), weight_column(_ANY_LABEL))))
+    def rectified(self, name: str) -> Column:
+        config = self._config.preprocess.rectify_labels
+        if config and name in config.label_to_engaged_timestamp_field:
+            return rectified(config, name, {name: self.logged(name)}, self._scope)
+        return self.logged(name)
+
+    def is_its_field(self, name: str) -> bool:
+        """Whether a task's label has just the values of the field of its name."""
+        rectify, task = self._config.preprocess.rectify_labels, self._config.tasks[name]
+        is_rectified = rectify and name in rectify.label_to_engaged_timestamp_field
+        return not (is_rectified or task.among or task.label_fn or task.at_least is not None)
+
+    def value(self, name: str, exact: bool) -> Column:
+        """A label as later rows see it. A derived one is known once all the logged ones are."""
+        fields = [self.field(each) for each in ([name] if name in self.read else self.read)]
+        return derive(LabelValue(exact=exact), self[name], *fields, name=name)
+
+    def weights(self) -> dict[str, Column]:
+        """Each task's weight before downsampling."""
+        given = self._config.sample_weight
+        factor = require("sample_weight", given, self._scope, "float32", "int64", single=True) if given else None
+        weights = {name: source_weight(name, task, self.logged(name), factor) for name, task in self.read.items()}
+        heirs = inherit_weights(self.derived, self.read)
+        for name, task in self._config.tasks.items():
+            if task.derive:
+                weights[name] = weights[heirs[name]] if name in heirs else source_weight(name, task, self[name], factor)
+            elif task.feature:  # It states no rates, so any column with a value a row can stand in for its label.
+                weights[name] = source_weight(name, Task(), PLACE[1], factor)
+        return {name: weights[name] for name in self._config.tasks}

@@ -1,81 +1,92 @@
-"""The steps that decide a row's fate, labels and weights. They run before other fields are decoded."""
+"""Steps 0 to 3 as columns: a row's fate, labels and weights. They are computed before other fields are decoded."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-from recprep.schemas.conditions import Condition
 from recprep.schemas.config import TRAIN, Config
 from recprep.schemas.errors import ConfigError
-from recprep.schemas.features import Feature, weight_column
-from recprep.transforms.core.absent import Rename, fill_defaults, ignore_values, rename_fields
-from recprep.transforms.core.program import Program, ProgramBuilder
-from recprep.transforms.core.step import FILE, FILTERED, ORDER, ORDINAL, SAMPLED_OUT, SPLIT, Step
-from recprep.transforms.features.slicing import ReadFile
-from recprep.transforms.plan.fields import Fields
-from recprep.transforms.plan.labels import add_labels
-from recprep.transforms.plan.sampler import keep_keys
+from recprep.schemas.features import weight_column
+from recprep.transforms.core.column import Column, derive, require
+from recprep.transforms.core.step import FILTERED, ORDER, SAMPLED_OUT, SPLIT, UNLABELLED
+from recprep.transforms.keyed.sessions import ENDED
+from recprep.transforms.plan.joins.declare import Declared
+from recprep.transforms.plan.joins.logs import verdicts_of
+from recprep.transforms.plan.labels import Labels
+from recprep.transforms.plan.sampler import sampler_keys
+from recprep.transforms.plan.scope import Scope
 from recprep.transforms.rows.downsample import downsample_negatives
-from recprep.transforms.rows.events import RANK, TIME, UNSEEN
-from recprep.transforms.rows.filter import ToFloat32, filter_rows
-from recprep.transforms.rows.identity import Key, OrderRows
-from recprep.transforms.rows.labels import as_logged
-from recprep.transforms.rows.rectify import flipped_column
-from recprep.transforms.rows.split import split_rows
+from recprep.transforms.rows.filter import fails_any
+from recprep.transforms.rows.identity import Identity
+from recprep.transforms.rows.rectify import KEY as RECTIFY
+from recprep.transforms.rows.rectify import Flipped, flipped_column
+from recprep.transforms.rows.split import RowSplits, split_rows
 
 
-def begin_rows(fields: Fields, conditions: Sequence[Condition], key: str, joined: Collection[str]) -> ProgramBuilder:
-    """The filter, which sees values as they were logged. The conditions that need no `joined` field come first."""
-    read = {name: Feature(field.read_dtype, field.length) for name, field in fields.stored.items()}
-    build = ProgramBuilder({**read, **dict.fromkeys((FILE, ORDINAL, SPLIT, RANK), Feature("int64"))})
-    build.add(rename_fields(fields.named))
-    build.add(*ignore_values(fields.named, build.specs))
-    filters = filter_rows(conditions, build.specs, fields.named, key)
-    if early := [step for step in filters if step.reads[0] not in joined]:
-        build.add(*early, Rename({UNSEEN: FILTERED}))
-    build.add(*(step for step in filters if step.reads[0] in joined))
-    return build
+def among_column(task: str) -> str:
+    return f"\0among/{task}"
 
 
-def finish_fields(build: ProgramBuilder, fields: Fields, time_check: Step | None) -> None:
-    build.add(*(ToFloat32((name,)) for name in fields.named if build.specs[name].dtype == "float64"))
-    build.add(*fill_defaults(fields.named, build.specs), *filter(None, [time_check]))
+@dataclass(frozen=True)
+class RowColumns:
+    columns: Mapping[str, Column]
+    """Labels, weights and the sampler's keys under their stored names, and the columns that steer the job."""
+    split_of_key: Column | None
 
 
-def compile_rows(
-    config: Config,
-    fields: Fields,
-    splits: Sequence[str],
-    read_file: ReadFile,
-    ordered: bool,
-    joined: Collection[str],
-    time_check: Step | None,
-) -> Program:
-    build = begin_rows(fields, config.preprocess.filter, "preprocess.filter", joined)
-    finish_fields(build, fields, time_check)
-    preprocess, specs = config.preprocess, build.specs
-    labels = [name for name, task in config.tasks.items() if not task.feature]
+def build_rows(
+    config: Config, log: Declared, scope: Scope, labels: Labels, splits: Sequence[str], ordered: bool
+) -> RowColumns:
+    """With `sessions`, `scope` has the sessions' columns, and the sorts have applied the filter of the `log`."""
+    identity = _identity(config, scope, ordered)
+    row_splits = _splits(config, scope, identity)
+    tests = [*([] if config.sessions else log.tests), *filter(None, [row_splits.has_split])]
+    columns = {FILTERED: fails_any(tests)} if tests else {}
+    if not config.sessions and (log.lookups or log.checked_time):
+        columns |= verdicts_of(log)
+    if log.has_keys:
+        columns[UNLABELLED] = fails_any(log.has_keys)
+    columns[SPLIT] = row_splits.split
+    if config.output.cluster_by:
+        columns[ORDER] = Identity.of_fields("output.cluster_by", config.output.cluster_by, config.seed, scope).hash(
+            "shuffle"
+        )
+    elif (config.output.shuffle and TRAIN in splits) or not ordered:
+        columns[ORDER] = identity.hash("shuffle")
 
-    identity = Key(config.seed)
+    weights = labels.weights()
+    columns |= {among_column(name): labels.among(name) for name, task in labels.read.items() if task.among}
+    columns |= {weight_column(task): weight for task, weight in weights.items()}
+    columns |= {**labels, **_flipped(config, labels)}
+    if downsample := config.preprocess.downsample_negatives:
+        train = splits.index(TRAIN) if TRAIN in splits else 0
+        sampled_out, weights = downsample_negatives(downsample, labels, weights, identity, (row_splits.split, train))
+        if TRAIN in splits:
+            columns |= {weight_column(task): weight for task, weight in weights.items()} | {SAMPLED_OUT: sampled_out}
+    return RowColumns(columns | sampler_keys(config, scope), row_splits.of_key)
+
+
+def _identity(config: Config, scope: Scope, ordered: bool) -> Identity:
     if config.key_fields:
-        identity = Key.of_fields("key_fields", config.key_fields, config.seed, specs, required=True)
-    elif not ordered:
+        return Identity.of_fields("key_fields", config.key_fields, config.seed, scope, required=True)
+    if not ordered:
         raise ConfigError(
             "key_fields: rows from a PCollection have no file or ordinal, so name the fields that identify one"
         )
-    build.add(*split_rows(config.splits, identity, specs, fields.named))
-    if config.output.cluster_by:
-        build.add(OrderRows(Key.of_fields("output.cluster_by", config.output.cluster_by, config.seed, specs)))
-    elif (config.output.shuffle and TRAIN in splits) or not ordered:
-        build.add(OrderRows(identity))
+    return Identity(config.seed)
 
-    add_labels(build, config, fields, read_file)
-    if preprocess.downsample_negatives:
-        identity = replace(identity, columns=tuple(as_logged(n) if n in labels else n for n in identity.fields))
-        train = splits.index(TRAIN) if TRAIN in splits else None
-        steps = downsample_negatives(preprocess.downsample_negatives, {n: specs[n] for n in labels}, identity, train)
-        build.add(*(replace(step, tasks=tuple(config.tasks)) for step in steps if TRAIN in splits))
 
-    keys = build.add(*keep_keys(config, fields))
-    steering = [SPLIT, ORDER, FILTERED, SAMPLED_OUT, TIME, *[UNSEEN] * bool(joined), *map(flipped_column, labels)]
-    stored = [*labels, *map(weight_column, config.tasks), *keys]
-    return build.program([*stored, *filter(specs.__contains__, steering)])
+def _splits(config: Config, scope: Scope, identity: Identity) -> RowSplits:
+    splits = config.splits
+    if splits and config.sessions and splits.time and splits.time == config.time:
+        splits = splits.model_copy(update={"time": ENDED})
+    keys = scope.keys_of(splits.key) if splits and splits.key else {}
+    return split_rows(splits, config.seed, identity, scope, keys)
+
+
+def _flipped(config: Config, labels: Labels) -> dict[str, Column]:
+    rectify, flipped = config.preprocess.rectify_labels, {}
+    for task in rectify.label_to_engaged_timestamp_field if rectify else ():
+        logged = {name: labels.logged(name) for name in labels.read}
+        before = require(f"{RECTIFY}.label_to_engaged_timestamp_field", task, logged)
+        flipped[flipped_column(task)] = derive(Flipped(), before, labels.rectified(task))
+    return flipped

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from recprep.schemas.config import Config
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Field
+from recprep.schemas.names import listed
 from recprep.schemas.sampler import (
     COUNT,
     HARD_INDICES,
@@ -18,10 +19,13 @@ from recprep.schemas.sampler import (
     Draws,
     NegativeSampler,
 )
+from recprep.transforms.core.ancestry import features_of
+from recprep.transforms.core.column import Column, derive, require
 from recprep.transforms.core.program import Program
-from recprep.transforms.core.step import Specs, leak_marker, listed, require
-from recprep.transforms.plan.fields import Fields, leaking_fields, specs_of
-from recprep.transforms.plan.lineage import features_of
+from recprep.transforms.keyed.kept import Ids
+from recprep.transforms.plan.erasure import Erasure
+from recprep.transforms.plan.joins.lookups import rules_of
+from recprep.transforms.plan.scope import Scope
 from recprep.transforms.rows.sampler_keys import KeepKey
 
 KEY = "negative_sampler"
@@ -38,6 +42,8 @@ class SamplerPlan:
     """The features that depend on attributes alone, which negatives therefore have."""
     mixed: Sequence[str]
     """The features that depend on attributes and on other fields. Negatives lack them."""
+    erased: Ids
+    """Under `ITEM_KEY` and `USER_KEY`, the ids that the filter excludes. The tables lose the rows that have one."""
 
     @property
     def keys(self) -> Mapping[str, Field]:
@@ -51,15 +57,16 @@ class SamplerPlan:
     def lines(self) -> list[str]:
         """For the printed plan."""
         config, draws = self.config, self.draws
-        power = f" to the power {config.exponent:g}" * (config.exponent != 1)
+        power = "" if config.exponent == 1 else f" to the power {config.exponent:g}"
         how = "uniformly" if config.distribution == "uniform" else f"by weight{power}"
-        edges = bool(config.pos_edge_input_path)
+        if draws.exclude == "batch":
+            excluded, of_users = "never an item of the batch", " or a positive of one of its users"
+        else:
+            excluded, of_users = f"{MASK} hides each row's own item", " and its user's positives"
         lines = [
             f"{draws.num_sample:,} a batch in train and {draws.num_eval_sample:,} elsewhere, {how}, "
             f"{'with' if draws.replacement else 'without'} replacement",
-            "never an item of the batch" + " or a positive of one of its users" * edges
-            if draws.exclude == "batch"
-            else f"{MASK} hides each row's own item" + " and its user's positives" * edges,
+            excluded + of_users if config.pos_edge_input_path else excluded,
         ]
         if draws.num_hard_sample is not None:
             lines.append(
@@ -71,23 +78,21 @@ class SamplerPlan:
         return lines
 
 
-def keep_keys(config: Config, fields: Fields) -> list[KeepKey]:
-    steps = []
+def sampler_keys(config: Config, scope: Scope) -> dict[str, Column]:
+    keys = {}
     for column, key in ((ITEM_KEY, "item_id_field"), (USER_KEY, "user_id_field")):
         if name := getattr(config.negative_sampler, key, None):
-            require(f"{KEY}.{key}", name, _usable(config, fields), "int64", "bytes", single=True)
-            steps.append(KeepKey(name, column))
-    return steps
+            keys[column] = derive(KeepKey(), require(f"{KEY}.{key}", name, scope, "int64", "bytes", single=True))
+    return keys
 
 
-def compile_sampler(config: Config, fields: Fields, features: Program) -> SamplerPlan | None:
+def compile_sampler(config: Config, scope: Scope, features: Program, erasure: Erasure) -> SamplerPlan | None:
     if not (sampler := config.negative_sampler):
         return None
-    specs = _usable(config, fields)
     for name in sampler.attr_fields:
-        require(f"{KEY}.attr_fields", name, specs)
-    attributes = [fields.named[name] for name in sampler.attr_fields]
-    pure, mixed = features_of(features, {field.name for field in attributes})
+        require(f"{KEY}.attr_fields", name, scope)
+    attributes = [rules_of(scope.named(name)) for name in sampler.attr_fields]
+    pure, mixed = features_of(features.columns, {field.name for field in attributes})
     if not pure:
         raise ConfigError(
             f"{KEY}.attr_fields: no feature is computed from {listed(sampler.attr_fields)} alone, so negatives would "
@@ -97,10 +102,8 @@ def compile_sampler(config: Config, fields: Fields, features: Program) -> Sample
     clash = {*added, LOG_Q, MASK, COUNT, HARD_INDICES, ITEM_KEY, USER_KEY} & {*features.outputs, *config.tasks}
     if clash := clash | ({MASK.removeprefix(NEGATIVES)} & {*pure}):
         raise ConfigError(f"{KEY}: the sampler needs the name {min(clash)!r}; rename the feature or label")
-    user_id = fields.named[sampler.user_id_field] if sampler.user_id_field else None
-    return SamplerPlan(sampler, fields.named[sampler.item_id_field], user_id, attributes, pure, mixed)
-
-
-def _usable(config: Config, fields: Fields) -> Specs:
-    leaks, specs = leaking_fields(config, fields), specs_of(fields.named)
-    return {leak_marker(name) if fields.named[name].name in leaks else name: spec for name, spec in specs.items()}
+    item, user = sampler.item_id_field, sampler.user_id_field
+    ids = {ITEM_KEY: item} | ({USER_KEY: user} if user else {})
+    erased = {key: list(erasure.ids(scope[name])) for key, name in ids.items()}
+    user_id = rules_of(scope.named(user)) if user else None
+    return SamplerPlan(sampler, rules_of(scope.named(item)), user_id, attributes, pure, mixed, erased)

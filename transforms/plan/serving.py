@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 
 from recprep.schemas.config import Config
 from recprep.schemas.errors import ConfigError, DataError
-from recprep.schemas.features import Field
+from recprep.schemas.features import Feature, Field, Scalar
 from recprep.schemas.names import suggest
-from recprep.transforms.core.program import Program
-from recprep.transforms.core.step import Specs, require
-from recprep.transforms.plan.fields import Fields, specs_of
+from recprep.transforms.core.ancestry import sources
+from recprep.transforms.core.column import Column, require
+from recprep.transforms.core.sources import field_of
+from recprep.transforms.core.step import Specs
+from recprep.transforms.plan.erasure import Erasure
+from recprep.transforms.plan.graph import Graph
 from recprep.transforms.plan.joins.lookups import Lookup
 
 MAX_TABLE_ROWS = 50_000_000
@@ -18,20 +21,25 @@ MAX_TABLE_ROWS = 50_000_000
 @dataclass(frozen=True)
 class StoredJoin:
     lookup: Lookup
-    keys: Mapping[str, Field]
-    """By the names in the lookup's `by`."""
+    erased: Sequence[Sequence[Scalar]]
+    """For each part of the key, the ids that the filter excludes. The graph does not hold their rows."""
 
 
 @dataclass(frozen=True)
 class ServingPlan:
-    fields: Mapping[str, Field] = field(default_factory=dict)
+    sources: Mapping[str, Column] = field(default_factory=dict)
     """By stored name: those that features need, but for the fields of a stored table, its key."""
     context: Sequence[str] = ()
     joins: Sequence[StoredJoin] = ()
+    """Each after those that make its key."""
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        return {name: field_of(source) for name, source in self.sources.items()}
 
     @property
     def specs(self) -> Specs:
-        return specs_of(self.fields)
+        return {name: Feature(source.type.dtype, source.type.length) for name, source in self.sources.items()}
 
     def require_room(self, table: str, rows: int) -> None:
         if rows > MAX_TABLE_ROWS and any(join.lookup.table == table for join in self.joins):
@@ -41,19 +49,23 @@ class ServingPlan:
             )
 
 
-def compile_serving(config: Config, fields: Fields, features: Program, lookups: Sequence[Lookup]) -> ServingPlan:
+def compile_serving(graph: Graph, order: Sequence[str], erasure: Erasure) -> ServingPlan:
+    """`order` has the stored names of all the fields, as the config declares them."""
+    config, lookups = graph.config, list(graph.logs[None].lookups.values())
     for name in config.serving.tables:
         _require_storable(name, config, lookups)
-    needed, joins = set(features.inputs), list[StoredJoin]()
-    for lookup in reversed(lookups):
-        if lookup.table in config.serving.tables and needed & lookup.fields.keys():
-            joins.insert(0, StoredJoin(lookup, {name: fields.named[name] for name in lookup.by}))
-            needed = needed - lookup.fields.keys() | {key.name for key in joins[0].keys.values()}
-    request = {name: each for name, each in fields.stored.items() if name in needed}
+    needed, joins = set(sources([*graph.computed.features.values(), *graph.computed.checks])), list[StoredJoin]()
+    for lookup in sorted(lookups, key=lambda each: each.columns[0].depth, reverse=True):
+        if lookup.table in config.serving.tables and not needed.isdisjoint(lookup.columns):
+            keys = [mine for mine, _ in lookup.keys]
+            joins.insert(0, StoredJoin(lookup, [list(erasure.ids(key)) for key in keys]))
+            needed = needed.difference(lookup.columns).union(sources(keys))
+    by_name = {field_of(source).name: source for source in needed}
+    request = {name: by_name[name] for name in order if name in by_name}
 
     for name in config.serving.context:
-        require("serving.context", name, specs_of(fields.named))
-    listed = {fields.named[name].name for name in config.serving.context}
+        require("serving.context", name, graph.scope)
+    listed = {graph.scope.named(name).field.name for name in config.serving.context}
     context = [name for name in request if name in listed]
     if listed and not context:
         raise ConfigError("serving.context: a request has none of these fields; name those that describe the user")

@@ -1,67 +1,89 @@
-"""Step 3: negative downsampling."""
+"""Step 3: negative downsampling. Every positive row stays, and one in so many others at that many times the weight."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from recprep.schemas import steps
 from recprep.schemas.errors import ConfigError
-from recprep.schemas.features import Feature, weight_column
+from recprep.schemas.names import listed
 from recprep.transforms.core import hashing
-from recprep.transforms.core.lazy import tf
-from recprep.transforms.core.step import SAMPLED_OUT, SPLIT, Batch, Specs, Step, listed, require
-from recprep.transforms.rows.identity import Key
+from recprep.transforms.core.column import Column, Operation, derive, require
+from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.step import Operands
+from recprep.transforms.core.types import FLAG, ColumnType
+from recprep.transforms.rows.identity import Identity
 from recprep.transforms.rows.labels import is_positive
 
 
 @dataclass(frozen=True)
-class Downsampling(Step):
-    """Keeps every positive row, and one in `multiplier` others at that many times the weight.
+class IsSampled(Operation):
+    """Whether none of the labels is positive. With a `split`, the last input is the row's split, and must be that."""
 
-    >>> batch = Batch({"id": tf.range(4, dtype=tf.int64)[:, None], "fav": tf.constant([[1], [0], [0], [0]])})
-    >>> batch.columns["weight/fav"] = tf.ones(4)
-    >>> Downsampling(2.0, ("fav",), ("fav",), Key(0, ("id",))).apply(batch)
-    >>> batch.columns["weight/fav"].numpy().tolist(), bool(batch.columns[SAMPLED_OUT][0])
-    ([1.0, 2.0, 2.0, 2.0], False)
-    """
+    name = "is_sampled"
+    stacks = False
+
+    split: int | None
+
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return FLAG
+
+    def compute(self, operands: Operands) -> Tensor:
+        inputs = [each.values for each in (operands.first, *operands.others)]
+        in_split = True if self.split is None else tf.equal(inputs.pop(), self.split)
+        return ~tf.reduce_any([is_positive(labels) for labels in inputs], 0) & in_split
+
+
+@dataclass(frozen=True)
+class SampledOut(Operation):
+    """Whether a row that is sampled loses its draw, which is the hash in the second input."""
+
+    name = "sampled_out"
 
     multiplier: float
-    engagements: tuple[str, ...]
-    tasks: tuple[str, ...]
-    identity: Key
-    split: int | None = None
-    """The only split to sample, where rows have a `SPLIT`."""
 
-    @property
-    def reads(self) -> Sequence[str]:
-        split = [] if self.split is None else [SPLIT]
-        identity = [*self.identity.fields, *self.identity.columns]
-        return [*self.engagements, *map(weight_column, self.tasks), *identity, *split]
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return FLAG
 
-    def writes(self, specs: Specs) -> Specs:
-        return {name: specs[name] for name in map(weight_column, self.tasks)} | {SAMPLED_OUT: Feature("bool")}
+    def compute(self, operands: Operands) -> Tensor:
+        draws = hashing.uniform(operands.others[0].values)
+        return operands.values & (draws >= tf.constant(1 / self.multiplier, tf.float64))
 
-    def apply(self, batch: Batch) -> None:
-        sampled = ~tf.reduce_any([is_positive(batch.columns[task]) for task in self.engagements], axis=0)
-        if self.split is not None:
-            sampled &= tf.equal(batch.columns[SPLIT], self.split)
-        draws = hashing.uniform(self.identity.hash(batch, "downsample"))
-        batch.columns[SAMPLED_OUT] = sampled & (draws >= tf.constant(1 / self.multiplier, tf.float64))
-        names = list(map(weight_column, self.tasks))
-        weights = batch.stack(names)
-        batch.unstack(names, weights.holding(weights.values * tf.where(sampled, self.multiplier, 1.0)))
+    def describe(self, names: str, others: Sequence[str]) -> str:
+        return f"keep 1 in {self.multiplier:g} train rows without {names}, by {others[0]}"
 
-    def __str__(self) -> str:
-        return f"keep 1 in {self.multiplier:g} train rows without {listed(self.engagements)}, by {self.identity}"
+
+@dataclass(frozen=True)
+class Reweigh(Operation):
+    """Multiplies the weight of a row that is sampled, as the second input says."""
+
+    name = "reweigh"
+
+    multiplier: float
+
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return first
+
+    def compute(self, operands: Operands) -> Tensor:
+        return operands.values * tf.where(operands.others[0].values, self.multiplier, 1.0)
 
 
 def downsample_negatives(
-    config: steps.DownsampleNegatives, labels: Specs, identity: Key, split: int | None = None
-) -> list[Downsampling]:
+    config: steps.DownsampleNegatives,
+    labels: Mapping[str, Column],
+    weights: Mapping[str, Column],
+    identity: Identity,
+    only: tuple[Column, int] | None = None,
+) -> tuple[Column, dict[str, Column]]:
+    """Which rows are sampled out, and the new `weights`. `only` is the rows' split, and the one that is sampled."""
     key = "preprocess.downsample_negatives"
     if not labels:
         raise ConfigError(f"{key}: there are no tasks, so no row is a positive")
     if config.num_engagements not in (None, len(labels)):
         raise ConfigError(f"{key}.num_engagements: it is {config.num_engagements}, but there are {len(labels)} tasks")
-    for task in config.engagements_list:
-        require(f"{key}.engagements_list", task, labels)
-    return [Downsampling(config.multiplier, tuple(config.engagements_list or labels), tuple(labels), identity, split)]
+    tasks = config.engagements_list or list(labels)
+    inputs = [require(f"{key}.engagements_list", task, labels) for task in tasks]
+    if only:
+        inputs.append(only[0])
+    sampled = derive(IsSampled(only[1] if only else None), *inputs, name=listed(tasks))
+    sampled_out = derive(SampledOut(config.multiplier), sampled, identity.hash("downsample"))
+    return sampled_out, {name: derive(Reweigh(config.multiplier), each, sampled) for name, each in weights.items()}

@@ -1,137 +1,114 @@
-"""The row steps around joins: checking a row's time, picking events, and holding out each key's last rows."""
+"""The operations around joins: checking a row's time and keys, and a label as later rows see it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
-from recprep.schemas.features import Feature
 from recprep.schemas.joins import EVENT_TIMES
-from recprep.transforms.core.absent import is_missing, missing_value, reject_absent
-from recprep.transforms.core.lazy import tf
-from recprep.transforms.core.step import FILTERED, SPLIT, Batch, Fault, FieldStep, Specs, Step, listed
-from recprep.transforms.rows.times import require_milliseconds
+from recprep.transforms.core.absent import is_missing, is_no_key, missing_value
+from recprep.transforms.core.column import Column, Operation, derive
+from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.step import Operands
+from recprep.transforms.core.times import require_milliseconds
+from recprep.transforms.core.types import FLAG, INTEGER, ColumnType
 
 TIME, LATE, KEYED, RANK, UNSEEN = (f"\0{name}" for name in ("time", "late", "keyed", "rank", "unseen"))
 """`UNSEEN` marks the rows that fail a condition which needs no join. No aggregate sees them."""
 _ADVICE = "leave such rows out with a filter, `op: present`"
 
 
-def label_value(task: str) -> str:
-    return f"\0value/{task}"
-
-
 @dataclass(frozen=True)
-class CheckTimes(FieldStep):
-    """Copies a field to `TIME`. A row without a time is bad."""
+class CheckTimes(Operation):
+    """A row without a time is bad."""
 
-    is_integer: bool
+    name = "checked_time"
+
     partners: str
     """The times that it is compared with, in words."""
 
-    def writes(self, specs: Specs) -> Specs:
-        return {TIME: Feature("int64")}
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return INTEGER
 
-    def apply(self, batch: Batch) -> None:
-        if self.is_integer:
-            require_milliseconds(batch, [self.field], beside=self.partners)
-        reject_absent(batch, self.field, "absent time", f"the time is absent; {_ADVICE}")
-        times = batch.stack([self.field])
-        fault = Fault("time out of range", [self.field], "{} ms is not a time between the years 1831 and 2387")
-        batch.reject(fault, times, (times.values < EVENT_TIMES[0]) | (times.values > EVENT_TIMES[1]))
-        batch.columns[TIME] = batch.columns[self.field]
-
-
-@dataclass(frozen=True)
-class CheckKeys(Step):
-    """A row that belongs to no session is bad. `KEYED` is only there to be asked for."""
-
-    by: Sequence[str]
-
-    @property
-    def reads(self) -> Sequence[str]:
-        return self.by
-
-    def writes(self, specs: Specs) -> Specs:
-        return {KEYED: Feature("bool")}
-
-    def apply(self, batch: Batch) -> None:
-        for name in self.by:
-            reject_absent(batch, name, "absent key of the session", f"the key of the session is absent; {_ADVICE}")
-        batch.columns[KEYED] = ~is_missing(batch.columns[self.by[0]])
+    def compute(self, operands: Operands) -> Tensor:
+        times, values = operands.first, operands.values
+        require_milliseconds(operands, times, beside=self.partners)
+        operands.reject(times, is_missing(values), "absent time", f"the time is absent; {_ADVICE}")
+        out_of_range = (values < EVENT_TIMES[0]) | (values > EVENT_TIMES[1])
+        operands.reject(times, out_of_range, "time out of range", "{} ms is not a time between the years 1831 and 2387")
+        return values
 
 
 @dataclass(frozen=True)
-class Meets(Step):
-    """Says in a column which rows would pass some filters, and keeps them all."""
+class HasKey(Operation):
+    """Whether a row has every part of a key."""
 
-    name: str
-    filters: Sequence[Step]
-    columns: Mapping[str, str]
-    """Where each field that the filters name stands."""
+    name = "has_key"
+    only_hashes = True
+    stacks = False
 
-    @property
-    def reads(self) -> Sequence[str]:
-        return list(self.columns.values())
+    of_session: bool = False
+    """Then a row that lacks one is bad."""
 
-    def writes(self, specs: Specs) -> Specs:
-        return {self.name: Feature("bool")}
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return FLAG
 
-    def apply(self, batch: Batch) -> None:
-        trial = Batch({name: batch.columns[column] for name, column in self.columns.items()})
-        for step in self.filters:
-            step.apply(trial)
-        batch.columns[self.name] = ~trial.columns[FILTERED]
-        batch.faults += trial.faults
+    def compute(self, operands: Operands) -> Tensor:
+        keys = [operands.first, *operands.others]
+        lacking = [is_no_key(key.values) for key in keys]
+        for key, where in zip(keys, lacking, strict=True) if self.of_session else ():
+            operands.reject(key, where, "absent key of the session", f"the key of the session is absent; {_ADVICE}")
+        return ~tf.reduce_any(lacking, 0)
 
 
 @dataclass(frozen=True)
-class LabelValue(FieldStep):
-    """A finished label as a float, for later rows to aggregate. It is absent where one of its `sources` is."""
+class OnlyWhere(Operation):
+    """Makes a value absent where its second input is false."""
 
-    sources: Sequence[str]
+    name = "only_where"
+    keeps_values = by_position = True
+
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return first
+
+    def compute(self, operands: Operands) -> Tensor:
+        return tf.where(operands.others[0].values, operands.values, missing_value(operands.values.dtype))
+
+    def parents(self, column: Column) -> Sequence[Column]:
+        return column.inputs[:1]
+
+    def definition(self) -> None:
+        return None
+
+
+@dataclass(frozen=True)
+class LabelValue(Operation):
+    """A finished label as a float, for later rows to aggregate. It is absent where one of its other inputs is."""
+
+    name = "label_value"
+    by_position = True
+
+    dtype: Literal["float32", "float64"] = "float32"
     exact: bool = False
     """Whether it is copied or tested for equality, so that an integer must not be rounded."""
 
-    @property
-    def reads(self) -> Sequence[str]:
-        return [self.field, *self.sources]
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return ColumnType(self.dtype, first.length)
 
-    def writes(self, specs: Specs) -> Specs:
-        return {label_value(self.field): Feature("float32", specs[self.field].length)}
+    def in_full(self, column: Column) -> Column:
+        label, *logged = column.inputs
+        return derive(replace(self, dtype="float64"), label.in_full, *logged, name=column.name)
 
-    def apply(self, batch: Batch) -> None:
-        absent = tf.concat([is_missing(batch.columns[name]) for name in self.sources], 1)
-        value = tf.cast(batch.columns[self.field], tf.float32)
-        if self.exact and batch.columns[self.field].dtype.is_integer:
+    def compute(self, operands: Operands) -> Tensor:
+        absent = tf.concat([is_missing(other.values) for other in operands.others], 2)
+        values = tf.cast(operands.values, self.dtype)
+        if self.exact and operands.values.dtype.is_integer:
             detail = (
                 "a join takes a label as a float, which would round {}; give the task another name with `from`, "
                 "and let the join take the field"
             )
-            fault = Fault("inexact label", [self.field], detail, fatal=True)
-            batch.reject(fault, batch.stack([self.field]), tf.abs(value[None]) >= 2**24)
-        batch.columns[label_value(self.field)] = tf.where(
-            tf.reduce_any(absent, 1, keepdims=True), missing_value(tf.float32), value
-        )
+            too_large = tf.abs(values) >= (2.0**24 if self.dtype == "float32" else 2.0**53)
+            operands.reject(operands.first, too_large, "inexact label", detail, fatal=True)
+        return tf.where(tf.reduce_any(absent, 2, keepdims=True), missing_value(values.dtype), values)
 
-
-@dataclass(frozen=True)
-class SplitByRank(Step):
-    """`RANK` counts a key's later rows, and is absent for the rows that stay in the first split, `train`."""
-
-    by: Sequence[str]
-    test: int
-    valid: int
-
-    @property
-    def reads(self) -> Sequence[str]:
-        return [RANK]
-
-    def writes(self, specs: Specs) -> Specs:
-        return {SPLIT: Feature("int64")}
-
-    def apply(self, batch: Batch) -> None:
-        rank = batch.columns[RANK]
-        held_out = 1 + tf.cast(rank < self.test, tf.int64) * int(self.valid > 0)
-        batch.columns[SPLIT] = held_out * tf.cast(~is_missing(rank), tf.int64)
-
-    def __str__(self) -> str:
-        return f"split off the last {self.test} row(s) of each {listed(self.by)} as test, and {self.valid} as valid"
+    def definition(self) -> Mapping[str, Any]:
+        return {}

@@ -1,24 +1,27 @@
-"""The row filter."""
+"""Conditions, and the filter that is made of them."""
 
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from recprep.schemas.conditions import Condition
 from recprep.schemas.errors import ConfigError
-from recprep.schemas.features import Feature, Field, Scalar
+from recprep.schemas.features import TRUTHS, Field, Scalar
+from recprep.schemas.names import listed
 from recprep.schemas.times import RECENT_SECONDS, Clock
 from recprep.transforms.core import hashing
-from recprep.transforms.core.absent import fill, is_missing
+from recprep.transforms.core.absent import is_missing
+from recprep.transforms.core.column import Column, Literals, Operation, derive
 from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.step import FILTERED, Batch, ElementwiseStep, FieldStep, Specs, Stack, listed, require
-from recprep.transforms.rows.times import require_milliseconds
+from recprep.transforms.core.step import Operands
+from recprep.transforms.core.times import require_milliseconds
+from recprep.transforms.core.types import FLAG, ColumnType
 
 ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_EXCLUSIONS = ("!=", "not in")
+EXCLUSIONS = ("!=", "not in")
 
 
 def _is_date(text: str, field: Field) -> bool:
@@ -32,9 +35,11 @@ def literal(key: str, text: str, field: Field) -> Scalar:
     (86400000, 19700102)
     """
     try:
+        if field.is_label and not field.clock and (text.lower() in TRUTHS or "." in text):
+            return TRUTHS[text.lower()] if text.lower() in TRUTHS else float(text)
         return Clock().parse(text) if _is_date(text, field) else field.parse(text)
     except ValueError as error:
-        hint = ", or a date, year first, such as 2024-01-31T12:00" * (field.dtype == "int64")
+        hint = ", or a date, year first, such as 2024-01-31T12:00" if field.dtype == "int64" else ""
         problem = error if field.clock else f"{text!r} is not a value of the field's type, {field.dtype}{hint}"
         raise ConfigError(f"{key}: {problem}") from None
 
@@ -44,100 +49,105 @@ def needs_milliseconds(text: str, field: Field) -> bool:
     return _is_date(text, field) and abs(Clock().parse(text)) >= RECENT_SECONDS[1]
 
 
-def as_compared(
-    stored: Mapping[str, Field], named: Mapping[str, Field], conditions: Sequence[Condition], key: str
-) -> dict[str, Field]:
-    """The `stored` fields, with each float that a condition compares marked to be read in full."""
-    marked = dict(stored)
-    for number, condition in enumerate(conditions):
-        if (field := named.get(condition.field)) and field.dtype == "float32" and condition.value:
-            values: list[Any] = [literal(f"{key}.{number}", text, field) for text in condition.value]
-            values += [] if field.ignore is None else [field.ignore]
-            marked[field.name] = replace(marked[field.name], compared=(*marked[field.name].compared, *values))
-    return marked
-
-
-def drop_rows(batch: Batch, rows: Tensor, dated_field: str | None) -> None:
-    """Counts the rows where `rows`, `[rows, 1]`, is true as filtered. `dated_field` was compared with a date."""
-    if dated_field:  # A filtered row's faults do not count, so one in another unit must stay.
-        rows &= require_milliseconds(batch, [dated_field], dated=True)
-    batch.columns[FILTERED] = batch.columns[FILTERED] | rows if FILTERED in batch.columns else rows
-
-
-def _is_among(column: Tensor, values: Sequence[Scalar]) -> Tensor:
+def is_among(values: Tensor, wanted: Sequence[Scalar]) -> Tensor:
     """By binary search, for strings among their fingerprints."""
-    if len(values) == 1:
-        return tf.equal(column, tf.constant(values, column.dtype))
-    key = hashing.fingerprint if column.dtype == tf.string else tf.identity
+    if len(wanted) == 1:
+        return tf.equal(values, tf.constant(wanted[0], values.dtype))
+    key = hashing.fingerprint if values.dtype == tf.string else tf.identity
     with tf.init_scope():
-        given = tf.constant(values, column.dtype)
+        given = tf.constant(wanted, values.dtype)
         keys, firsts = np.unique(key(given).numpy(), return_index=True)
         ordered = given.numpy()[firsts]
-    places = tf.searchsorted(keys[:-1], tf.reshape(key(column), [-1])) if len(keys) > 1 else [0]
-    return tf.equal(column, tf.gather(ordered, places)[:, None])
+    flat = tf.reshape(values, [-1])
+    places = tf.searchsorted(keys[:-1], key(flat)) if len(keys) > 1 else [0]
+    return tf.reshape(tf.equal(flat, tf.gather(ordered, places)), tf.shape(values))
 
 
 @dataclass(frozen=True)
-class FilterRows(FieldStep):
-    """Keeps the rows that meet a condition.
+class Meets(Operation):
+    """Whether a value meets a condition. An absent value or NaN meets only `!=`, `not in` and `absent`."""
 
-    An absent value or NaN is compared as its `default`. With none, it meets only `!=` and `not in`.
-    """
+    name = "condition"
 
     op: str
     values: tuple[Scalar, ...]
+    as_written: Literals
     dated: bool = False
-    default: Scalar | None = None
+    """Whether a plain integer is compared with a date."""
 
-    def writes(self, specs: Specs) -> Specs:
-        return {FILTERED: Feature("bool")}
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return FLAG
 
-    def apply(self, batch: Batch) -> None:
-        column = batch.columns[self.field]
-        if self.values and self.default is not None:
-            column = fill(column, self.default)
-        absent = is_missing(column) | tf.math.is_nan(column) if column.dtype.is_floating else is_missing(column)
+    @property
+    def thresholds(self) -> Sequence[Scalar]:
+        return self.values
+
+    @property
+    def tested_values(self) -> Literals:
+        return self.as_written
+
+    @property
+    def excludes(self) -> bool:
+        return self.op in EXCLUSIONS
+
+    def compute(self, operands: Operands) -> Tensor:
+        values = operands.values
+        absent = is_missing(values) | tf.math.is_nan(values) if values.dtype.is_floating else is_missing(values)
         if self.op in ("absent", "present"):
-            met = absent if self.op == "absent" else ~absent
-        elif self.op in ORDERINGS:
-            met = ~absent & ORDERINGS[self.op](column, tf.constant(self.values, column.dtype))
+            return absent if self.op == "absent" else ~absent
+        if values.dtype.is_integer and any(isinstance(value, float) for value in self.values):
+            values = tf.cast(values, tf.float64)
+        if self.op in ORDERINGS:
+            met = ~absent & ORDERINGS[self.op](values, tf.constant(self.values[0], values.dtype))
         else:
-            among = ~absent & _is_among(column, self.values)
-            met = ~among if self.op in _EXCLUSIONS else among
-        drop_rows(batch, ~met, self.field if self.dated else None)
+            among = ~absent & is_among(values, self.values)
+            met = ~among if self.op in EXCLUSIONS else among
+        # A filtered row's faults do not count, so a row with a time in another unit must stay.
+        return met | require_milliseconds(operands, operands.first, dated=True) if self.dated else met
 
-    def __str__(self) -> str:
+    def definition(self) -> Mapping[str, Any]:
+        op = {"==": "in", "!=": "not in"}.get(self.op, self.op)
+        return {"op": op, "value": self.as_written or None}
+
+    def describe(self, names: str, others: Sequence[str]) -> str:
         # What a filter excludes may be ids that must leave no trace.
-        shown = f"{len(self.values):,} value(s)" if self.op in _EXCLUSIONS else listed(list(map(repr, self.values)))
-        return f"keep rows where {self.field} {self.op} {shown}".strip()
+        shown = f"{len(self.values):,} value(s)" if self.op in EXCLUSIONS else listed(list(map(repr, self.values)))
+        return f"keep rows where {names} {self.op} {shown}".strip()
 
 
 @dataclass(frozen=True)
-class ToFloat32(ElementwiseStep):
-    """Rounds floats that were read in full, once the conditions have seen them."""
+class AllOf(Operation):
+    """Whether all its inputs are true; or if `negated`, whether some are not."""
 
-    def writes(self, specs: Specs) -> Specs:
-        return {name: replace(specs[name], dtype="float32") for name in self.names}
+    name = "all"
 
-    def compute(self, stack: Stack, batch: Batch) -> Tensor:
-        return tf.cast(stack.values, tf.float32)
+    negated: bool = False
+
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return FLAG
+
+    def compute(self, operands: Operands) -> Tensor:
+        met = operands.values
+        for other in operands.others:
+            met &= other.values
+        return ~met if self.negated else met
 
 
-def filter_rows(
-    conditions: Sequence[Condition],
-    specs: Specs,
-    fields: Mapping[str, Field] | None = None,
-    key: str = "preprocess.filter",
-) -> list[FilterRows]:
-    """`fields` gives the columns' defaults, which must not have been filled in yet, and says which are times."""
-    steps = []
-    for number, condition in enumerate(conditions):
-        place, name = f"{key}.{number}", condition.field
-        dtype: Any = require(place, name, specs, single=True).dtype
-        if condition.op in ORDERINGS and dtype in ("bytes", "bool"):
-            raise ConfigError(f"{place}: {name!r} is {dtype}, but {condition.op} needs a number or `input_type: TIME`")
-        field = (fields or {}).get(name, Field(name, dtype))
-        values = tuple(literal(place, text, field) for text in condition.value)
-        dated = any(needs_milliseconds(text, field) for text in condition.value)
-        steps.append(FilterRows(name, condition.op, values, dated, field.default))
-    return steps
+def meets(key: str, condition: Condition, column: Column, field: Field) -> Column:
+    """Whether each value of a column meets the condition at `key`, whose values are written as `field`'s are."""
+    if column.type.length != 1:
+        raise ConfigError(f"{key}: {condition.field!r} is {column.type}, but must have one value a row")
+    is_number = column.type.dtype not in ("bytes", "bool") or field.is_label
+    if condition.op in ORDERINGS and not is_number:
+        raise ConfigError(
+            f"{key}: {condition.field!r} is {column.type.dtype}, but {condition.op} needs a number or "
+            "`input_type: TIME`"
+        )
+    values = tuple(literal(key, text, field) for text in condition.value)
+    dated = any(needs_milliseconds(text, field) for text in condition.value)
+    operation = Meets(condition.op, values, Literals(condition.value), dated)
+    return derive(operation, column.in_full if values else column, name=condition.field)
+
+
+def fails_any(tests: Sequence[Column]) -> Column:
+    return derive(AllOf(negated=True), *tests)

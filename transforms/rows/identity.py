@@ -1,57 +1,69 @@
 """A row's identity, from which its random draws and its place in the shuffle follow."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from recprep.schemas.features import Feature
+from recprep.schemas.names import listed
 from recprep.transforms.core import hashing
-from recprep.transforms.core.absent import reject_absent
+from recprep.transforms.core.absent import is_missing
+from recprep.transforms.core.column import Column, Operation, derive, require
 from recprep.transforms.core.lazy import Tensor
-from recprep.transforms.core.step import FILE, ORDER, ORDINAL, Batch, Specs, Step, listed, require
+from recprep.transforms.core.sources import Given
+from recprep.transforms.core.step import FILE, ORDINAL, Operands
+from recprep.transforms.core.types import INTEGER, ColumnType
+
+PLACE = Given.column(FILE, INTEGER), Given.column(ORDINAL, INTEGER)
+"""The identity of a row that has no `key_fields`."""
 
 
 @dataclass(frozen=True)
-class Key:
-    """Fields whose values, hashed with the seed and a purpose, stand in for a random number."""
+class RowHash(Operation):
+    """A hash of its inputs, the seed and a purpose, which stands in for a random number."""
+
+    name = "row_hash"
+    only_hashes = True
+    stacks = False
 
     seed: int
-    fields: tuple[str, ...] = (FILE, ORDINAL)
+    purpose: str
     required: bool = False
-    columns: tuple[str, ...] = ()
-    """Where the fields stand, if labels have taken their names."""
+    """Whether a row that lacks one of the inputs is bad."""
 
-    @classmethod
-    def of_fields(cls, key: str, fields: Sequence[str], seed: int, specs: Specs, required: bool = False) -> "Key":
-        for name in fields:
-            require(key, name, specs, *hashing.TOKEN_DTYPES, single=True)
-        return cls(seed, tuple(fields), required)
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return INTEGER
 
-    def hash(self, batch: Batch, purpose: str) -> Tensor:
-        """An int64 a row, `[rows, 1]`."""
-        for name in self.fields if self.required else ():
-            reject_absent(batch, name, "absent key", "a field of `key_fields` is absent, so the row has no identity")
-        values = [batch.columns[name] for name in self.columns or self.fields]
-        return hashing.combine(hashing.hash_text(self.seed, purpose), values)
+    def compute(self, operands: Operands) -> Tensor:
+        fields = [operands.first, *operands.others]
+        for each in fields if self.required else ():
+            detail = "a field of `key_fields` is absent, so the row has no identity"
+            operands.reject(each, is_missing(each.values), "absent key", detail)
+        return hashing.combine(hashing.hash_text(self.seed, self.purpose), [each.values for each in fields])
 
-    def __str__(self) -> str:
-        return "file and ordinal" if FILE in self.fields else listed(self.fields)
+    def definition(self) -> Mapping[str, Any]:
+        return {"seed": self.seed}
+
+    def describe(self, names: str, others: Sequence[str]) -> str:
+        return f"shuffle by a hash of {names}" if self.purpose == "shuffle" else ""
 
 
 @dataclass(frozen=True)
-class OrderRows(Step):
-    """Gives each row the number that shuffled splits are sorted by."""
+class Identity:
+    """The columns that tell a row, or a group of rows, from the others."""
 
-    key: Key
+    seed: int
+    columns: tuple[Column, ...] = PLACE
+    required: bool = False
 
-    @property
-    def reads(self) -> Sequence[str]:
-        return self.key.fields
+    @classmethod
+    def of_fields(
+        cls, key: str, names: Sequence[str], seed: int, columns: Mapping[str, Column], required: bool = False
+    ) -> "Identity":
+        found = (require(key, name, columns, *hashing.TOKEN_DTYPES, single=True) for name in names)
+        return cls(seed, tuple(found), required)
 
-    def writes(self, specs: Specs) -> Specs:
-        return {ORDER: Feature("int64")}
-
-    def apply(self, batch: Batch) -> None:
-        batch.columns[ORDER] = self.key.hash(batch, "shuffle")
+    def hash(self, purpose: str) -> Column:
+        return derive(RowHash(self.seed, purpose, self.required), *self.columns, name=str(self))
 
     def __str__(self) -> str:
-        return f"shuffle by a hash of {self.key}"
+        return "file and ordinal" if self.columns == PLACE else listed([column.name for column in self.columns])

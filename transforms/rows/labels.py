@@ -1,138 +1,180 @@
-"""Checking labels, and making new ones with the user's functions."""
+"""Checking labels, and making new ones by a threshold, a list of values or a function of the user's."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Feature, Scalar
-from recprep.transforms.core.absent import FillAbsent, is_missing, missing_value
-from recprep.transforms.core.functions import UserFunction, blame, conform
+from recprep.schemas.names import listed
+from recprep.transforms.core.absent import FillAbsent, has_no_value, is_missing, missing_value
+from recprep.transforms.core.column import Column, Literals, Operation, derive
+from recprep.transforms.core.fit import MISSING_ID
+from recprep.transforms.core.functions import UserFunction, blame, conform, upstream_ops
 from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.step import ORDINAL, Batch, ElementwiseStep, Fault, Specs, Stack, Step, listed
+from recprep.transforms.core.step import Operand, Operands, Stack
+from recprep.transforms.core.types import FLAG, INTEGER, ColumnType
+from recprep.transforms.rows.filter import is_among
 
 
-def is_positive(label: Tensor) -> Tensor:
-    """Whether any of a row's values is above 0, as `[rows, 1]`."""
-    return tf.reduce_any(label if label.dtype == tf.bool else label > 0, axis=-1, keepdims=True)
+def is_positive(labels: Tensor) -> Tensor:
+    """Whether any of a row's values is above 0, as `[labels, rows, 1]`."""
+    return tf.reduce_any(labels if labels.dtype == tf.bool else labels > 0, axis=-1, keepdims=True)
 
 
-def as_logged(task: str) -> str:
-    """The column that keeps a label's field as it was, since the label takes the task's name."""
-    return f"\0logged/{task}"
-
-
-def _reject_non_finite(batch: Batch, names: Sequence[str], labels: Stack) -> None:
+def _reject_non_finite(operands: Operands, labels: Operand) -> None:
     if labels.values.dtype.is_floating:
-        batch.reject(Fault("non-finite label", names, "the label is {}"), labels, ~tf.math.is_finite(labels.values))
+        operands.reject(labels, ~tf.math.is_finite(labels.values), "non-finite label", "the label is {}")
 
 
 @dataclass(frozen=True)
-class CheckLabels(FillAbsent):
+class CheckLabel(FillAbsent):
     """A row whose label is absent, with no default, or is not finite, is bad."""
 
     untyped: bool = False
-    """Whether the labels were declared as text, so that nobody chose to have them rounded to float32."""
+    """Whether the label was declared as text, so that nobody chose to have it rounded to float32."""
 
-    def compute(self, stack: Stack, batch: Batch) -> Tensor:
+    def compute(self, operands: Operands) -> Tensor:
+        labels, values = operands.first, operands.values
         if self.untyped:
             detail = "the label {} is too large to be exact; declare it INT64 if it is an id or a count, or else FLOAT"
-            large = (tf.abs(stack.values) >= 2**24) & tf.math.is_finite(stack.values) & ~is_missing(stack.values)
-            batch.reject(Fault("inexact label", self.names, detail, fatal=True), stack, large)
-        fault = Fault(
-            "absent label", self.names, "the label is absent; if the log leaves out zeros, give it `default_val: 0`"
-        )
-        batch.reject(fault, stack, is_missing(stack.values))
-        _reject_non_finite(batch, self.names, stack)
-        return super().compute(stack, batch)
+            operands.reject(labels, (tf.abs(values) >= 2**24) & ~has_no_value(values), "inexact label", detail, True)
+        detail = "the label is absent; if the log leaves out zeros, give it `default_val: 0`"
+        operands.reject(labels, is_missing(values), "absent label", detail)
+        _reject_non_finite(operands, labels)
+        return super().compute(operands)
 
 
 @dataclass(frozen=True)
-class AtLeast(ElementwiseStep):
+class CheckFeatureLabel(Operation):
+    """A row is bad if it lacks a value that its label is made of. The label would be a zero or an id that says so."""
+
+    name = "has_label"
+    can_reject = True
+
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return FLAG
+
+    def compute(self, operands: Operands) -> Tensor:
+        values, splits = operands.values, operands.first.stack.splits
+        if splits is not None:
+            lacking = tf.equal(splits[1:], splits[:-1])[None, :, None]
+        elif operands.first.type.is_id:
+            lacking = tf.equal(values, MISSING_ID)
+        else:
+            lacking = has_no_value(values)
+        detail = "the label is absent; give its field a `default_val`, or leave such rows out with a filter"
+        operands.reject(Operand(Stack(lacking), FLAG, operands.first.names), lacking, "absent label", detail)
+        return ~tf.reduce_any(lacking, 2, keepdims=True)
+
+
+@dataclass(frozen=True)
+class AtLeast(Operation):
+    name = "at_least"
+    by_position = True
+
     threshold: float
 
-    def writes(self, specs: Specs) -> Specs:
-        return {name: Feature("int64", specs[name].length) for name in self.names}
+    @property
+    def thresholds(self) -> Sequence[Scalar]:
+        return [self.threshold]
 
-    def compute(self, stack: Stack, batch: Batch) -> Tensor:
-        values = stack.values if stack.values.dtype.is_floating else tf.cast(stack.values, tf.float64)
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return ColumnType("int64", first.length)
+
+    def compute(self, operands: Operands) -> Tensor:
+        values = operands.values if operands.values.dtype.is_floating else tf.cast(operands.values, tf.float64)
         return tf.cast(values >= tf.constant(self.threshold, values.dtype), tf.int64)
 
-    def __str__(self) -> str:
-        return f"label {listed(self.names)} 1 from {self.threshold:g} on"
+    def describe(self, names: str, others: Sequence[str]) -> str:
+        return f"label {names} 1 from {self.threshold:g} on"
 
 
 @dataclass(frozen=True)
-class Among(ElementwiseStep):
+class Among(Operation):
     """An absent value stays absent."""
 
+    name = "in"
+
     values: tuple[Scalar, ...]
-
-    def writes(self, specs: Specs) -> Specs:
-        return dict.fromkeys(self.names, Feature("int64"))
-
-    def compute(self, stack: Stack, batch: Batch) -> Tensor:
-        found = tf.reduce_any(tf.equal(stack.values, tf.constant(self.values, stack.values.dtype)), 2, keepdims=True)
-        return tf.where(is_missing(stack.values), missing_value(tf.int64), tf.cast(found, tf.int64))
-
-    def __str__(self) -> str:
-        return f"label {listed(self.names)} 1 for {listed(list(map(repr, self.values)))}"
-
-
-@dataclass(frozen=True)
-class Ones(Step):
-    """Stands in for a label that is not known until the features are."""
-
-    name: str
+    as_written: Literals
 
     @property
-    def reads(self) -> Sequence[str]:
-        return [ORDINAL]
+    def thresholds(self) -> Sequence[Scalar]:
+        return self.values
 
-    def writes(self, specs: Specs) -> Specs:
-        return {self.name: Feature("int64")}
+    @property
+    def tested_values(self) -> Literals:
+        return self.as_written
 
-    def apply(self, batch: Batch) -> None:
-        batch.columns[self.name] = tf.ones_like(batch.columns[ORDINAL])
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return INTEGER
+
+    def compute(self, operands: Operands) -> Tensor:
+        found = tf.cast(is_among(operands.values, self.values), tf.int64)
+        return tf.where(is_missing(operands.values), missing_value(tf.int64), found)
+
+    def definition(self) -> Mapping[str, Any]:
+        return {"value": self.as_written}
+
+    def describe(self, names: str, others: Sequence[str]) -> str:
+        return f"label {names} 1 for {listed(list(map(repr, self.values)))}"
 
 
 @dataclass(frozen=True)
-class ComputeLabel(Step):
-    """Sets a label to a function of itself, or of the dict of the labels in `others`."""
+class ComputeLabel(Operation):
+    """A function of one label, or of a dict of labels. Its inputs are those that the function's result depends on."""
 
-    task: str
+    name = "label_function"
+    stacks = False
+
     function: UserFunction
-    others: tuple[str, ...] | None
+    code: str | None
+    given: Mapping[str, Feature] | None
+    """The labels of the dict, or None for a function of one."""
+    used: tuple[str, ...]
     spec: Feature
 
     @classmethod
-    def traced(cls, task: str, function: UserFunction, others: tuple[str, ...] | None, specs: Specs) -> "ComputeLabel":
-        """Traces the function once, to learn the label's dtype and length."""
-        inputs = {name: tf.TensorSpec(specs[name].shape, specs[name].dtype) for name in others or [task]}
-        found = []
-        tracer = tf.function(lambda labels: found.append(_call(task, function, others, labels)[1]), autograph=False)
-        tracer.get_concrete_function(inputs)
-        if found[0].ragged or found[0].dtype == "bytes":
-            raise ConfigError(f"{function.key}: a label must be numbers of a fixed length, not {found[0]}")
-        return cls(task, function, others, Feature(found[0].dtype, found[0].length))
+    def attach(cls, task: str, function: UserFunction, labels: Mapping[str, Column], as_dict: bool) -> Column:
+        """Traces the function once, to learn the label's type and which of the `labels` it uses."""
+        found: dict[str, Any] = {}
 
-    @property
-    def reads(self) -> Sequence[str]:
-        return self.others or [self.task]
+        def trace(tensors: dict[str, Tensor]) -> None:
+            result, found["spec"] = _call(task, function, tensors if as_dict else tensors[task])
+            upstream = upstream_ops(result)
+            found["used"] = tuple(name for name in labels if tensors[name].op in upstream)
 
-    def writes(self, specs: Specs) -> Specs:
-        return {self.task: self.spec}
+        specs = {name: Feature(label.type.dtype, label.type.length) for name, label in labels.items()}
+        signature = {name: tf.TensorSpec(spec.shape, spec.dtype) for name, spec in specs.items()}
+        tf.function(trace, autograph=False).get_concrete_function(signature)
+        spec, used = found["spec"], found["used"] or tuple(labels)[:1]
+        if spec.ragged or spec.dtype == "bytes":
+            raise ConfigError(f"{function.key}: a label must be numbers of a fixed length, not {spec}")
+        operation = cls(function, function.digest(), specs if as_dict else None, used, spec)
+        return derive(operation, *(labels[name] for name in used), name=task)
 
-    def apply(self, batch: Batch) -> None:
-        label, _ = _call(self.task, self.function, self.others, batch.columns)
-        batch.columns[self.task] = tf.reshape(label, [tf.shape(batch.columns[self.reads[0]])[0], self.spec.length])
-        _reject_non_finite(batch, [self.task], batch.stack([self.task]))
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return ColumnType(self.spec.dtype, self.spec.length)
 
-    def __str__(self) -> str:
-        return f"compute the label {self.task} with {self.function.name}"
+    def compute(self, operands: Operands) -> Tensor:
+        (task,), rows = operands.first.names, tf.shape(operands.values)[1]
+        argument = operands.values[0]
+        if self.given:
+            argument = {name: tf.zeros([rows, spec.length], spec.dtype) for name, spec in self.given.items()}
+            inputs = (operands.first, *operands.others)
+            argument |= {name: each.values[0] for name, each in zip(self.used, inputs, strict=True)}
+        label = tf.reshape(_call(task, self.function, argument)[0], [1, rows, self.spec.length])
+        _reject_non_finite(operands, Operand(Stack(label), self.result(FLAG), [task]))
+        return label
+
+    def definition(self) -> Mapping[str, Any]:
+        return {"function": self.function.attribute, "code": self.code, "labels": self.given and list(self.used)}
+
+    def describe(self, names: str, others: Sequence[str]) -> str:
+        return f"compute the label {names} with {self.function.name}"
 
 
-def _call(
-    task: str, function: UserFunction, others: Sequence[str] | None, labels: dict[str, Tensor]
-) -> tuple[Tensor, Feature]:
+def _call(task: str, function: UserFunction, argument: Any) -> tuple[Tensor, Feature]:
     with blame(function):
-        return conform(task, function.load()({name: labels[name] for name in others} if others else labels[task]))
+        return conform(task, function.load()(argument))

@@ -1,17 +1,20 @@
 """Step 2: label rectification."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 
 from recprep.schemas import steps
-from recprep.schemas.features import Feature, Field
 from recprep.transforms.core.absent import is_missing
-from recprep.transforms.core.lazy import tf
-from recprep.transforms.core.step import Batch, Fault, Specs, Step, listed, require
+from recprep.transforms.core.column import Column, Operation, derive, require
+from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.step import Operands
+from recprep.transforms.core.times import require_milliseconds, require_time
+from recprep.transforms.core.types import FLAG, NUMBERS, ColumnType
 from recprep.transforms.rows.labels import is_positive
-from recprep.transforms.rows.times import require_milliseconds, require_time
+
+KEY = "preprocess.rectify_labels"
 
 
 def flipped_column(task: str) -> str:
@@ -19,70 +22,64 @@ def flipped_column(task: str) -> str:
 
 
 @dataclass(frozen=True)
-class Rectification(Step):
+class Rectification(Operation):
     """A label keeps its value only if it is above 0, and impression and engagement came within the window.
 
-    >>> times = {"served": [5, 5], "seen": [6, 6], "liked_at": [14, 15], "like": [1, 1]}
-    >>> batch = Batch({name: tf.constant(values, tf.int64, [2, 1]) for name, values in times.items()})
-    >>> Rectification(10, "served", "seen", {"like": "liked_at"}).apply(batch)
-    >>> batch.columns["like"].numpy().tolist()
+    Its other inputs are the times of serving, impression and engagement.
+
+    >>> from recprep.transforms.core.program import evaluate
+    >>> evaluate(Rectification(10), [[1], [1]], [[5], [5]], [[6], [6]], [[14], [15]])
     [[1], [0]]
     """
 
+    name = "rectify"
+    by_position = True
+
     window_ms: int
-    served: str
-    impressed: str
-    engaged: Mapping[str, str]
-    converted: Collection[str] = ()
-    """The `TIME` fields, whose unit was checked as they were read."""
-    columns: Mapping[str, str] = field(default_factory=dict)
-    """Where a time stands, if a label has taken its name."""
 
-    @property
-    def _times(self) -> list[str]:
-        return [self.served, self.impressed, *self.engaged.values()]
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return first
 
-    def _columns(self, times: Sequence[str]) -> list[str]:
-        return [self.columns.get(name, name) for name in times]
+    def in_full(self, column: Column) -> Column:
+        return derive(self, column.inputs[0].in_full, *column.inputs[1:], name=column.name)
 
-    @property
-    def reads(self) -> Sequence[str]:
-        return [*self._columns(self._times), *self.engaged]
+    def compute(self, operands: Operands) -> Tensor:
+        for times in operands.others:
+            require_milliseconds(operands, times)
+        labels, (served, *later) = operands.values, operands.others
+        seen, engaged = (is_missing(each.values) | (each.values < served.values + self.window_ms) for each in later)
+        unserved = tf.reduce_any(is_positive(labels), 0, keepdims=True) & (served.values <= 0)
+        operands.reject(served, unserved, "no served time", "a positive row's served time is absent or not above 0")
+        above_zero = labels if labels.dtype == tf.bool else labels > 0
+        return tf.where(above_zero & seen & engaged, labels, tf.zeros((), labels.dtype))
 
-    def writes(self, specs: Specs) -> Specs:
-        return {task: specs[task] for task in self.engaged} | dict.fromkeys(
-            map(flipped_column, self.engaged), Feature("bool")
-        )
-
-    def apply(self, batch: Batch) -> None:
-        if integers := [name for name in self._times if name not in self.converted]:
-            require_milliseconds(batch, self._columns(integers), shown=integers)
-        times, served = batch.stack(self._columns(self._times)).values, batch.stack(self._columns([self.served]))
-        _, seen, *engaged = tf.unstack(is_missing(times) | (times < served.values + self.window_ms))
-        positives = []
-        for task, engaged_in_time in zip(self.engaged, engaged, strict=True):
-            label, in_time = batch.columns[task], seen & engaged_in_time
-            positives.append(is_positive(label))
-            batch.columns[flipped_column(task)] = positives[-1] & ~in_time
-            above_zero = label if label.dtype == tf.bool else label > 0
-            batch.columns[task] = tf.where(above_zero & in_time, label, tf.zeros((), label.dtype))
-        fault = Fault("no served time", [self.served], "a positive row's served time is absent or not above 0")
-        batch.reject(fault, served, tf.reduce_any(positives, 0, keepdims=True) & (served.values <= 0))
-
-    def __str__(self) -> str:
-        return f"rectify {listed(list(self.engaged))} to {self.window_ms / 3_600_000:g} h after {self.served}"
+    def describe(self, names: str, others: Sequence[str]) -> str:
+        return f"rectify {names} to {self.window_ms / 3_600_000:g} h after {others[0]}"
 
 
-def rectify_labels(
-    config: steps.RectifyLabels, labels: Specs, specs: Specs, fields: Mapping[str, Field] | None = None
-) -> list[Rectification]:
-    key, engaged = "preprocess.rectify_labels", config.label_to_engaged_timestamp_field
-    for name in ("served_timestamp_field", "impressed_timestamp_field"):
-        require_time(f"{key}.{name}", getattr(config, name), specs)
-    for task, time in engaged.items():
-        require(f"{key}.label_to_engaged_timestamp_field", task, labels, "int64", "float32", "bool")
-        require_time(f"{key}.label_to_engaged_timestamp_field.{task}", time, specs)
-    window = math.ceil(Decimal(repr(config.label_rectification_window_in_hours)) * 3_600_000)
-    converted = [name for name, each in (fields or {}).items() if each.clock]
-    step = Rectification(window, config.served_timestamp_field, config.impressed_timestamp_field, engaged, converted)
-    return [step] if engaged else []
+@dataclass(frozen=True)
+class Flipped(Operation):
+    """Whether a label was positive, and is no longer so in the second input."""
+
+    name = "flipped"
+
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return FLAG
+
+    def compute(self, operands: Operands) -> Tensor:
+        return is_positive(operands.values) & ~is_positive(operands.others[0].values)
+
+
+def window_ms(config: steps.RectifyLabels) -> int:
+    return math.ceil(Decimal(repr(config.label_rectification_window_in_hours)) * 3_600_000)
+
+
+def rectified(
+    config: steps.RectifyLabels, task: str, labels: Mapping[str, Column], times: Mapping[str, Column]
+) -> Column:
+    key = f"{KEY}.label_to_engaged_timestamp_field"
+    served = require_time(f"{KEY}.served_timestamp_field", config.served_timestamp_field, times)
+    impressed = require_time(f"{KEY}.impressed_timestamp_field", config.impressed_timestamp_field, times)
+    label = require(key, task, labels, *NUMBERS)
+    engaged = require_time(f"{key}.{task}", config.label_to_engaged_timestamp_field[task], times)
+    return derive(Rectification(window_ms(config)), label, served, impressed, engaged)

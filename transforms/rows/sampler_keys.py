@@ -1,11 +1,14 @@
 """The keys by which the reader finds a row's item and user in the sampling tables."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from recprep.schemas.features import Feature
 from recprep.transforms.core import hashing
+from recprep.transforms.core.column import Operation
 from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.step import Batch, FieldStep, Specs
+from recprep.transforms.core.step import Operands
+from recprep.transforms.core.types import ColumnType
 
 KEY = Feature("int64", scalar=True)
 
@@ -23,18 +26,18 @@ def keys_of(ids: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class KeepKey(FieldStep):
+class KeepKey(Operation):
     """Keeps the key of an id as it was logged, whatever the feature steps make of it. Serving lacks it."""
 
+    name = "sampler_key"
     only_hashes = True
+    stacks = False
 
-    column: str
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return ColumnType(KEY.dtype, scalar=True)
 
-    def writes(self, specs: Specs) -> Specs:
-        return {self.column: KEY}
+    def compute(self, operands: Operands) -> Tensor:
+        return keys_of(operands.values)[None, :, None]
 
-    def apply(self, batch: Batch) -> None:
-        batch.columns[self.column] = keys_of(batch.columns[self.field])
-
-    def __str__(self) -> str:
-        return f"keep {self.field} for the negative sampler"
+    def describe(self, names: str, others: Sequence[str]) -> str:
+        return f"keep {names} for the negative sampler"

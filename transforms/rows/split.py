@@ -1,90 +1,175 @@
-"""Deciding each row's split. `SPLIT` holds an index into the plan's split names."""
+"""Deciding each row's split, as an index into the plan's split names."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from typing import Any
 
 from recprep.schemas.config import Splits
 from recprep.schemas.errors import ConfigError
-from recprep.schemas.features import Feature, Field, Scalar
+from recprep.schemas.features import Scalar
+from recprep.schemas.names import listed
 from recprep.transforms.core import hashing
-from recprep.transforms.core.absent import is_missing, reject_absent
+from recprep.transforms.core.absent import is_missing, is_no_key, missing_value
+from recprep.transforms.core.column import Column, Operation, derive
 from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.step import FILTERED, SPLIT, Batch, FieldStep, Specs, Step
-from recprep.transforms.rows.events import SplitByRank
-from recprep.transforms.rows.filter import drop_rows, literal, needs_milliseconds
-from recprep.transforms.rows.identity import Key
-from recprep.transforms.rows.times import require_time
+from recprep.transforms.core.sources import Given, field_like
+from recprep.transforms.core.step import SPLIT, Operands
+from recprep.transforms.core.times import require_milliseconds, require_time
+from recprep.transforms.core.types import FLAG, INTEGER, ColumnType
+from recprep.transforms.rows.events import RANK
+from recprep.transforms.rows.filter import literal, needs_milliseconds
+from recprep.transforms.rows.identity import Identity
 
 
 def _bounds_reached(values: Tensor, bounds: Sequence[Scalar]) -> Tensor:
-    return tf.reduce_sum(tf.cast(values >= tf.constant(bounds, values.dtype), tf.int64), axis=1, keepdims=True)
+    return tf.reduce_sum(tf.cast(values >= tf.constant(bounds, values.dtype), tf.int64), axis=2, keepdims=True)
+
+
+class Splitting(Operation):
+    stacks = False
+
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return INTEGER
 
 
 @dataclass(frozen=True)
-class SplitByHash(Step):
-    """Rows with equal keys land in the same split, in this job and in any later one with the same seed."""
+class KeyHash(Splitting):
+    """A hash of the key of a split. It is absent for a row that lacks the whole key."""
 
-    key: Key
-    fractions: tuple[float, ...]
-    identity: Key | None = None
-    """Decides for the rows that lack the key, which would otherwise all land in one split."""
+    name = "key_hash"
+    only_hashes = True
 
-    @property
-    def reads(self) -> Sequence[str]:
-        return [*self.key.fields, *(self.identity.fields if self.identity else ())]
+    seed: int
 
-    def writes(self, specs: Specs) -> Specs:
-        return {SPLIT: Feature("int64")}
-
-    def apply(self, batch: Batch) -> None:
-        hashes = self.key.hash(batch, "split")
-        if self.identity:
-            keyless = tf.reduce_all([is_missing(batch.columns[name]) for name in self.key.fields], 0)
-            hashes = tf.where(keyless, self.identity.hash(batch, "split"), hashes)
-        draws = hashing.uniform(hashes)
-        batch.columns[SPLIT] = _bounds_reached(draws, list(accumulate(self.fractions[:-1])))
-
-    def __str__(self) -> str:
-        return f"split {' : '.join(map(str, self.fractions))} by a hash of {self.key}"
+    def compute(self, operands: Operands) -> Tensor:
+        hashes, keyless = [], []
+        for key in (operands.first, *operands.others):
+            keyless.append(is_no_key(key.values))
+            absent = hashing.fingerprint(missing_value(tf.string if key.type.dtype == "bytes" else tf.int64))
+            hashes.append(tf.bitcast(tf.where(keyless[-1], absent, hashing.fingerprint(key.values)), tf.uint64))
+        combined = hashing.combine(hashing.hash_text(self.seed, "split"), hashes)
+        return tf.where(tf.reduce_all(keyless, 0), missing_value(tf.int64), combined)
 
 
 @dataclass(frozen=True)
-class SplitByTime(FieldStep):
-    """A row belongs to the first split whose cut-off is later than its time. Rows past the last split are filtered."""
+class SplitByHash(Splitting):
+    """Rows with equal hashes land in the same split, in this job and in any later one with the same seed.
+
+    A second input decides for the rows whose first is absent, which would otherwise all land in one split.
+    """
+
+    name = "split"
+
+    fractions: tuple[tuple[str, float], ...]
+
+    def compute(self, operands: Operands) -> Tensor:
+        hashes = operands.values
+        for other in operands.others:
+            hashes = tf.where(is_missing(hashes), other.values, hashes)
+        shares = [share for _, share in self.fractions]
+        return _bounds_reached(hashing.uniform(hashes), list(accumulate(shares[:-1])))
+
+    def definition(self) -> Mapping[str, Any]:
+        return {"fractions": [list(each) for each in self.fractions]}
+
+    def describe(self, names: str, others: Sequence[str]) -> str:
+        return f"split {' : '.join(str(share) for _, share in self.fractions)} by a hash of {names}"
+
+
+@dataclass(frozen=True)
+class SplitByTime(Splitting):
+    """A row belongs to the first split whose cut-off is later than its time."""
+
+    name = "split_by_time"
 
     cutoffs: tuple[Scalar, ...]
-    splits: int
-    dated: bool = False
-    as_written: tuple[str, ...] = ()
+    as_written: tuple[str, ...]
 
-    def writes(self, specs: Specs) -> Specs:
-        return {SPLIT: Feature("int64"), FILTERED: Feature("bool")}
+    def compute(self, operands: Operands) -> Tensor:
+        detail = "the time that decides the row's split is absent"
+        operands.reject(operands.first, is_missing(operands.values), "absent split time", detail)
+        return _bounds_reached(operands.values, self.cutoffs)
 
-    def apply(self, batch: Batch) -> None:
-        reject_absent(batch, self.field, "absent split time", "the time that decides the row's split is absent")
-        batch.columns[SPLIT] = _bounds_reached(batch.columns[self.field], self.cutoffs)
-        drop_rows(batch, batch.columns[SPLIT] >= self.splits, self.field if self.dated else None)
+    def describe(self, names: str, others: Sequence[str]) -> str:
+        return f"split where {names} reaches {', '.join(self.as_written)}"
 
-    def __str__(self) -> str:
-        return f"split where {self.field} reaches {', '.join(self.as_written)}"
+
+@dataclass(frozen=True)
+class HasSplit(Operation):
+    """Whether a row's split, which goes by the time in the second input, is one of the first `count`."""
+
+    name = "has_split"
+
+    count: int
+    dated: bool
+
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return FLAG
+
+    def compute(self, operands: Operands) -> Tensor:
+        met = operands.values < self.count
+        # A filtered row's faults do not count, so a row with a time in another unit must stay.
+        return met | require_milliseconds(operands, operands.others[0], dated=True) if self.dated else met
+
+
+@dataclass(frozen=True)
+class SplitByRank(Splitting):
+    """Its input counts a key's later rows, and is absent for the rows that stay in the first split, `train`."""
+
+    name = "split_by_rank"
+
+    by: tuple[str, ...]
+    test: int
+    valid: int
+
+    def compute(self, operands: Operands) -> Tensor:
+        test_split = 2 if self.valid else 1
+        held_out = tf.where(operands.values < self.test, test_split, 1)
+        return tf.cast(tf.where(is_missing(operands.values), 0, held_out), tf.int64)
+
+    def describe(self, names: str, others: Sequence[str]) -> str:
+        return f"split off the last {self.test} row(s) of each {listed(self.by)} as test, and {self.valid} as valid"
+
+
+@dataclass(frozen=True)
+class RowSplits:
+    split: Column = Given.column(SPLIT, INTEGER)  # noqa: RUF009
+    """By default the split of the row's file."""
+    has_split: Column | None = None
+    """False for the rows past the last split, which are filtered."""
+    of_key: Column | None = None
+    """The split of each key, where one decides it. Later datasets must agree on this."""
 
 
 def split_rows(
-    splits: Splits | None, identity: Key, specs: Specs, fields: Mapping[str, Field] | None = None
-) -> list[Step]:
+    splits: Splits | None,
+    seed: int,
+    identity: Identity | None,
+    columns: Mapping[str, Column],
+    keys: Mapping[str, Column],
+) -> RowSplits:
+    """`keys` has the same fields as `columns`, in the form in which they are keys."""
     if splits and splits.fractions:
-        key = Key.of_fields("splits.key", splits.key, identity.seed, specs) if splits.key else identity
-        known = splits.key and all(name in specs for name in identity.fields)
-        return [SplitByHash(key, tuple(splits.fractions.values()), identity if known else None)]
+        by_hash = SplitByHash(tuple(splits.fractions.items()))
+        of_row = [identity.hash("split")] if identity else []
+        if not splits.key:
+            return RowSplits(derive(by_hash, *of_row))
+        key = Identity.of_fields("splits.key", splits.key, seed, keys)
+        of_key = derive(KeyHash(seed), *key.columns, name=str(key))
+        return RowSplits(derive(by_hash, of_key, *of_row), of_key=derive(by_hash, of_key))
     if splits and (held := splits.leave_last):
-        return [SplitByRank(held.by, held.test, held.valid)]
-    if not (splits and splits.until and splits.time):
-        return []
-    require_time("splits.time", splits.time, specs)
-    field = (fields or {}).get(splits.time, Field(splits.time, "int64"))
-    cutoffs = [literal(f"splits.until.{name}", text, field) for name, text in splits.until.items() if text]
-    if not all(list(splits.until.values())[:-1]) or any(low >= high for low, high in pairwise(map(int, cutoffs))):
+        return RowSplits(derive(SplitByRank(tuple(held.by), held.test, held.valid), Given.column(RANK, INTEGER)))
+    if splits and splits.until and splits.time:
+        return _by_time(splits.until, require_time("splits.time", splits.time, columns))
+    return RowSplits()
+
+
+def _by_time(until: Mapping[str, str | None], time: Column) -> RowSplits:
+    field, written = field_like(time), {name: text for name, text in until.items() if text}
+    cutoffs = [literal(f"splits.until.{name}", text, field) for name, text in written.items()]
+    if not all(list(until.values())[:-1]) or any(low >= high for low, high in pairwise(map(int, cutoffs))):
         raise ConfigError("splits.until: the cut-offs must ascend, and only the last may be null")
-    dated = any(needs_milliseconds(text, field) for text in splits.until.values() if text)
-    return [SplitByTime(splits.time, tuple(cutoffs), len(splits.until), dated, (*filter(None, splits.until.values()),))]
+    split = derive(SplitByTime(tuple(cutoffs), tuple(written.values())), time)
+    dated = any(needs_milliseconds(text, field) for text in written.values())
+    return RowSplits(split, derive(HasSplit(len(until), dated), split, time))

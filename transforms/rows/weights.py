@@ -4,56 +4,56 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from recprep.schemas.errors import ConfigError
-from recprep.schemas.features import Feature, weight_column
+from recprep.schemas.names import listed
 from recprep.schemas.steps import Task
 from recprep.transforms.core.absent import is_missing
-from recprep.transforms.core.lazy import tf
-from recprep.transforms.core.step import Batch, Fault, Specs, Step, listed
+from recprep.transforms.core.column import Column, Operation, derive
+from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.step import Operands
+from recprep.transforms.core.types import ColumnType
 from recprep.transforms.rows.labels import is_positive
+
+WEIGHT = ColumnType("float32", scalar=True)
 
 _RATES = {"pos_downsampling_rate", "neg_downsampling_rate"}
 
 
 @dataclass(frozen=True)
-class SourceWeights(Step):
-    """Weighs a row 1/pos rate for a task where it is positive and 1/neg rate elsewhere, times its sample weight.
+class SourceWeight(Operation):
+    """Weighs a row by the inverse of the rate at which rows with its label were kept, times its second input.
 
-    >>> batch = Batch({"fav": tf.constant([[1], [0]])})
-    >>> SourceWeights({"fav": Task(neg_downsampling_rate=0.25)}).apply(batch)
-    >>> batch.columns["weight/fav"].numpy().tolist()
+    >>> from recprep.transforms.core.program import evaluate
+    >>> evaluate(SourceWeight(1.0, 0.25), [[1], [0]])
     [1.0, 4.0]
     """
 
-    tasks: Mapping[str, Task]
-    sample_weight: str | None = None
-    column: str | None = None
-    """Where the sample weight stands, if a label has taken its name."""
+    name = "weight"
 
-    @property
-    def reads(self) -> Sequence[str]:
-        return [*self.tasks, *filter(None, [self.column or self.sample_weight])]
+    positive_rate: float
+    negative_rate: float
 
-    def writes(self, specs: Specs) -> Specs:
-        return {weight_column(task): Feature("float32", scalar=True) for task in self.tasks}
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return WEIGHT
 
-    def apply(self, batch: Batch) -> None:
-        rates = [[task.pos_downsampling_rate, task.neg_downsampling_rate] for task in self.tasks.values()]
-        if_positive, otherwise = (tf.constant([[[1 / rate]] for rate in side]) for side in zip(*rates, strict=True))
-        positive = tf.stack([is_positive(batch.columns[task]) for task in self.tasks])
-        weights = tf.where(positive, if_positive, otherwise)
-        if self.sample_weight:
-            given, names = batch.stack([self.column or self.sample_weight]), [self.sample_weight]
-            factor = tf.cast(given.values, tf.float32)
-            fault = Fault("bad sample weight", names, "the weight is absent or not finite")
-            batch.reject(fault, given, is_missing(given.values))
-            fault = Fault("bad sample weight", names, "the weight is {}, but must be finite and not negative")
-            batch.reject(fault, given, ~tf.math.is_finite(factor) | (factor < 0))
+    def compute(self, operands: Operands) -> Tensor:
+        weights = tf.where(is_positive(operands.values), 1 / self.positive_rate, 1 / self.negative_rate)
+        for given in operands.others:
+            factor, reason = tf.cast(given.values, tf.float32), "bad sample weight"
+            operands.reject(given, is_missing(given.values), reason, "the weight is absent or not finite")
+            unusable = ~tf.math.is_finite(factor) | (factor < 0)
+            operands.reject(given, unusable, reason, "the weight is {}, but must be finite and not negative")
             weights *= factor
-        batch.columns.update(zip(map(weight_column, self.tasks), tf.unstack(tf.squeeze(weights, 2)), strict=True))
+        return weights
 
-    def __str__(self) -> str:
-        times = f", times {self.sample_weight}" if self.sample_weight else ""
-        return f"weigh {listed(list(self.tasks))} by the input's sampling rates{times}"
+    def describe(self, names: str, others: Sequence[str]) -> str:
+        times = f", times {others[0]}" if others else ""
+        return f"weigh {names} by the input's sampling rates{times}"
+
+
+def source_weight(name: str, task: Task, label: Column, sample_weight: Column | None) -> Column:
+    operation = SourceWeight(task.pos_downsampling_rate, task.neg_downsampling_rate)
+    factors = [sample_weight] if sample_weight else []
+    return derive(operation, label, *factors, name=name)
 
 
 def inherit_weights(derived: Mapping[str, Task], logged: Mapping[str, Task]) -> dict[str, str]:

@@ -6,6 +6,7 @@ const COLORS = [
 ];
 const FATES = { written: COLORS[0], sampled_out: "#a9c6e8", filtered: "#9aa3ad", rejected: COLORS[3] };
 if (report.rows.pending) FATES.pending = COLORS[1];
+if (report.rows.unlabelled) FATES.unlabelled = COLORS[4];
 if (report.rows.merged) FATES.merged = COLORS[2];
 const color = (index) => COLORS[index % COLORS.length];
 

@@ -69,7 +69,7 @@ class Remote:
             checks.refuse_script_functions(functions)
         if environment == "DOCKER":
             checks.refuse_missing_packages(functions, self._options)
-        if plan.function_inputs() and fits:
+        if plan.function and fits:
             checks.refuse_unreachable_scratch(output)
 
     def check_cluster(self, job: Job) -> None:

@@ -19,8 +19,7 @@ from recprep.schemas.config import TRAIN, Splits
 from recprep.schemas.errors import ConfigError, DataError, DatasetError
 from recprep.schemas.inputs import Table, TimeWindows
 from recprep.schemas.manifest import MANIFEST
-from recprep.schemas.names import suggest
-from recprep.transforms.core.step import listed
+from recprep.schemas.names import listed, suggest
 
 
 class Listing(NamedTuple):

@@ -11,7 +11,7 @@ def FitStatistics(read: beam.PCollection, job: Job) -> beam.PCollection:
     """Writes the fit into the job's folder."""
     for number in range(len(job.plan.passes)):
         read = read | f"Pass {number + 1}" >> FitPass(job, number)
-    if job.plan.function_inputs():
+    if job.plan.function:
         from recprep.pipelines.stages.fit.user_function import FitFunction
 
         read = read | "preprocessing_fn" >> FitFunction(job)

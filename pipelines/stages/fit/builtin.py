@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from recprep.pipelines.dataset import fit_files
 from recprep.pipelines.kernels.fingerprints import fingerprints
 from recprep.pipelines.runners.job import Job
-from recprep.pipelines.stages.fit.earlier import earlier_fit, earlier_statistics, excluded_tokens
+from recprep.pipelines.stages.fit.earlier import earlier_fit, earlier_statistics
 from recprep.pipelines.stages.fit.train_rows import train_rows
 from recprep.pipelines.stages.phase import Phase
 from recprep.pipelines.stages.read.units import Unit, units_of
@@ -26,6 +26,8 @@ from recprep.schemas.errors import DataError
 from recprep.transforms.analyzers import ANALYZERS
 from recprep.transforms.analyzers.base import Analyzer
 from recprep.transforms.core import arrow
+from recprep.transforms.core.program import Program
+from recprep.transforms.core.sources import field_of, source_of
 from recprep.transforms.core.traced import TracedProgram
 from recprep.transforms.plan.passes import Analysis
 
@@ -65,7 +67,6 @@ def _analyses(job: Job, number: int) -> dict[str, Analysis]:
 
 
 def _analyzers(job: Job, number: int, with_earlier: bool = True) -> list[Analyzer]:
-    excluded = job.shared("excluded tokens", lambda: excluded_tokens(job.plan))
     return [
         ANALYZERS[each.statistic](
             entry,
@@ -73,7 +74,10 @@ def _analyzers(job: Job, number: int, with_earlier: bool = True) -> list[Analyze
             each.dtype,
             fingerprints,
             earlier_fit(job, entry) if with_earlier else None,
-            excluded.get(entry, ()),
+            [
+                token if isinstance(token, bytes) else str(token).encode()
+                for token in job.plan.erased_tokens.get(entry, ())
+            ],
         )
         for entry, each in _analyses(job, number).items()
     ]
@@ -87,11 +91,11 @@ def _summarize(number: int, job: Job, unit: Unit) -> Summaries:
     program, untouched = job.shared(_name(number), lambda: _compile(job, number))
     fields = list({*(program.inputs if program else ()), *untouched.values()})
     writer, analyzers = RunWriter(job.path("summaries", _name(number), unit.name)), _analyzers(job, number, False)
-    total, analyses = 0, _analyses(job, number).values()
+    total, analyses = 0, _analyses(job, number)
     for count, stored in train_rows(job, unit, fields, f"fit {number + 1}" if number else "fit"):
         total, computed = total + count, program(stored)[0] if program else {}
-        for analyzer, analysis in zip(analyzers, analyses, strict=True):
-            for name in analysis.columns:
+        for analyzer, (entry, analysis) in zip(analyzers, analyses.items(), strict=True):
+            for name in _input_names(entry, analysis):
                 analyzer.add(stored[untouched[name]] if name in untouched else arrow.to_column(computed[name]))
         if sum(analyzer.held_bytes for analyzer in analyzers) >= _HELD_BYTES:
             _spill(writer, unit, ((n, each) for n, each in enumerate(analyzers) if each.held_bytes))
@@ -104,15 +108,22 @@ def _spill(writer: RunWriter, unit: Unit, analyzers: Iterable[tuple[int, Analyze
         writer.add(_of_entry(analyzer.summarize(int(unit.name) // _REGION_UNITS), entry))
 
 
+def _input_names(entry: str, analysis: Analysis) -> list[str]:
+    return [f"{entry}/{number}" for number in range(len(analysis.columns))]
+
+
 def _compile(job: Job, number: int) -> tuple[TracedProgram | None, dict[str, str]]:
-    """The steps up to the statistics' inputs. Tokens that no step touches are counted as they are read."""
-    plan, analyses = job.plan.fitted(fit_files.read_fit(job.fit_folder)), _analyses(job, number).values()
-    marked = {column for each in analyses if not ANALYZERS[each.statistic].takes_nulls for column in each.columns}
-    columns = dict.fromkeys(column for each in analyses for column in each.columns)
-    uses = plan.link_inputs(columns).uses()
-    untouched = {use: field for field, use in uses if isinstance(use, str) and use not in marked}
-    rest = [column for column in columns if column not in untouched]
-    return TracedProgram(plan.link_inputs(rest), plan.used_lengths) if rest else None, untouched
+    """The program of the statistics' inputs, and the fields of those that are counted just as they are read."""
+    untouched, computed = {}, {}
+    for entry, analysis in _analyses(job, number).items():
+        for name, column in zip(_input_names(entry, analysis), analysis.columns, strict=True):
+            if ANALYZERS[analysis.statistic].takes_nulls and source_of(column):
+                untouched[name] = field_of(column).name
+            else:
+                computed[name] = column
+    if not computed:
+        return None, untouched
+    return TracedProgram(Program(computed, fit_files.read_fit(job.fit_folder)), job.plan.used_lengths), untouched
 
 
 def _gather(number: int, job: Job, results: Iterator[Summaries]) -> Grouped:
@@ -121,8 +132,9 @@ def _gather(number: int, job: Job, results: Iterator[Summaries]) -> Grouped:
         rows += result.rows
         grouped.add_runs("summaries", result.runs)
     # A vocabulary can start empty and grow, but a mean or a boundary would stay wrong for good.
-    can_wait = job.provenance.get("continues") is not None or job.plan.config.keep_state
-    if not rows and not (can_wait and all(ANALYZERS[each.statistic].grows for each in _analyses(job, number).values())):
+    if not rows and not (
+        job.in_series and all(ANALYZERS[each.statistic].grows for each in _analyses(job, number).values())
+    ):
         raise DataError("The train split has no rows to fit features on; check the inputs, the filter and the splits")
     return grouped
 
@@ -149,12 +161,13 @@ def _write(number: int, job: Job, results: Iterator[Summaries]) -> None:
     analyzers = {each.entry: each for each in listed}
 
     def fitted() -> Iterator[tuple[str, dict[str, Any], Any]]:
-        for entry in job.plan.passes[number]:
+        for entry, analysis in job.plan.passes[number].items():
             found = analyzers[entry].finish() if entry in analyzers else earlier_fit(job, entry)
             assert found, "an entry is fitted or taken over"
-            yield entry, found.statistics, found.tokens
+            kept = ANALYZERS[analysis.statistic].kept or found.statistics
+            yield entry, {name: found.statistics[name] for name in kept}, found.tokens
 
-    fit_files.write_pass(job.fit_folder, _name(number), job.plan, fitted())
+    fit_files.write_pass(job.fit_folder, _name(number), fitted())
 
 
 def _of_entry(rows: pa.RecordBatch, entry: int) -> pa.RecordBatch:

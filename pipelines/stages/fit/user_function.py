@@ -31,8 +31,7 @@ def FitFunction(previous: beam.PCollection, job: Job) -> beam.PCollection:
         return previous | "Fitted earlier" >> beam.Map(str)
     if job.provenance.get("continues") is not None:
         return previous | "Take over" >> beam.Map(_take_over, job)
-    _, step = _function_of(job)
-    specs = {key: spec for key, (_, spec) in step.tft_columns().items()}
+    specs = _function_of(job).argument_specs()
     schema = pa.schema({key: arrow.arrow_type(spec.dtype, VARIABLE) for key, spec in specs.items()})
     adapter = TensorAdapterConfig(schema, {key: representation(key, spec) for key, spec in specs.items()})
     units = previous | "List units" >> beam.FlatMap(_list_units, job).with_output_types(tuple[str, object])
@@ -49,19 +48,24 @@ def FitFunction(previous: beam.PCollection, job: Job) -> beam.PCollection:
 def _take_over(_: Any, job: Any) -> Any:
     with job.attempt.task():
         storage.copy_tree(job.path(EARLIER, fit_files.FIT_FOLDER, ENTRY), storage.join(job.fit_folder, ENTRY))
-        fit_files.write_pass(job.fit_folder, ENTRY, job.plan, [(ENTRY, earlier_statistics(job)[ENTRY], None)])
+        fit_files.write_pass(job.fit_folder, ENTRY, [(ENTRY, earlier_statistics(job)[ENTRY], None)])
     return ENTRY
 
 
-def _function_of(job: Job, fitted: bool = False) -> tuple[Program, PreprocessingFn]:
-    found = (job.plan.fitted(fit_files.read_fit(job.fit_folder)) if fitted else job.plan).function_inputs()
-    assert found, "the plan has no preprocessing_fn"
-    return found
+def _function_of(job: Job) -> PreprocessingFn:
+    assert job.plan.function and isinstance(job.plan.function.operation, PreprocessingFn), "the plan has none"
+    return job.plan.function.operation
+
+
+def _inputs_of(job: Job) -> TracedProgram:
+    assert job.plan.function, "the plan has no preprocessing_fn"
+    columns = dict(zip(_function_of(job).argument_specs(), job.plan.function.inputs, strict=True))
+    return TracedProgram(Program(columns, fit_files.read_fit(job.fit_folder)), job.plan.used_lengths)
 
 
 def _call(job: Job, inputs: dict[str, Any]) -> Any:
     """Through the job, which brings the user's modules to a worker that has done nothing else yet."""
-    return _function_of(job)[1].call(inputs)
+    return _function_of(job).call(inputs)
 
 
 def _list_units(_: Any, job: Any) -> Any:
@@ -69,11 +73,12 @@ def _list_units(_: Any, job: Any) -> Any:
 
 
 def _train_batches(grouped: Any, job: Any) -> Any:
-    (_, (unit,)), (_, step) = grouped, _function_of(job)
+    (_, (unit,)), function = grouped, _function_of(job)
     with job.attempt.task():
-        program = job.shared(ENTRY, lambda: TracedProgram(_function_of(job, fitted=True)[0], job.plan.used_lengths))
+        program = job.shared(ENTRY, lambda: _inputs_of(job))
         for _, columns in train_rows(job, unit, program.inputs, "fit preprocessing_fn"):
-            tensors = step.tft_inputs(program(columns)[0])
+            outputs = program(columns)[0]
+            tensors = function.arguments([outputs[key] for key in function.argument_specs()])
             yield pa.record_batch({key: _as_lists(arrow.to_column(tensor)) for key, tensor in tensors.items()})
 
 
@@ -89,14 +94,13 @@ def _finish(model: Any, job: Any, metadata: Any, _previous: Any) -> Any:
 
 
 def _write(job: Job, model: str, metadata: Any) -> None:
-    _, step = _function_of(job)
     folder = storage.join(job.fit_folder, ENTRY, "transform_fn")
     storage.copy_tree(model, folder)
     domains = {each.name: each.int_domain for each in metadata.schema.feature}
-    ids = {name: domains.get(f"out_{number}") for number, name in enumerate(sorted(step.outputs))}
+    ids = {name: domains.get(f"out_{number}") for number, name in enumerate(sorted(_function_of(job).outputs))}
     cardinalities = {name: each.max + 1 for name, each in ids.items() if each and each.HasField("max")}
     digest = hashlib.sha256()
     for file in sorted(storage.walk(folder)):
         digest.update(storage.read(file.path))
     statistics = {"cardinalities": cardinalities, "digest": digest.hexdigest()[:16]}
-    fit_files.write_pass(job.fit_folder, ENTRY, job.plan, [(ENTRY, statistics, None)])
+    fit_files.write_pass(job.fit_folder, ENTRY, [(ENTRY, statistics, None)])

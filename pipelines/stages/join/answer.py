@@ -25,6 +25,7 @@ from recprep.pipelines.stages.state.index import earlier_state
 from recprep.transforms.core.step import ORDER
 from recprep.transforms.keyed.blocks import stored_sides, sweep_blocks
 from recprep.transforms.keyed.grouped import MAX_KEYS
+from recprep.transforms.keyed.kept import as_today
 from recprep.transforms.keyed.measures import OWN, by_side, with_terms
 from recprep.transforms.keyed.records import END_OF_TIME, POSITION
 from recprep.transforms.keyed.sweep import Answers, sweep
@@ -70,14 +71,14 @@ def list_parts(name: str | None, number: int, job: Job) -> Iterator[Part]:
 def answer_part(name: str | None, number: int, job: Job, part: Part) -> AnsweredPart:
     log = job.plan.logs[name]
     grouping = log.rounds[number][part.grouping]
-    groups, empty = _groups(job, sent(log, number), grouping), no_records(job.plan.logs, log, grouping)
+    groups, empty = _groups(job, sent(log, number), grouping), no_records(grouping)
     grouping = grouping.without(grouping.sides.keys() - groups.keys())
     width = max(group.bytes // max(group.rows, 1) for group in groups.values())
     most = max(SWEEP_BYTES // (len(groups) * (2 * width + 64) + 16 * len(grouping.measures)), 1)
     writer, scratch = RunWriter(job.path("answers", grouping.name, f"{part.number:07}")), job.path(uuid.uuid4().hex)
     with repeated_keys(job, grouping), Keeper(job, log, grouping, part.number) as keeper:
         cursors = {
-            side: Cursor(keeper.erased(side, merged(group.layers, part.keys)), empty[side])
+            side: Cursor(keeper.erased(side, _records(job, grouping, side, group, part, empty[side])), empty[side])
             for side, group in groups.items()
         }
         for sides, fits in _spans(cursors, min(SPAN_ROWS, math.ceil(most / 2), MAX_KEYS // len(groups)), most):
@@ -109,6 +110,19 @@ def _groups(job: Job, source: str, grouping: Grouping) -> dict[str, Group]:
     sides = [side for side in grouping.sides if side not in small] if needs_sorting(job, grouping) else []
     kept = {side: earlier_state(job).groups.get(grouping.sides[side].state, Group()) for side in sides}
     return {side: _both(kept[side], groups[group_name(grouping, side)]) for side in sides}
+
+
+def _records(
+    job: Job, grouping: Grouping, side: str, group: Group, part: Part, empty: pa.RecordBatch
+) -> Iterator[pa.RecordBatch]:
+    """A side's records in order. Those that the run before kept may have had other columns."""
+    name, state = grouping.sides[side].state, earlier_state(job)
+    kept_layers = len(state.groups[name].layers) if name in state.groups else 0
+
+    def adapt(layer: int, records: pa.RecordBatch) -> pa.RecordBatch:
+        return as_today(records, empty.schema, state.kept_as.get(name, {})) if layer < kept_layers else records
+
+    return merged(group.layers, part.keys, adapt)
 
 
 def _both(first: Group, second: Group) -> Group:

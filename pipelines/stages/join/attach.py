@@ -33,8 +33,10 @@ def attach(job: Job, log: Log, rounds: int, unit: Unit, chunks: Iterable[Chunk])
     position, sorts, steps = first_position(int(unit.name)), list[_Answers](), list[_Answers | HeldTable]()
     for number, groupings in enumerate(log.rounds[:rounds]):
         for grouping in (each for each in groupings if not (each.sees_all and is_joined_already(job, unit))):
-            sorts += (new := [_Answers(job, log, number, grouping, position)] if needs_sorting(job, grouping) else [])
-            steps += new + [held_table(job, log, grouping, side) for side in broadcast_sides(job, grouping)]
+            if needs_sorting(job, grouping):
+                sorts.append(_Answers(job, log, number, grouping, position))
+                steps.append(sorts[-1])
+            steps += [held_table(job, grouping, side) for side in broadcast_sides(job, grouping)]
     most = max(_JOINED_BYTES // max(sum(each.widest for each in steps if isinstance(each, HeldTable)), 1), 1)
     for chunk in chunks:
         start = 0
@@ -56,7 +58,7 @@ class _Answers:
     """One sort's answers for one unit. A row that has none saw nothing."""
 
     def __init__(self, job: Job, log: Log, number: int, grouping: Grouping, first: int) -> None:
-        self._nothing = unmatched(job, log, grouping, broadcast_sides(job, grouping))
+        self._nothing = unmatched(grouping, broadcast_sides(job, grouping))
         group = merged_groups(job, swept(log, number)).get(grouping.name)
         keys = KeyRange(first, first + (1 << ROW_BITS) - 1)
         empty = self._nothing[:0].add_column(0, ORDER, pa.array([], pa.int64()))

@@ -16,8 +16,7 @@ from recprep.transforms.keyed.index import KeyFilter, KeyIndex
 from recprep.transforms.keyed.measures import OWN
 from recprep.transforms.keyed.ranges import widest
 from recprep.transforms.keyed.sweep import unanswered
-from recprep.transforms.plan.joins.logs import Log
-from recprep.transforms.plan.joins.rounds import Grouping
+from recprep.transforms.plan.joins.rounds import Grouping, key_column
 
 _FILTERED_BYTES = 256 << 20
 
@@ -26,23 +25,23 @@ def batches_of(group: Group) -> list[pa.RecordBatch]:
     return list(merged(group.layers, KeyRange()))
 
 
-def unmatched(job: Job, log: Log, grouping: Grouping, other_sides: Collection[str]) -> pa.RecordBatch:
+def unmatched(grouping: Grouping, other_sides: Collection[str]) -> pa.RecordBatch:
     """The one row of answers, from all but the `other_sides`, for a row that sees nothing."""
-    empty, rest = no_records(job.plan.logs, log, grouping), grouping.without(other_sides)
+    empty, rest = no_records(grouping), grouping.without(other_sides)
     return grouping.sessionize.unanswered(empty[OWN]) if grouping.sessionize else unanswered(rest.measures, empty)
 
 
 class HeldTable:
     """All the records of a table's side, once it is published."""
 
-    def __init__(self, job: Job, log: Log, grouping: Grouping, side: str) -> None:
-        empty, self._by = no_records(job.plan.logs, log, grouping)[side], grouping.sides[OWN].by
+    def __init__(self, job: Job, grouping: Grouping, side: str) -> None:
+        empty, self._by = no_records(grouping)[side], grouping.sides[OWN].by
         index = KeyIndex(pa.concat_batches([empty, *batches_of(table_group(job, grouping, side))]))
         measures = [measure for measure in grouping.measures if measure.side == side]
         matched = pa.repeat(True, len(index.records))
         values = pa.record_batch({each.name: index.records[each.of] if each.of else matched for each in measures})
-        self._values = pa.concat_batches([values, unmatched(job, log, grouping, grouping.sides.keys() - {side})])
-        self._index, self._keys = index, ColumnReader(log, self._by)
+        self._values = pa.concat_batches([values, unmatched(grouping, grouping.sides.keys() - {side})])
+        self._index, self._keys = index, ColumnReader(grouping.sides[OWN].key_columns)
         self.widest = sum(map(widest, values.columns))
         index.records = index.records.drop_columns(list(grouping.sides[side].columns))
 
@@ -51,13 +50,13 @@ class HeldTable:
         places = np.full(len(chunk), -1)
         if len(chunk):
             columns = self._keys(chunk)
-            keys, rows = keys_of([columns[name] for name in self._by])
+            keys, rows = keys_of([columns[key_column(name)] for name in self._by])
             places[slice(None) if rows is None else rows] = self._index.find(pa.record_batch(keys))
         return self._values, places % len(self._values)
 
 
-def held_table(job: Job, log: Log, grouping: Grouping, side: str) -> HeldTable:
-    return job.shared(f"table {grouping.name} {side}", lambda: HeldTable(job, log, grouping, side))
+def held_table(job: Job, grouping: Grouping, side: str) -> HeldTable:
+    return job.shared(f"table {grouping.name} {side}", lambda: HeldTable(job, grouping, side))
 
 
 def key_filter(job: Job, grouping: Grouping) -> KeyFilter | None:

@@ -11,10 +11,11 @@ from recprep.pipelines.stages.join.records import place_of
 from recprep.pipelines.stages.join.tables import units_of_log
 from recprep.pipelines.stages.join.times import time_text
 from recprep.schemas.errors import DataError
+from recprep.transforms.core.program import Program
 from recprep.transforms.keyed.extent import last_time
 from recprep.transforms.keyed.grouped import RepeatedKey
 from recprep.transforms.plan.joins.logs import Log
-from recprep.transforms.plan.joins.rounds import Grouping
+from recprep.transforms.plan.joins.rounds import Grouping, Side
 
 _UNLIKE = 100
 """Units differ by a factor of 1,000, and no log starts a hundred times as late as another ends."""
@@ -26,20 +27,22 @@ def repeated_keys(job: Job, grouping: Grouping) -> Iterator[None]:
         yield
     except RepeatedKey as repeat:
         side = grouping.sides[repeat.args[0]]
-        (first, key), (second, _) = (_find(job, side.table or "", side.by, position) for position in repeat.args[1:])
+        (first, key), (second, _) = (_find(job, side, position) for position in repeat.args[1:])
         raise DataError(
             f"The table {side.table!r} has {key} twice: in {first} and in {second}. A table without a `time` must "
             "have each key once; give it a `time` to join the latest earlier row, or a `filter`"
         ) from None
 
 
-def _find(job: Job, table: str, by: Sequence[str], position: int) -> tuple[str, str]:
+def _find(job: Job, side: Side, position: int) -> tuple[str, str]:
     """A row's place and key, in words."""
-    number, row = place_of(position)
+    (number, row), table = place_of(position), side.table or ""
     (unit,), log = islice(units_of_log(job, table), number, number + 1), job.plan.logs[table]
     for chunk in job.tables[table].source.read(unit.pieces):
         if row < len(chunk):
-            read = chunk.load([name for name in log.program(by).inputs if name in log.fields], np.array([row]))
+            read = chunk.load(
+                [name for name in Program(side.key_columns).inputs if name in log.fields], np.array([row])
+            )
             values = {name: column[0].as_py() for name, column in read.items()}
             texts = {name: v.decode(errors="replace") if isinstance(v, bytes) else v for name, v in values.items()}
             return chunk.origins.describe(row), ", ".join(f"{name} {text!r}" for name, text in texts.items()) or "a key"

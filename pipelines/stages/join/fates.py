@@ -12,7 +12,7 @@ from recprep.pipelines.stages.join.times import last_settled_time, time_text, to
 from recprep.pipelines.stages.read.units import Unit
 from recprep.pipelines.stages.state.index import earlier_state
 from recprep.schemas.errors import BadRow
-from recprep.transforms.core.step import FILTERED
+from recprep.transforms.core.step import FILTERED, UNLABELLED
 from recprep.transforms.core.traced import TracedProgram
 from recprep.transforms.keyed.measures import flags
 from recprep.transforms.keyed.records import EARLIEST
@@ -51,12 +51,13 @@ def late_rows(job: Job, log: Log | None, unit: Unit, checked: CheckedRows) -> di
 def add_fates(job: Job, checked: CheckedRows) -> None:
     """Marks the input's rows that are pending, or that a session has absorbed or left out.
 
-    A condition on a joined value might turn out otherwise for a pending row, so it does not count.
+    A joined value might turn out otherwise for a pending row, so neither a condition on one nor a lacking key counts.
     """
     fates = {}
     if (last := last_settled_time(job)) is not None:
         fates[PENDING] = (checked.flag(TIME) > last) & ~checked.flag(UNSEEN)
         fates[FILTERED] = checked.flag(FILTERED) & ~fates[PENDING]
+        fates[UNLABELLED] = checked.flag(UNLABELLED) & ~fates[PENDING] & ~fates[FILTERED]
     if isinstance(checked.chunk, JoinedChunk) and CLOSES in checked.chunk.joined:
         closes, is_open = checked.chunk.load([CLOSES, OPEN]).values()
         absorbed, fates[PENDING] = ~flags(closes.fill_null(True)), flags(is_open)
@@ -66,11 +67,14 @@ def add_fates(job: Job, checked: CheckedRows) -> None:
 
 
 def due_faults(
-    job: Job, unit: Unit, checked: CheckedRows, faults: dict[int, BadRow], filtered: np.ndarray
+    job: Job, unit: Unit, checked: CheckedRows, faults: dict[int, BadRow], left_out: np.ndarray
 ) -> dict[int, BadRow]:
-    """Without those of the pending rows that are `filtered` for now, or that the next run's joins must still see."""
+    """The faults that count now.
+
+    A pending row's do not if it would be `left_out` as things stand, or if the next run's joins must still see it.
+    """
     config = job.plan.config
-    waits = checked.flag(PENDING) & (filtered | (config.keep_state and config.ignore_data_errors))
+    waits = checked.flag(PENDING) & (left_out | (config.keep_state and config.ignore_data_errors))
     if config.sessions or not waits[list(faults)].any():
         return faults
     assert isinstance(checked.chunk, JoinedChunk)

@@ -1,11 +1,14 @@
 """What a sweep leaves in the state: the records that later rows may see, and each key's aggregates as they are now."""
 
 import contextlib
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from recprep.pipelines import storage
@@ -14,12 +17,13 @@ from recprep.pipelines.stages.join.times import earliest_time, end_of, last_sett
 from recprep.pipelines.stages.read.batches import for_users
 from recprep.pipelines.stages.shuffle.runs import Run, RunWriter
 from recprep.pipelines.stages.state.index import STATE
-from recprep.schemas.features import Field
-from recprep.transforms.keyed.ageing import Ageing, current_values, without
+from recprep.transforms.core.sources import field_like
+from recprep.transforms.keyed.ageing import Ageing, current_values
+from recprep.transforms.keyed.kept import erase
 from recprep.transforms.keyed.measures import OWN, by_side
 from recprep.transforms.keyed.records import EARLIEST, POSITION, times_of, unpack_key
 from recprep.transforms.plan.joins.logs import Log
-from recprep.transforms.plan.joins.rounds import Grouping
+from recprep.transforms.plan.joins.rounds import Grouping, key_column
 
 _BATCH_BYTES = 16 << 20
 
@@ -34,10 +38,12 @@ class Keeper(contextlib.ExitStack):
         self._writers = {
             name: RunWriter(job.staged(STATE, "records", name, self._part), durable=True) for name in states
         }
-        self._key_types = [log.specs[name].dtype for name in grouping.sides[OWN].by]
+        self._key_types = [column.type.dtype for _, column in grouping.sides[OWN].keys]
         served = (each for each in log.lookups if each.timed and each.fields and states and not log.name)
         self._lookups = [each for each in served if each.measures[0] in grouping.measures]
         self._parquet: Any = None
+        self._lost: set[Any] = set()
+        """The keys that have lost a record to an erasure, and that `current` has not listed so far."""
 
     @property
     def now(self) -> int:
@@ -51,9 +57,13 @@ class Keeper(contextlib.ExitStack):
     def erased(self, name: str, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """A side's records, before any row sees them, without those that the filters exclude."""
         side = self._grouping.sides[name]
-        return (
-            (without(each, side.excluded, side.by, self._key_types) for each in batches) if side.excluded else batches
-        )
+        key = [(key_column(part), dtype) for part, dtype in zip(side.by, self._key_types, strict=True)]
+        is_served = any(lookup.side == name for lookup in self._lookups)
+        for records in batches:
+            if side.dropped or side.blanked:
+                records, lost = erase(records, side.dropped, side.blanked, key)
+                self._lost.update(lost.unique().to_pylist() if is_served else ())
+            yield records
 
     def keep(self, name: str, batches: Iterable[pa.RecordBatch]) -> None:
         if not (side := self._grouping.sides[name]).state:
@@ -69,20 +79,37 @@ class Keeper(contextlib.ExitStack):
             self._writers[side.state].add(records)
 
     def write_current(self, sides: Mapping[str, pa.RecordBatch]) -> None:
+        fields = {name: field for each in self._lookups for name, field in each.fields.items()}
         measures = [measure for lookup in self._lookups for measure in lookup.measures]
         keys, answers = current_values(measures, sides, self.now)
-        by, fields = self._grouping.sides[OWN].by, {n: f for each in self._lookups for n, f in each.fields.items()}
+        if self._lost:
+            self._lost.difference_update(keys.filter(pc.is_in(keys, pa.array(self._lost, keys.type))).to_pylist())
         for batch in answers.batches(_BATCH_BYTES):
-            parts = zip(by, unpack_key(keys.take(batch[POSITION]), self._key_types), self._key_types, strict=True)
-            columns = {name: for_users(column, Field(name, dtype)) for name, column, dtype in parts}  # type: ignore[arg-type]
-            table = pa.table(columns | {name: for_users(batch[name], field) for name, field in fields.items()})
+            values = {name: for_users(batch[name], field) for name, field in fields.items()}
+            table = pa.table(self._key_columns(keys.take(batch[POSITION])) | values)
             if not self._parquet:
-                folder = quote(self._lookups[0].key + "-by-" + "+".join(by), safe="+")
-                stream = self.enter_context(
-                    storage.create(self._job.staged(STATE, "current", folder, f"part-{self._part}.parquet"))
-                )
+                stream = self.enter_context(storage.create(self._current(f"part-{self._part}.parquet")))
                 self._parquet = self.enter_context(pq.ParquetWriter(stream, table.schema))
             self._parquet.write_table(table)
 
     def finish(self) -> dict[str, list[Run]]:
+        if self._lost:
+            self._write_deleted()
         return {name: writer.finish() for name, writer in self._writers.items()}
+
+    def _write_deleted(self) -> None:
+        """A store must delete these keys. They may be the very ids that are erased, so the file has their digests."""
+        is_number = self._key_types in (["int64"], ["bool"])
+        parts = unpack_key(pa.array(self._lost, pa.int64() if is_number else pa.large_binary()), self._key_types)
+        texts = [part.cast(pa.large_string()) if part.type != pa.large_binary() else part for part in parts]
+        rows = zip(*(text.cast(pa.large_binary()).to_pylist() for text in texts), strict=True)
+        digests = sorted(hashlib.sha256(b"\t".join(row)).hexdigest() for row in rows)
+        storage.write(self._current(f"_deleted-{self._part}.txt"), "".join(f"{each}\n" for each in digests).encode())
+
+    def _key_columns(self, keys: pa.Array) -> dict[str, pa.Array]:
+        parts = zip(self._grouping.sides[OWN].keys, unpack_key(keys, self._key_types), strict=True)
+        return {name: for_users(part, replace(field_like(key), clock=None)) for (name, key), part in parts}
+
+    def _current(self, name: str) -> str:
+        folder = quote(f"{self._lookups[0].key}-by-{'+'.join(self._grouping.sides[OWN].by)}", safe="+")
+        return self._job.staged(STATE, "current", folder, name)

@@ -13,13 +13,15 @@ from recprep.pipelines.sources.joined import JoinedChunk
 from recprep.pipelines.sources.tables import TableSource
 from recprep.pipelines.stages.join.attach import attach, is_joined_already
 from recprep.pipelines.stages.join.fates import check_log_rows
-from recprep.pipelines.stages.join.records import ColumnReader
+from recprep.pipelines.stages.join.records import ColumnReader, without_empty_texts
 from recprep.pipelines.stages.join.tables import units_of_log
 from recprep.pipelines.stages.read.chunks import read_unit
 from recprep.pipelines.stages.read.guards import read_unchanged
 from recprep.pipelines.stages.read.units import Unit
+from recprep.transforms.keyed.kept import without_values
 from recprep.transforms.plan.joins.logs import Log
-from recprep.transforms.plan.joins.lookups import Lookup
+from recprep.transforms.plan.joins.rounds import key_column
+from recprep.transforms.plan.serving import StoredJoin
 
 
 def rows_in_round(job: Job, log: Log, number: int, unit: Unit) -> Iterator[tuple[JoinedChunk, CheckedRows]]:
@@ -30,10 +32,12 @@ def rows_in_round(job: Job, log: Log, number: int, unit: Unit) -> Iterator[tuple
             yield chunk, check_log_rows(job, log, unit, chunk, sees_all)
 
 
-def read_table(job: Job, lookup: Lookup) -> tuple[dict[str, pa.Array], dict[str, pa.Array]]:
-    """A published table, whole, as a join sees it: its keys and its joined fields, both by the rows' names."""
-    log, values = job.plan.logs[lookup.table], {each.name: each.of for each in lookup.measures if each.of}
-    read = ColumnReader(log, list({*lookup.by.values(), *values.values()}))
+def read_table(job: Job, join: StoredJoin) -> tuple[list[pa.Array], dict[str, pa.Array]]:
+    """A published table, whole, as a join sees it: the parts of its key, and its joined fields by the rows' names."""
+    lookup, log = join.lookup, job.plan.logs[join.lookup.table]
+    keys = {key_column(str(number)): theirs for number, (_, theirs) in enumerate(lookup.keys)}
+    values = {each.name: each.of for each in lookup.measures if each.of and each.name in lookup.fields}
+    read = ColumnReader(keys | {of: lookup.sent[of] for of in values.values()})
     parts = [
         pa.record_batch(read(chunk, rows))
         for unit in units_of_log(job, log.name)
@@ -41,9 +45,9 @@ def read_table(job: Job, lookup: Lookup) -> tuple[dict[str, pa.Array], dict[str,
         if len(rows := np.flatnonzero(checked.good()))
     ]
     table = pa.concat_batches(parts)
-    for key in lookup.by.values():
-        table = table.filter(table[key].is_valid())
-    return {name: table[key] for name, key in lookup.by.items()}, {name: table[of] for name, of in values.items()}
+    for key, erased in zip(keys, join.erased, strict=True):
+        table = table.filter(without_values(without_empty_texts(table[key]), erased).is_valid())
+    return [table[key] for key in keys], {name: table[of] for name, of in values.items()}
 
 
 def _chunks(job: Job, log: Log, unit: Unit) -> Iterator[Chunk]:

@@ -1,20 +1,24 @@
 """From a log's rows to the records that are regrouped."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recprep.pipelines.kernels.fingerprints import fingerprints
 from recprep.pipelines.sources.base import Chunk
 from recprep.pipelines.sources.checked import refuse_bad_rows
 from recprep.transforms.core import arrow
+from recprep.transforms.core.column import Column
+from recprep.transforms.core.program import Program
+from recprep.transforms.core.sources import field_of, source_of
 from recprep.transforms.core.traced import TracedProgram, with_nulls
 from recprep.transforms.keyed.ageing import with_room
 from recprep.transforms.keyed.measures import OWN, by_side, flags
 from recprep.transforms.keyed.records import HASH, KEY, POSITION, pack_key, with_order
-from recprep.transforms.plan.joins.logs import Log, columns_of
-from recprep.transforms.plan.joins.rounds import Grouping, Side
+from recprep.transforms.plan.joins.logs import columns_of
+from recprep.transforms.plan.joins.rounds import Grouping, key_column
 
 ROW_BITS = 40
 
@@ -34,15 +38,13 @@ def place_of(position: int) -> tuple[int, int]:
 
 
 class ColumnReader:
-    """Some columns of a log after its steps, with a null for an absent value. Only those that a step changes pass
-    through TensorFlow."""
+    """Some columns of a log, with a null for an absent value. Those that come as they were read skip TensorFlow."""
 
-    def __init__(self, log: Log, names: Sequence[str]) -> None:
-        program = log.program(names)
-        self._inputs, self._specs = list(program.inputs), program.outputs
-        self._untouched = {use: field for field, use in program.uses() if isinstance(use, str)}
-        changed = [name for name in names if name not in self._untouched]
-        self._program = TracedProgram(log.program(changed)) if changed else None
+    def __init__(self, columns: Mapping[str, Column]) -> None:
+        self._inputs = list(Program(columns).inputs)
+        self._untouched = {name: column for name, column in columns.items() if source_of(column)}
+        changed = Program({name: column for name, column in columns.items() if name not in self._untouched})
+        self._specs, self._program = changed.outputs, TracedProgram(changed) if changed.columns else None
 
     def __call__(self, chunk: Chunk, rows: np.ndarray | None = None) -> dict[str, pa.Array]:
         read = chunk.load(self._inputs, rows)
@@ -51,12 +53,25 @@ class ColumnReader:
         bad_rows = {at if rows is None else int(rows[at]): bad for at, bad in faults.items()}
         refuse_bad_rows(chunk, bad_rows, tolerant=True)
         columns = {name: with_nulls(each, self._specs[name]) for name, each in computed.items()}
-        return columns | {name: read[field] for name, field in self._untouched.items()}
+        # A float that a condition sees in full is read as a float64 for all its uses.
+        return columns | {name: read[field_of(each).name].cast(_type(each)) for name, each in self._untouched.items()}
+
+
+def _type(column: Column) -> pa.DataType:
+    return arrow.arrow_type(column.type.dtype, column.type.length)
+
+
+def without_empty_texts(key: pa.Array) -> pa.Array:
+    """An empty text is no key, since a CSV file cannot tell it from a missing one."""
+    if key.type != pa.large_binary():
+        return key
+    is_empty = pc.equal(pc.binary_length(key), 0)
+    return pc.if_else(is_empty, None, key) if is_empty.true_count else key
 
 
 def keys_of(fields: Sequence[pa.Array]) -> tuple[dict[str, pa.Array], np.ndarray | None]:
     """The key columns of the rows that have a whole key, and which those are, unless all."""
-    rows = None
+    rows, fields = None, list(map(without_empty_texts, fields))
     if any(field.null_count for field in fields):
         rows = np.flatnonzero(np.all([flags(field.is_valid()) for field in fields], axis=0))
         fields = [field.take(rows) for field in fields]
@@ -70,7 +85,7 @@ def records_of(
 ) -> pa.RecordBatch:
     """A missing key matches nothing, so such rows are left out."""
     side = grouping.sides[name]
-    keys, rows = keys_of([columns[field] for field in side.by])
+    keys, rows = keys_of([columns[key_column(field)] for field in side.by])
     rest = {field: columns[field] for field in side.columns}
     rest |= {POSITION: pa.array(positions)} if name == OWN or not side.timed else {}
     if rows is not None:
@@ -79,15 +94,10 @@ def records_of(
     return with_room(records, by_side(grouping.measures)[name]) if side.state else records
 
 
-def no_records(logs: Mapping[str | None, Log], log: Log, grouping: Grouping) -> dict[str, pa.RecordBatch]:
+def no_records(grouping: Grouping) -> dict[str, pa.RecordBatch]:
     """An empty batch for each side."""
-
-    def empty(side: Side, names: Iterable[str]) -> dict[str, pa.Array]:
-        specs = (logs[side.table] if side.table else log).specs
-        return {name: pa.array([], arrow.arrow_type(specs[name].dtype, specs[name].length)) for name in names}
-
-    none = np.empty(0, np.int64)
-    return {
-        name: records_of(grouping, name, empty(side, columns_of([side])), none, none)
-        for name, side in grouping.sides.items()
-    }
+    none, records = np.empty(0, np.int64), {}
+    for name, side in grouping.sides.items():
+        columns = {each: pa.array([], _type(column)) for each, column in columns_of([side]).items()}
+        records[name] = records_of(grouping, name, columns, none, none)
+    return records

@@ -51,15 +51,18 @@ def list_units(name: str | None, number: int, job: Job) -> Iterable[Unit]:
 def send_unit(name: str | None, number: int, job: Job, unit: Unit) -> SentUnit:
     log, result = job.plan.logs[name], SentUnit()
     sides, publishing = _sides(job, log, number), number == len(log.rounds)
-    names = columns_of(grouping.sides[side] for grouping, side in sides.values())
-    read = job.shared(f"columns {log.number} {number}", lambda: ColumnReader(log, names))
+    sent = columns_of(grouping.sides[side] for grouping, side in sides.values())
+    wheres = _wheres(sides.values())
+    read = job.shared(f"columns {log.number} {number}", lambda: ColumnReader(sent))
     writers = {group: RunWriter(job.path("records", group, unit.name)) for group in sides}
     size = job.tables[name].size if name else result_of(job, READ).size
-    stage = f"join {name or 'keys'}" + f" {number + 1}" * bool(number)
+    stage = f"join {name or 'keys'} {number + 1}" if number else f"join {name or 'keys'}"
     with write_rejects(job, f"table-{log.number}-{unit.name}") as add_rejects:
         for chunk, checked in rows_in_round(job, log, number, unit):
             if len(rows := np.flatnonzero(checked.good())):
                 columns, times = read(chunk, rows), checked.flag(TIME)[rows]
+                for where, key in wheres.items():
+                    result.tally.conditions.count(key, len(rows), columns[where].true_count)
                 for group, (grouping, side) in sides.items():
                     records = records_of(grouping, side, columns, times, chunk.position + rows)
                     keys = key_filter(job, grouping) if side == OWN else None
@@ -80,6 +83,7 @@ def gather(name: str | None, number: int, job: Job, units: Iterator[SentUnit]) -
         result.tally.add(unit.tally)
         for group, runs in unit.runs.items():
             result.add_runs(group, runs)
+    result.tally.conditions.require_met(job.in_series)
     if name and number == len(log.rounds):
         _check_table(job, name, result)
         return result
@@ -100,6 +104,16 @@ def _check_table(job: Job, name: str, result: Sent) -> None:
         if group.rows and is_held_whole(grouping.sides[side], group):  # No sweep will see it.
             with repeated_keys(job, grouping):
                 group_by_key(pa.concat_batches(batches_of(group)))[0].refuse_repeats(side)
+
+
+def _wheres(sides: Iterable[tuple[Grouping, str]]) -> dict[str, str]:
+    """The columns of the records that say which events meet a `where`, each with its key in the config."""
+    return {
+        measure.where: grouping.sides[side].columns[measure.where].name
+        for grouping, side in sides
+        for measure in grouping.measures
+        if measure.side == side and measure.where
+    }
 
 
 def _sides(job: Job, log: Log, number: int) -> dict[str, tuple[Grouping, str]]:

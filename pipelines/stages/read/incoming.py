@@ -28,7 +28,6 @@ from recprep.pipelines.stages.shuffle.runs import SUBORDER, RunWriter
 from recprep.schemas.errors import BadRow, ConfigError
 from recprep.schemas.features import weight_column
 from recprep.transforms.core import arrow
-from recprep.transforms.core.program import Program
 from recprep.transforms.core.step import ORDER
 from recprep.transforms.core.traced import TracedProgram
 
@@ -146,7 +145,7 @@ def _identity(job: Job) -> TracedProgram:
             f"key_fields: rows from a PCollection have no file or ordinal, so name the fields that identify one, "
             f"or keep the column {ORIGIN!r} that ReadRows gives them"
         )
-    return TracedProgram(Program.of(job.plan.rows.inputs, job.plan.rows.steps, [ORDER]))
+    return TracedProgram(job.plan.rows.only([ORDER]))
 
 
 def _finish(_: Any, job: Any, runs: Any, *accounts: Any) -> Any:

@@ -9,13 +9,14 @@ import pydantic
 
 from recprep.pipelines import storage
 from recprep.pipelines.report.counts import Counts
-from recprep.pipelines.report.joins import JoinCounts
+from recprep.pipelines.report.joins import ConditionCounts, JoinCounts
 from recprep.pipelines.sources.base import Chunk
 from recprep.pipelines.sources.checked import MERGED, PENDING, CheckedRows
 from recprep.schemas.errors import BadRow
 from recprep.schemas.manifest import Rows, UnreadRest
-from recprep.transforms.core.step import FILTERED, SAMPLED_OUT
+from recprep.transforms.core.step import FILTERED, SAMPLED_OUT, UNLABELLED
 from recprep.transforms.plan.joins.logs import Log
+from recprep.transforms.plan.rows import among_column
 from recprep.transforms.rows.rectify import flipped_column
 
 
@@ -31,6 +32,7 @@ class Tally(pydantic.BaseModel):
     unread: list[UnreadRest] = []
     observed: Counts = Counts()
     joins: JoinCounts = JoinCounts()
+    conditions: ConditionCounts = ConditionCounts()
 
     def add(self, later: "Tally") -> None:
         for name in ("rows", "absent", "flipped", "rejected_by_reason"):
@@ -40,6 +42,7 @@ class Tally(pydantic.BaseModel):
         self.unread += later.unread
         self.observed.add(later.observed)
         self.joins.add(later.joins)
+        self.conditions.add(later.conditions)
 
     def reject(self, chunk: Chunk, bad_rows: Mapping[int, BadRow]) -> str:
         """Counts a chunk's bad rows and damage, and returns their lines for `rejects/`."""
@@ -67,6 +70,7 @@ class Tally(pydantic.BaseModel):
             {"resumed" if checked.resumed else "read": len(readable)},
             filtered=int((readable & checked.flag(FILTERED)).sum()),
             pending=int((readable & checked.flag(PENDING)).sum()),
+            unlabelled=int((readable & checked.flag(UNLABELLED)).sum()),
             merged=int((readable & checked.flag(MERGED)).sum()),
             sampled_out=int((good & checked.flag(SAMPLED_OUT)).sum()),
         )
@@ -78,6 +82,9 @@ class Tally(pydantic.BaseModel):
         for task in checked.plan.config.tasks:
             if flipped_column(task) in checked.outputs:
                 self.flipped[task] += int((good & checked.flag(flipped_column(task))).sum())
+            if among_column(task) in checked.outputs:
+                met = good & (checked.flag(among_column(task)) == 1)
+                self.conditions.count(f"tasks.{task}.in", int(good.sum()), int(met.sum()))
 
     def totals(self, written: int) -> Rows:
         rows = Rows(**{name: self.rows[name] for name in Rows.model_fields} | {"written": written})

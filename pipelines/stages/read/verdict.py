@@ -8,8 +8,7 @@ from recprep.pipelines.stages.read.tally import Tally
 from recprep.pipelines.stages.state.index import earlier_state
 from recprep.schemas.config import TRAIN
 from recprep.schemas.errors import DataError
-from recprep.schemas.names import suggest
-from recprep.transforms.core.step import listed
+from recprep.schemas.names import listed, suggest
 
 
 def check_totals(tally: Tally, job: Job, names: Callable[[], list[str]], table: str | None = None) -> None:
@@ -18,12 +17,13 @@ def check_totals(tally: Tally, job: Job, names: Callable[[], list[str]], table: 
     `names` are those that rows do have.
     """
     plan, read, rejected = job.plan, tally.rows["read"] + tally.rows["resumed"], tally.rows["rejected"]
-    log, of = plan.logs.get(table), f" of the table {table!r}" * bool(table)
+    log, of = plan.logs.get(table), f" of the table {table!r}" if table else ""
     fields = log.fields if log and table else plan.source_fields
     lost = sum(rest.estimated_rows for rest in tally.unread)
     if rejected + lost > (limit := plan.config.max_rejected_fraction) * (read + lost):
         reasons = [f"{reason}: {count:,}" for reason, count in tally.rejected_by_reason.most_common()]
-        reasons += [f"behind damage: about {lost:,}"] * bool(lost)
+        if lost:
+            reasons.append(f"behind damage: about {lost:,}")
         raise DataError(
             f"{rejected + lost:,} of {read + lost:,} rows{of} are bad ({'; '.join(reasons)}), more than "
             f"max_rejected_fraction ({limit:g}) allows. The first: {tally.first_reject}"
@@ -43,6 +43,7 @@ def check_totals(tally: Tally, job: Job, names: Callable[[], list[str]], table: 
         )
     for lookup in log.lookups if log else ():
         tally.joins.require_matches(lookup, plan.config.keep_state)
+    tally.conditions.require_met(job.in_series)
     if goes_on or (plan.config.keep_state and tally.rows["pending"]):
         return
     fates = {fate: count for fate, count in tally.rows.items() if fate != "read" and count}
@@ -50,6 +51,7 @@ def check_totals(tally: Tally, job: Job, names: Callable[[], list[str]], table: 
         gone = ", ".join(f"{count:,} {fate.replace('_', ' ')}" for fate, count in fates.items())
         advice = "its filter" if table else "the filter and the splits"
         advice = "that the labels' events reach `within` past the rows" if "pending" in fates else advice
+        advice = "that the rows have the labels' keys" if "unlabelled" in fates else advice
         raise DataError(f"No row{of} is left{'' if table else ' to write'}: of {read:,} read, {gone}. Check {advice}")
     trains = not table and TRAIN in plan.splits and plan.config.splits and job.fits
     if trains and not tally.observed.by_split.get(TRAIN, Counter())["written"]:

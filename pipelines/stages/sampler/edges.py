@@ -1,20 +1,17 @@
 """Each user's positives and hard negatives, as lists of rows of the item table."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recprep.pipelines.sources.base import Chunk
-from recprep.pipelines.stages.sampler.tables import ITEM, USER, WEIGHT, SamplerTable
+from recprep.pipelines.stages.sampler.tables import ITEM, USER, WEIGHT, EachChunk, SamplerTable
 from recprep.schemas.errors import DataError
 from recprep.schemas.sampler import MAX_USERS
 
 
-def user_lists(
-    tables: Mapping[str, SamplerTable], items: np.ndarray, each_chunk: Callable[[Chunk], None]
-) -> pa.RecordBatch:
+def user_lists(tables: Mapping[str, SamplerTable], items: np.ndarray, each_chunk: EachChunk) -> pa.RecordBatch:
     """`key`, and `positives` and `hard` where their table is given. `items` are the item table's keys."""
     edges = {kind: table.read(each_chunk) for kind, table in tables.items() if kind.endswith("-edge")}
     if "user" in tables:

@@ -8,7 +8,10 @@ from recprep.pipelines.sources.base import Chunk
 from recprep.pipelines.stages.sampler.tables import SamplerTable, refuse
 from recprep.schemas.errors import DataError
 from recprep.transforms.core import arrow
+from recprep.transforms.core.absent import without_ignored
+from recprep.transforms.core.ancestry import substitute
 from recprep.transforms.core.program import Program
+from recprep.transforms.core.sources import field_of
 from recprep.transforms.core.traced import TracedProgram
 from recprep.transforms.plan import Plan
 from recprep.transforms.plan.sampler import SamplerPlan
@@ -18,20 +21,27 @@ class ItemFeatures:
     """The rows' own fitted steps, on the item table."""
 
     def __init__(self, plan: Plan, sampler: SamplerPlan) -> None:
-        program = Program.of(plan.features.inputs, plan.features.steps, sampler.features)
-        names = {field.name for field in sampler.attributes}
+        attributes = {field.name: field for field in sampler.attributes}
+        program = plan.features.only(sampler.features)
+        # The table holds values as they were logged, also those that the rows have from a join.
+        ruled = {
+            source: without_ignored(source, field_of(source))
+            for source in program.sources
+            if source.inputs and field_of(source).name in attributes
+        }
+        program = Program(substitute(program.columns, ruled), program.fit)
         self.columns = dict(program.outputs)
-        self.fields = [plan.fields[name] for name in program.inputs if name in names]
+        self.fields = [plan.fields[name] for name in program.inputs if name in attributes]
         # A `preprocessing_fn` takes every feature, also those that have no bearing on the outputs wanted here.
-        self._absent = {name: spec for name, spec in program.inputs.items() if name not in names}
+        self._absent = {name: spec for name, spec in program.inputs.items() if name not in attributes}
         self._program = TracedProgram(program, plan.used_lengths)
 
-    def __call__(self, chunk: Chunk) -> pa.RecordBatch:
+    def __call__(self, chunk: Chunk, rows: np.ndarray) -> pa.RecordBatch:
         absent = {
-            name: pa.nulls(len(chunk), arrow.arrow_type(spec.dtype, spec.length)) for name, spec in self._absent.items()
+            name: pa.nulls(len(rows), arrow.arrow_type(spec.dtype, spec.length)) for name, spec in self._absent.items()
         }
-        outputs, faults = self._program(chunk.load([field.name for field in self.fields]) | absent)
-        refuse(chunk, faults)
+        outputs, faults = self._program(chunk.load([field.name for field in self.fields], rows) | absent)
+        refuse(chunk, {int(rows[at]): bad for at, bad in faults.items()})
         return pa.record_batch({name: arrow.to_column(outputs[name]) for name in self.columns})
 
 

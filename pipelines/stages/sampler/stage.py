@@ -36,9 +36,9 @@ def write_tables(job: Job, sampler: SamplerPlan, files: Mapping[str, Sequence[In
     }
     with _TableWriter(job, "features", features.columns) as writer:
 
-        def write_features(chunk: Chunk) -> None:
+        def write_features(chunk: Chunk, rows: np.ndarray) -> None:
             job.attempt.check_running()
-            writer.write(features(chunk))
+            writer.write(features(chunk, rows))
 
         read = tables["item"].read(write_features)
         stored_features = writer.stored()
@@ -49,7 +49,7 @@ def write_tables(job: Job, sampler: SamplerPlan, files: Mapping[str, Sequence[In
     keep, alias = alias_table(np.exp(log_q))
     items = pa.record_batch({"key": keys, "log_q": log_q.astype(np.float32), "keep": keep, "alias": alias})
     users = (
-        _store(job, "users", user_lists(tables, keys, lambda _: job.attempt.check_running()))
+        _store(job, "users", user_lists(tables, keys, lambda *_: job.attempt.check_running()))
         if sampler.user_id
         else None
     )

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recprep.pipelines.sources import open_source
 from recprep.pipelines.sources.base import Chunk, InputFile, Piece, Source
@@ -15,12 +16,13 @@ from recprep.pipelines.stages.sampler.listing import table_of
 from recprep.schemas.errors import BadRow, DataError
 from recprep.schemas.features import Feature, Field
 from recprep.schemas.inputs import Table
-from recprep.schemas.sampler import MAX_EDGES, MAX_ITEMS, MAX_USERS
+from recprep.schemas.sampler import ITEM_KEY, MAX_EDGES, MAX_ITEMS, MAX_USERS, USER_KEY
 from recprep.transforms.core import arrow
-from recprep.transforms.core.absent import use_defaults
+from recprep.transforms.core.absent import with_rules
 from recprep.transforms.core.lazy import Tensor
-from recprep.transforms.core.step import Batch
-from recprep.transforms.plan.fields import specs_of
+from recprep.transforms.core.program import Program
+from recprep.transforms.core.sources import Given
+from recprep.transforms.core.types import ColumnType
 from recprep.transforms.plan.sampler import SamplerPlan
 from recprep.transforms.rows.sampler_keys import keys_of
 
@@ -28,6 +30,9 @@ ITEM, USER, WEIGHT = "<itemid>", "<userid>", "<weight>"
 """The roles of columns. They are also the columns' names in EasyRec's tables, where no attribute can have them."""
 
 _IDS = {"item": [ITEM], "user": [USER], "positive-edge": [USER, ITEM], "hard-edge": [USER, ITEM]}
+
+EachChunk = Callable[[Chunk, np.ndarray], None]
+"""Called with a chunk and those of its rows that stay."""
 
 
 class SamplerTable:
@@ -38,6 +43,7 @@ class SamplerTable:
         self.kind, self._files, self._item_id, settings = kind, files, plan.item_id, plan.config
         ids = {ITEM: plan.item_id, USER: plan.user_id or plan.item_id}
         self._roles = {role: Field(ids[role].name, ids[role].dtype, clock=ids[role].clock) for role in _IDS[kind]}
+        self._erased = {ITEM: plan.erased[ITEM_KEY], USER: plan.erased.get(USER_KEY, ())}
         attributes = [field.name for field in plan.attributes] if kind == "item" else []
         names = dict.fromkeys([*(field.name for field in self._roles.values()), settings.weight_field, *attributes])
         config = table_of(settings, kind, names)
@@ -62,21 +68,22 @@ class SamplerTable:
             else open_source(config, fields, files)
         )
 
-    def read(self, each_chunk: Callable[[Chunk], None]) -> dict[str, np.ndarray]:
+    def read(self, each_chunk: EachChunk) -> dict[str, np.ndarray]:
         """The keys and weights, by role."""
         parts: dict[str, list[np.ndarray]] = {role: [] for role in self._roles}
-        rows, limit = 0, {"item": MAX_ITEMS, "user": MAX_USERS}.get(self.kind, MAX_EDGES)
-        for chunk in self._chunks():
-            if (rows := rows + len(chunk)) > limit:
+        total, limit = 0, {"item": MAX_ITEMS, "user": MAX_USERS}.get(self.kind, MAX_EDGES)
+        for chunk, rows in self._chunks():
+            total += len(rows)
+            if total > limit:
                 raise DataError(f"{self}: it has more rows than the limit of {limit:,}. Keep the most useful ones")
             columns = chunk.load([field.name for field in self._roles.values()])
             refuse(chunk, chunk.bad_rows)
             for role, field in self._roles.items():
                 values = _checked(chunk, role, field, columns[field.name])
                 values = _as_in_rows(self._item_id, values) if role == ITEM else values
-                parts[role].append(values if role == WEIGHT else keys_of(values).numpy())
-            each_chunk(chunk)
-        if not rows:
+                parts[role].append((values if role == WEIGHT else keys_of(values).numpy())[rows])
+            each_chunk(chunk, rows)
+        if not total:
             raise DataError(f"{self}: it has no rows")
         return {role: np.concatenate(parts.pop(role)) for role in self._roles}
 
@@ -89,19 +96,24 @@ class SamplerTable:
 
     def find(self, role: str, row: int) -> tuple[str, str]:
         """A row's place, and one of its ids."""
-        for chunk in self._chunks():
-            if row < len(chunk):
+        for chunk, rows in self._chunks():
+            if row < len(rows):
                 (column,) = chunk.load([self._roles[role].name]).values()
-                value = column[int(row)].as_py()
+                value = column[int(rows[row])].as_py()
                 text = f"{value.decode(errors='replace')!r:.100}" if isinstance(value, bytes) else str(value)
-                return chunk.origins.describe(row), text
-            row -= len(chunk)
+                return chunk.origins.describe(rows[row]), text
+            row -= len(rows)
         raise DataError(f"{self}: it changed while it was read. Run the job again")
 
-    def _chunks(self) -> Iterator[Chunk]:
+    def _chunks(self) -> Iterator[tuple[Chunk, np.ndarray]]:
+        """Each with its rows that name no user or item which the job's filter excludes."""
         for chunk in read_unchanged(self._source, [Piece(file) for file in self._files]):
-            if len(chunk):
-                yield chunk
+            is_erased = np.zeros(len(chunk), bool)
+            for role in (role for role in _IDS[self.kind] if self._erased[role] and len(chunk)):
+                (ids,) = chunk.load([self._roles[role].name]).values()
+                is_erased |= np.asarray(pc.is_in(ids, pa.array(self._erased[role], ids.type)))
+            if not is_erased.all():
+                yield chunk, np.flatnonzero(~is_erased)
             if chunk.unread:
                 raise DataError(str(chunk.unread[0]))
 
@@ -122,10 +134,8 @@ def _spelt(field: Field, table: Table) -> Field:
 
 def _as_in_rows(field: Field, ids: Tensor) -> Tensor:
     """A row's key is taken after `ignore_val` and `default_val`, and must still find the row's own item."""
-    batch = Batch({ITEM: ids})
-    for step in use_defaults({ITEM: field}, specs_of({ITEM: field})):
-        step.apply(batch)
-    return batch.columns[ITEM]
+    column = Given.column(ITEM, ColumnType(field.dtype))
+    return Program({ITEM: with_rules(column, field)}).apply({ITEM: ids})[ITEM]
 
 
 def _checked(chunk: Chunk, role: str, field: Field, column: pa.Array) -> np.ndarray | Tensor:

@@ -1,7 +1,7 @@
 """Reads one range of keys from many runs, in order. It holds `MERGE_BYTES` and a block a layer, whatever the keys."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -16,6 +16,8 @@ MERGE_BYTES = 64 << 20
 
 Layer = Sequence[Run]
 """Runs whose rows are in order from one to the next."""
+Adapt = Callable[[int, pa.RecordBatch], pa.RecordBatch]
+"""Gives a block of the layer with some number the columns that all layers must have."""
 
 
 class KeyRange(NamedTuple):
@@ -41,7 +43,7 @@ class _Block(NamedTuple):
     bytes: int
 
 
-def merged(layers: Sequence[Layer], keys: KeyRange) -> Iterator[pa.RecordBatch]:
+def merged(layers: Sequence[Layer], keys: KeyRange, adapt: Adapt | None = None) -> Iterator[pa.RecordBatch]:
     """Equal keys come in the order of the layers. The rows of one key may span several batches."""
     runs = [(number, run) for number, layer in enumerate(layers) for run in layer if keys.meets(run)]
     # A disk hardly waits, and each further thread's allocator would keep the memory that its blocks took.
@@ -59,7 +61,7 @@ def merged(layers: Sequence[Layer], keys: KeyRange) -> Iterator[pa.RecordBatch]:
         whole = readers[wanted[0].run].blocks(wanted[0].number, wanted[-1].number + 1)
         for end in (0, -1):
             whole[end] = whole[end][slice(*keys.within(whole[end][ORDER].to_numpy()))]
-        return whole
+        return [adapt(wanted[0].layer, block) for block in whole] if adapt else whole
 
     held: dict[int, list[pa.RecordBatch]] = defaultdict(list)
     ends = np.cumsum([block.bytes for block in blocks])

@@ -35,8 +35,8 @@ class State(BaseModel):
     """The input's is under ""."""
     groups: dict[str, Group] = {}
     """Each side's records, and `PENDING_ROWS`."""
-    meanings: dict[str, str] = {}
-    field_meanings: dict[str, str] = {}
+    kept_as: dict[str, dict[str, str]] = {}
+    """For the run that continues it: by side, the name that each of today's columns has in the records."""
     unused: list[str] = []
     """The declared fields that the pending rows lack, since their run did not read them."""
 

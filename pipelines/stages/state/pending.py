@@ -1,7 +1,7 @@
 """Rows that wait for their label or their session's end. They are kept as read, with what no later run can join."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +15,11 @@ from recprep.pipelines.sources.columns.conform import Entries, conform
 from recprep.pipelines.sources.joined import JoinedChunk, Picked
 from recprep.pipelines.stages.shuffle.merge import KeyRange, merged
 from recprep.pipelines.stages.state.index import PENDING_ROWS, STATE, earlier_state
-from recprep.schemas.features import VARIABLE, Field, Scalar
+from recprep.schemas.features import Field
 from recprep.transforms.core import arrow, hashing
 from recprep.transforms.core.step import FILE, ORDER, ORDINAL, SPLIT
-from recprep.transforms.keyed.measures import flags
+from recprep.transforms.keyed.kept import widened, without_values
+from recprep.transforms.keyed.measures import flags, plain_name
 
 _UNIT_BYTES = 32 << 20
 
@@ -58,7 +59,7 @@ def resumed_chunks(job: Job, file: InputFile, keys: KeyRange) -> Iterator[Chunk]
             }
             for name, ids in (job.plan.logs[None].erased if job.plan.logs else {}).items():
                 if stored.get(name) in columns:
-                    columns[stored[name]] = _without(columns[stored[name]], ids)
+                    columns[stored[name]] = without_values(columns[stored[name]], ids)
             numbers = rows[ORDER].to_numpy()
             yield TableChunk(Origins([file], np.zeros(len(rows), int), numbers, numbers + 1, "row"), 0, columns)
 
@@ -70,27 +71,30 @@ def restore_snapshot(job: Job, chunk: JoinedChunk, names: Iterable[str]) -> None
     """
     stored, rows = _snapshot_names(job), np.arange(len(chunk))
     assert isinstance(chunk.inner, TableChunk)
-    kept = {name: chunk.inner.columns[each] for name, each in stored.items() if each in chunk.inner.columns}
+    columns = chunk.inner.columns
+    kept = {name: columns[each].slice(chunk.start, len(chunk)) for name, each in stored.items() if each in columns}
     for lookup in (each for each in job.plan.logs[None].lookups if not each.timed):
-        for name in lookup.fields.keys() & kept.keys() & set(names):
+        for name in {measure.name for measure in lookup.measures} & set(names):
+            if plain_name(name) not in kept:
+                continue
             same = np.ones(len(chunk), bool)
             for key, column in chunk.load([key for key in lookup.by if key in kept]).items():
-                same &= flags(pc.equal(column, kept[key].slice(chunk.start, len(chunk))).fill_null(False))
+                same &= flags(pc.equal(column, kept[key]).fill_null(False))
             (today,) = chunk.load([name]).values()
-            both = pa.concat_arrays([today, kept[name].slice(chunk.start, len(chunk)).cast(today.type)])
-            chunk.joined[name] = Picked(both, rows + same * len(chunk))
+            earlier = widened(kept.get(name, kept[plain_name(name)]), today.type)
+            chunk.joined[name] = Picked(pa.concat_arrays([today, earlier.cast(today.type)]), rows + same * len(chunk))
 
 
 def _snapshot_names(job: Job) -> dict[str, str]:
     """The fields from tables without times, and their joined keys, each with a name that changes if its join does."""
     lookups = job.plan.logs[None].lookups if job.plan.logs and not job.plan.config.sessions else ()
     wanted = {name for each in lookups if not each.timed for name in (*each.fields, *each.by)}
-    return {
-        name: f"\0snapshot/{hashing.hash_text(name, lookup.table, lookup.by, each.of, field.dtype, field.length):x}"
-        for lookup in lookups
-        for each in lookup.measures
-        if (name := each.name) in wanted and (field := lookup.fields.get(name))
-    }
+    names = {}
+    for lookup, measure in [(each, measure) for each in lookups for measure in each.measures]:
+        if plain_name(measure.name) in wanted and (field := lookup.fields.get(plain_name(measure.name))):
+            digest = hashing.hash_text(measure.name, lookup.table, lookup.by, measure.of, field.dtype, field.length)
+            names[measure.name] = f"\0snapshot/{digest:x}"
+    return names
 
 
 def _comparison_marks(job: Job) -> dict[str, Field]:
@@ -105,21 +109,19 @@ def _as_compared(column: pa.Array, field: Field) -> pa.Array:
     return pc.if_else(pc.equal(rounded.cast(column.type), column), conform(Entries(rounded), field)[0], column)
 
 
-def _without(column: pa.Array, ids: Sequence[Scalar]) -> pa.Array:
-    values, splits = arrow.flat_values(column)
-    values = pc.if_else(pc.is_in(values, pa.array(ids, values.type)), None, values)
-    return values if splits is None else arrow.from_values(values, VARIABLE, splits)
-
-
 def _types(job: Job) -> Mapping[str, pa.DataType]:
     """The rows of an open session have been joined for good, and keep those values too."""
     types = {name: arrow.arrow_type(each.read_dtype, each.length) for name, each in job.plan.source_fields.items()}
     for lookup in job.plan.logs[None].lookups if job.plan.config.sessions else ():
-        types |= {name: arrow.arrow_type(each.dtype, each.length) for name, each in lookup.fields.items()}
+        for aggregate, column in lookup.aggregates:
+            if plain_name(aggregate.measure.name) in lookup.fields:
+                types[aggregate.measure.name] = arrow.arrow_type(column.type.dtype, column.type.length)
     return types
 
 
 def _as_type(rows: pa.RecordBatch, name: str, kind: pa.DataType) -> pa.Array:
-    if name not in rows.schema.names:
+    if plain_name(name) not in rows.schema.names:
         return pa.nulls(len(rows), kind)
+    if name not in rows.schema.names:
+        return widened(rows[plain_name(name)], kind)
     return rows[name].cast(kind) if pa.types.is_floating(kind) else rows[name]

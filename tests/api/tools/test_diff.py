@@ -107,11 +107,11 @@ def test_ids_that_mean_something_else_are_a_schema_change(tmp_path, capsys):
     )
     code, found = changes(capsys, first, second)
     assert code == 4 and {name: detail for (kind, name), detail in found.items() if kind == "schema"} == {
-        "moved": "2 of its 3 tokens have other ids",
-        "lost": "1 of its 3 tokens have other ids",
-        "hashed": "its operations changed: [hash buckets=9] -> [hash buckets=10]",
-        "fixed": "its operations changed: [bucketize boundaries=[2.0]] -> [bucketize boundaries=[3.0]]",
-        "logged": "its operations changed: [] -> [log1p]",
-        "fitted": "its buckets have other boundaries",
-        "retyped": "a number and its text have other hashes, and a field's input_type changed from one to the other",
+        "moved": "3 tokens -> other ids for 2 of them",
+        "lost": "3 tokens -> other ids for 1 of them",
+        "hashed": "hash (buckets 9) -> hash (buckets 10)",
+        "fixed": "bucketize (boundaries [2.0]) -> bucketize (boundaries [3.0])",
+        "logged": "read (field logged, dtype float32) -> log1p",
+        "fitted": "its own fit -> one with other boundaries",
+        "retyped": "read (field retyped, dtype int64) -> read (field retyped, dtype bytes)",
     }

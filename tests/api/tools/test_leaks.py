@@ -12,6 +12,7 @@ import pytest
 import recprep
 from recprep.pipelines.dataset.checksums import write_checksums
 from recprep.pipelines.job.config_file import load_config
+from recprep.pipelines.job.spec import JobSpec
 from tests import support
 from tests.pipelines.report import logs
 
@@ -118,11 +119,15 @@ def test_a_sampler_keeps_no_integer_id(tmp_path):
     assert not leaked(tmp_path / "out", np.concatenate(list(columns.values())).tolist())
 
 
+def recorded_config(config):
+    return JobSpec.of(config).record.config
+
+
 def test_excluded_values_are_recorded_by_number_and_digest(monkeypatch):
     def recorded(value, op="not in"):
         condition = {"field": "user", "op": op, "value": value}
         config = {"inputs": "x", "input_fields": support.fields(user="STRING"), "preprocess": {"filter": condition}}
-        return load_config(config).shareable
+        return recorded_config(config)
 
     monkeypatch.setenv("ERASED", "u2")
     (first,), (other,) = (recorded(value)["preprocess"]["filter"] for value in (["u1", "u2"], ["u1", "u3"]))
@@ -138,20 +143,21 @@ def test_excluded_values_are_recorded_by_number_and_digest(monkeypatch):
 def test_no_value_of_a_hidden_field_is_recorded(steps):
     conditions = [{"field": "user", "op": "in", "value": ["secret"]}, {"field": "user", "value": "secret"}]
     field = {"input_name": "user", "ignore_val": "secret@a.example", "null_values": ["unknown"]}
-    config = {"inputs": "x", "input_fields": [field], "null_values": "secret@b.example"}
-    recorded = load_config(config | {"preprocess": {"filter": conditions, **steps}}).shareable
+    config = {"inputs": "x", "input_fields": [field, {"input_name": "other"}], "null_values": "secret@b.example"}
+    recorded = recorded_config(config | {"preprocess": {"filter": conditions, **steps}})
     assert "secret" not in str(recorded) and "unknown" in str(recorded)
     with pytest.raises(recprep.ConfigError, match="is from a manifest"):
         load_config(recorded)
 
 
-def test_a_recorded_config_means_what_the_original_did():
+def test_a_recorded_config_means_what_the_original_did(tmp_path):
+    (tmp_path / "steps.py").write_text("def any(labels): return labels['like']")
     config = {
         "inputs": "x",
         "input_fields": support.fields(**{"a[1-3]": "FLOAT", "like": "INT64"}),
-        "tasks": {"like": {"neg_downsampling_rate": 0.5}, "any": {"derive": "steps:any"}},
+        "tasks": {"like": {"neg_downsampling_rate": 0.5}, "any": {"derive": f"{tmp_path}/steps.py:any"}},
         "preprocess": {"features": {"b[1-3]": {"from": "a[1-3]", "operations": "log1p"}}},
     }
-    again = load_config(json.loads(json.dumps(load_config(config).shareable))).config
+    again = load_config(json.loads(json.dumps(recorded_config(config)))).config
     assert [chain.source for chain in again.preprocess.features.values()] == [["a1"], ["a2"], ["a3"]]
     assert again.tasks["any"].model_fields_set == {"derive"}

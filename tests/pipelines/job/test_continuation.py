@@ -10,7 +10,8 @@ import pytest
 import yaml
 
 import recprep
-from recprep.pipelines.dataset.vocabularies import require_same_meanings, vocabulary
+from recprep.pipelines.dataset.meanings import Dataset, changes_between
+from recprep.pipelines.dataset.vocabularies import vocabulary
 from recprep.tools.diff import diff
 from tests.support import ROOT, fields, read_all, run, shard_bytes
 
@@ -77,19 +78,19 @@ def test_a_new_feature_is_fitted_and_an_excluded_user_leaves_an_unused_id(series
     assert ids(tmp_path, "user") == {7: (3, 3), 9: (5, 2)} and manifest.schema.features["user"].cardinality == 6
     assert abs(read_all(tmp_path)[0]["z"].mean()) < 1e-6
     unrelated = manifest.model_copy(update={"continues": []})
-    require_same_meanings((str(series / "0"), recprep.manifest(series / "0")), (str(tmp_path), unrelated))
+    assert not list(changes_between(Dataset.open(str(series / "0")), Dataset(str(tmp_path), unrelated)))
 
 
 @pytest.mark.parametrize(
     ("feature", "chain", "message"),
     [
-        ("user", [{"vocabulary": {"oov_buckets": 2}}], "it is [vocabulary oov_buckets=2], but [vocabulary]"),
-        ("user", [{"vocabulary": {"shared": "ids"}}], "it is [vocabulary] shared as ids"),
-        ("user", [{"hash": {"buckets": 9}}], "it is [hash buckets=9]"),
+        ("user", [{"vocabulary": {"oov_buckets": 2}}], "the config has vocabulary (oov_buckets 2), but"),
+        ("user", [{"vocabulary": {"shared": "ids"}}], "the config has vocabulary fitted as 'ids:shared'"),
+        ("user", [{"hash": {"buckets": 9}}], "the config has hash (buckets 9)"),
         ("user", [{"vocabulary": {"capacity": 4}}], "capacity: "),
-        ("word", [{"vocabulary": {"min_count": 2, "capacity": 9}}], "capacity: it is 7 in"),
-        ("word", {"from": "user", "operations": CHAINS["word"]}, "it is not fitted on what it was"),
-        ("x", ["log1p", "min_max"], "it is [log1p, min_max]"),
+        ("word", [{"vocabulary": {"min_count": 2, "capacity": 9}}], "the config has a capacity of 9, but"),
+        ("word", {"from": "user", "operations": CHAINS["word"]}, "the config has read (field user, dtype int64)"),
+        ("x", ["log1p", "min_max"], "the config has log1p, but"),
     ],
 )
 def test_a_change_that_would_alter_old_values_is_refused_by_key(series, tmp_path, feature, chain, message):
@@ -111,9 +112,9 @@ def test_a_skipped_day_and_a_repeated_file_are_refused(series, tmp_path):
 
 
 def test_days_that_were_fitted_apart_are_refused_by_feature(series, tmp_path):
-    apart = str(tmp_path), run(config(series, 1), tmp_path)
-    with pytest.raises(recprep.DatasetError, match="disagree on 'user': 2 of its 2 tokens have other ids"):
-        require_same_meanings((str(series / "0"), recprep.manifest(series / "0")), apart)
+    run(config(series, 1), tmp_path)
+    with pytest.raises(recprep.DatasetError, match="disagree on 'user': .* has other ids for 2 of them"):
+        recprep.arrays([series / "0", tmp_path], features=["user"])
 
 
 def test_a_dataset_of_the_first_release_is_continued(tmp_path):

@@ -75,6 +75,7 @@ def test_a_feature_that_was_raw_and_is_now_hashed_is_refused(tmp_path):
     configs = {"raw": {}, "hashed": {"preprocess": {"features": {"id": [{"hash": {"buckets": 9}}]}}}}
     days = [numbered(tmp_path / name, [4], first=4 * n) for n, name in enumerate(configs)]
     for day, config in zip(days, configs.values(), strict=True):
+        config["input_fields"] = [{"input_name": "id", "input_type": "INT64"}]
         (day / "manifest.json").write_text(manifest(day).model_copy(update={"config": config}).model_dump_json())
-    with pytest.raises(DatasetError, match=r"'id': its operations are \[\] and \[hash buckets=9\]"):
+    with pytest.raises(DatasetError, match=r"'id': .*hashed has hash \(buckets 9\), but .*raw has read"):
         arrays(days)

@@ -95,14 +95,15 @@ def test_unlike_datasets_are_refused(tmp_path, other, message):
         mix({numbered(tmp_path / "a", [2]): 1, numbered(tmp_path / "b", **{"sizes": [2]} | other): 1})
 
 
-@pytest.mark.parametrize(("chain", "words"), [(None, ""), ([{"hash": {"buckets": 9}}], "hash buckets=9")])
+@pytest.mark.parametrize(("chain", "words"), [(None, "read"), ([{"hash": {"buckets": 9}}], "hash")])
 def test_sources_whose_unfitted_operations_differ_are_refused(tmp_path, chain, words):
     sources = {}
     for name, each in {"a": ["log1p"], "b": chain}.items():
-        config = {"preprocess": {"features": {"id": each}}} if each else {}
+        config = {"input_fields": [{"input_name": "id", "input_type": "INT64"}]}
+        config |= {"preprocess": {"features": {"id": each}}} if each else {}
         sources[folder := numbered(tmp_path / name, [2], layout="columnar")] = 1
         (folder / "manifest.json").write_text(manifest(folder).model_copy(update={"config": config}).model_dump_json())
-    with pytest.raises(ConfigError, match=rf"'id' are \[log1p\] in .*a but \[{words}\] in .*b"):
+    with pytest.raises(ConfigError, match=f"'id': .*b has {words} .*, but .*a has log1p"):
         arrays(sources)
 
 

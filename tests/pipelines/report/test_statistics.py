@@ -35,7 +35,7 @@ def rows(dataset):
 
 def fates(rows):
     counts = collections.Counter(rows.fate)
-    names = ("written", "sampled_out", "filtered", "rejected", "pending", "merged", "resumed")
+    names = ("written", "sampled_out", "filtered", "rejected", "pending", "unlabelled", "merged", "resumed")
     return {"read": len(rows)} | {fate: counts[fate] for fate in names}
 
 

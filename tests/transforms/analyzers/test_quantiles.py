@@ -2,15 +2,15 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from recprep.schemas.operations import Bucketize
 from recprep.transforms.analyzers import Quantiles
+from recprep.transforms.features.operations.bucketize import Bucketize
 
 DICE = np.random.default_rng(0)
 
 
 def fit(values, buckets, units=1, batch=7000):
     def new():
-        return Quantiles("x:0", Bucketize(quantiles=buckets), values.dtype.name, None)
+        return Quantiles("x:0", Bucketize.Options(quantiles=buckets), values.dtype.name, None)
 
     summaries = []
     for number, part in enumerate(np.array_split(values, units)):

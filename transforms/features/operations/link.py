@@ -1,96 +1,120 @@
-"""One operation of a chain, applied to every feature that has that chain."""
+"""The base classes of the operations of a chain."""
 
 import abc
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar
 
-from recprep.schemas.features import Feature
-from recprep.transforms.core.fit import Fit
+import numpy as np
+from pydantic import Field
+
+from recprep.schemas.model import Section
+from recprep.transforms.core.absent import has_no_value, missing_value
+from recprep.transforms.core.column import Column, Operation, derive
 from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.step import Batch, Specs, Stack, Step, listed
+from recprep.transforms.core.step import Operands
+from recprep.transforms.core.types import NUMBERS, ColumnType
 
-Statistic = Literal["moments", "quantiles", "vocabulary"]
+Buckets = Annotated[int, Field(gt=0, le=2**62)]
+
+_LARGEST = float(np.finfo(np.float32).max)
 
 
-def link_column(feature: str, position: int) -> str:
-    """Where a feature's value stands after the operation at `position` of its chain."""
-    return f"\0{feature}:{position}"
+class NoOptions(Section):
+    pass
 
 
 @dataclass(frozen=True)
-class Link(Step):
-    """An absent value stays `MISSING` along a chain, unless the operation gives it a value or an id."""
+class Link(Operation):
+    """An operation that a chain can name. An absent value stays `MISSING` unless it gives it a value or an id."""
 
-    accepts: ClassVar[tuple[str, ...]] = ("float32", "int64", "bool")
-
-    operation: str
     options: Any
-    position: int
-    sources: Mapping[str, str]
-    """Feature to the column that holds its value so far."""
-    others: tuple[str, ...] = ()
-    """The columns of the further features that the options name."""
-    fit: Fit | None = field(default=None, repr=False)
+
+    summary: ClassVar[str]
+    """Its line in the config reference."""
+    Options: ClassVar[type[Section]] = NoOptions
+    accepts: ClassVar[tuple[str, ...]] = NUMBERS
+    """The dtypes that the feature may have before it."""
+    finishes: ClassVar[bool] = False
+    """Whether it has more to do at the end of the chain, in `finish`."""
 
     @property
-    def statistic(self) -> Statistic | None:
-        """What must be fitted first."""
+    def others(self) -> Sequence[str]:
+        """The further features that its options name. They are its inputs after the first."""
+        return ()
+
+    @property
+    def lender(self) -> str | None:
+        """The feature whose fit it uses, in place of one of its own."""
         return None
 
     @property
-    def needs_fit(self) -> bool:
-        return self.statistic is not None
+    def adds(self) -> str | None:
+        """A further feature that `finish` makes. Chains that name the same one are finished together."""
+        return None
 
-    def entry(self, feature: str) -> str:
-        """The name of the feature's statistics in a `Fit`."""
-        return f"{feature}:{self.position}"
+    def entry(self, feature: str, position: int) -> str | None:
+        """The name of its statistics in the fit. Datasets record it."""
+        return f"{feature}:{position}" if self.statistic else None
 
-    def statistics(self, feature: str) -> Mapping[str, Any]:
-        """The feature's statistics; empty before they are fitted."""
-        return self.fit.statistics.get(self.entry(feature), {}) if self.fit else {}
+    def attach(self, feature: str, position: int, first: Column, *others: Column) -> Column:
+        """The feature's column after this link, which stands at `position` of its chain."""
+        if first.type.dtype not in self.accepts:
+            raise ValueError(f"the feature is {first.type.dtype} here, but must be {' or '.join(self.accepts)}")
+        return derive(self, first, *others, name=feature, entry=self.entry(feature, position))
 
-    def check(self, spec: Feature, others: Sequence[Feature]) -> None:
-        """Raises `ValueError` if the operation cannot take such a feature."""
-        if spec.dtype not in self.accepts:
-            raise ValueError(f"the feature is {spec.dtype} here, but must be {' or '.join(self.accepts)}")
+    def borrow(self, feature: str, first: Column, lent: Sequence[Column]) -> tuple[Column, Column]:
+        """The feature's column after this link, and the one of the lender's columns, `lent`, whose fit it uses."""
+        raise NotImplementedError
+
+    def finish(self, columns: Mapping[str, Column], starts: Mapping[str, Column]) -> "Finished":
+        """Called after all chains, with the last and the first column of each feature that it finishes."""
+        raise NotImplementedError
+
+    def stated(self) -> dict[str, Any]:
+        """The options that differ from their defaults, so that a later release may add more."""
+        return dict(self.options.model_dump(mode="json", by_alias=True, exclude_defaults=True))
+
+    def definition(self) -> Mapping[str, Any]:
+        """The names of `others` are left out, since its inputs say what those are."""
+        names = (list(self.others), *self.others) if self.others else ()
+        return {key: value for key, value in self.stated().items() if value not in names}
+
+    def describe(self, names: str, others: Sequence[str]) -> str:
+        options = ", ".join(f"{key} {value}" for key, value in self.stated().items())
+        return f"{self.name} ({options}): {names}" if options else f"{self.name}: {names}"
+
+
+@dataclass(frozen=True)
+class Finished:
+    """What a link does to its features at the end of their chains."""
+
+    columns: Mapping[str, Column]
+    """Features that it replaces or adds."""
+    checks: Mapping[str, Column] = field(default_factory=dict)
+    """For some of them, a column that must be computed too, since it finds bad rows."""
+
+
+class Arithmetic(Link):
+    """An operation from numbers to float32.
+
+    It is computed in float64 and rounded once. TensorFlow's float32 functions differ in the last bit between their
+    vector and scalar code, which would make a feature depend on its row's place in the batch.
+    """
 
     @abc.abstractmethod
-    def result(self, feature: str, spec: Feature) -> Feature: ...
+    def formula(self, numbers: Tensor, operands: Operands) -> Tensor:
+        """`numbers` is float64. A result that is NaN counts as missing, and an infinite one is the largest float32."""
 
-    @abc.abstractmethod
-    def compute(self, stack: Stack, batch: Batch) -> Tensor | Stack: ...
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return ColumnType("float32", first.length)
 
-    def beside(self, stack: Stack, batch: Batch) -> list[Tensor]:
-        """The `others`, each with a value for every row or entry of the stack."""
-        others = [batch.columns[name] for name in self.others]
-        if stack.splits is None:
-            return others
-        rows = tf.ragged.row_splits_to_segment_ids(stack.splits)
-        return [tf.gather(other, rows) for other in others]
+    def compute(self, operands: Operands) -> Tensor:
+        results = self.formula(tf.cast(operands.values, tf.float64), operands)
+        rounded = tf.cast(tf.clip_by_value(results, -_LARGEST, _LARGEST), tf.float32)
+        return tf.where(has_no_value(operands.values) | tf.math.is_nan(results), missing_value(tf.float32), rounded)
 
-    @property
-    def reads(self) -> Sequence[str]:
-        return [*self.sources.values(), *self.others]
 
-    def writes(self, specs: Specs) -> Specs:
-        return {link_column(name, self.position): self.result(name, specs[old]) for name, old in self.sources.items()}
-
-    def apply(self, batch: Batch) -> None:
-        stack = batch.stack(list(self.sources.values()))
-        result = self.compute(stack, batch)
-        names = [link_column(name, self.position) for name in self.sources]
-        batch.unstack(names, result if isinstance(result, Stack) else stack.holding(result))
-
-    def only(self, wanted: Collection[str]) -> Self:
-        sources = {name: old for name, old in self.sources.items() if link_column(name, self.position) in wanted}
-        return replace(self, sources=sources)
-
-    def fitted(self, fit: Fit) -> Self:
-        return replace(self, fit=fit)
-
-    def __str__(self) -> str:
-        options = ", ".join(
-            f"{k} {v}" for k, v in self.options.model_dump(exclude_defaults=True, by_alias=True).items()
-        )
-        return f"{self.operation}{f' ({options})' if options else ''}: {listed(list(self.sources))}"
+def ids(first: ColumnType, cardinality: int | None) -> ColumnType:
+    """The type of an id for each value of `first`."""
+    return ColumnType("int64", first.length, cardinality=cardinality, is_id=True)

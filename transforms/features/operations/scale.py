@@ -1,34 +1,44 @@
 """`z_score` and `min_max`, with a statistic for each column of a vector."""
 
+import abc
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from recprep.transforms.core.lazy import Tensor
-from recprep.transforms.features.operations.numeric import Arithmetic
+from recprep.transforms.core.step import Operands
+from recprep.transforms.features.operations.link import Arithmetic
 
 
-class _Scale(Arithmetic):
+class Scale(Arithmetic):
     """Subtracts an origin and divides by a spread. A column with no spread gives zeros."""
 
-    statistic = "moments"
+    reversible = by_position = True
 
-    def origin_and_spread(self, statistics: Mapping[str, Any]) -> tuple[Any, Any]:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def origin_and_spread(self, statistics: Mapping[str, Any]) -> tuple[Any, Any]: ...
 
-    def formula(self, numbers: Tensor) -> Tensor:
-        fitted = np.array([self.origin_and_spread(self.statistics(name)) for name in self.sources], np.float64)
+    def formula(self, numbers: Tensor, operands: Operands) -> Tensor:
+        fitted = np.array([self.origin_and_spread(each) for each in operands.statistics], np.float64)
         origin, spread = fitted[:, :1], fitted[:, 1:]
         # The graph optimizer may turn a division by a constant into this product, so it is never left the choice.
         return (numbers - origin) * np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
 
 
-class ZScore(_Scale):
+class ZScore(Scale):
+    name = "z_score"
+    summary = "Subtract the mean and divide by the population deviation."
+    statistic = "moments"
+
     def origin_and_spread(self, statistics: Mapping[str, Any]) -> tuple[Any, Any]:
         return statistics["mean"], statistics["deviation"]
 
 
-class MinMax(_Scale):
+class MinMax(Scale):
+    name = "min_max"
+    summary = "Scale the train split's range to 0..1."
+    statistic = "range"
+
     def origin_and_spread(self, statistics: Mapping[str, Any]) -> tuple[Any, Any]:
         return statistics["min"], np.subtract(statistics["max"], statistics["min"])

@@ -1,72 +1,128 @@
 """`sequence`. A list is cut where the operation stands, but padded at the chain's end, out of sight of statistics."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, Literal
 
-from recprep.schemas import operations
-from recprep.schemas.features import Feature
+from pydantic import Field
+
+from recprep.schemas.model import Name, Section
+from recprep.transforms.core.column import Column, Operation, derive
 from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.step import Batch, Fault, Specs, Stack, Step, listed
-from recprep.transforms.features.operations.link import Link
+from recprep.transforms.core.step import Operand, Operands, Stack
+from recprep.transforms.core.types import FLAG, NUMBERS, ColumnType
+from recprep.transforms.features.operations.link import Finished, Link
 
 
 class Cut(Link):
-    def check(self, spec: Feature, others: Sequence[Feature]) -> None:
-        if not spec.ragged:
-            raise ValueError(f"the feature is {spec}, but must be a variable-length list (input_dim: -1)")
+    name = "sequence"
+    summary = "Cut and pad a variable-length list."
+    accepts = (*NUMBERS, "bytes")
+    keeps_values = finishes = True
 
-    def result(self, feature: str, spec: Feature) -> Feature:
-        return spec
+    class Options(Section):
+        length: int = Field(gt=0, le=1 << 24, description="The most entries to keep.")
+        keep: Literal["first", "last"] = Field("last", description="Which end of a longer list stays.")
+        pad: Literal["left", "right", "none"] = Field("right", description="Where zeros go; `none` stays ragged.")
+        mask: Name | None = Field(
+            None, description="A new bool feature, true at real entries. Lists that share it must be equally long."
+        )
 
-    def compute(self, stack: Stack, batch: Batch) -> Stack:
-        (lists,), length = stack.unstack(), self.options.length
+    @property
+    def adds(self) -> str | None:
+        return self.options.mask
+
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        if not first.ragged:
+            raise ValueError(f"the feature is {first}, but must be a variable-length list (input_dim: -1)")
+        return first
+
+    def compute(self, operands: Operands) -> Stack:
+        (lists,), length = operands.first.stack.unstack(), self.options.length
         return Stack.of([lists[:, :length] if self.options.keep == "first" else lists[:, -length:]])
+
+    def definition(self) -> Mapping[str, Any]:
+        return {"length": self.options.length, "keep": self.options.keep}
+
+    def finish(self, columns: Mapping[str, Column], starts: Mapping[str, Column]) -> Finished:
+        length, side, mask = self.options.length, self.options.pad, self.options.mask
+        lists = dict(columns)
+        if mask:
+            # No other operation changes a list's length, so the mask needs none of them, and no fit.
+            first = next(iter(starts.values()))
+            lists[mask] = derive(RealEntries(), derive(self, first), name=mask)
+        padded = lists if side == "none" else {name: derive(Pad(length, side), each) for name, each in lists.items()}
+        if not mask or len(starts) == 1:
+            return Finished(padded)
+        check = derive(EvenLengths(tuple(starts)), *starts.values())
+        return Finished(padded, dict.fromkeys(padded, check))
 
 
 @dataclass(frozen=True)
-class Pad(Step):
-    """Pads parallel lists with zeros to one length, and marks their real entries.
+class Pad(Operation):
+    """Fills up lists with zeros.
 
-    >>> batch = Batch({"seen": tf.ragged.constant([[7, 8]])})
-    >>> Pad(("seen",), ("seen",), operations.Sequence(length=3, pad="left", mask="real")).apply(batch)
-    >>> batch.columns["seen"].numpy().tolist(), batch.columns["real"].numpy().tolist()
-    ([[0, 7, 8]], [[0, 1, 1]])
+    >>> from recprep.transforms.core.program import evaluate
+    >>> evaluate(Pad(3, "left"), [[7, 8], []])
+    [[0, 7, 8], [0, 0, 0]]
     """
 
-    names: tuple[str, ...]
-    uncut: tuple[str, ...]
-    """The columns that hold the lists before they were cut. They must be equally long."""
-    options: operations.Sequence
+    name = "pad"
+    reversible = keeps_values = True
 
-    @property
-    def reads(self) -> Sequence[str]:
-        return [*self.names, *self.uncut]
+    length: int
+    side: str
 
-    def writes(self, specs: Specs) -> Specs:
-        length = specs[self.names[0]].length if self.options.pad == "none" else self.options.length
-        mask = {self.options.mask: Feature("bool", length)} if self.options.mask else {}
-        return {name: replace(specs[name], length=length) for name in self.names} | mask
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return replace(first, length=self.length)
 
-    def apply(self, batch: Batch) -> None:
-        if len(self.uncut) > 1:
-            lengths = Stack.of([batch.columns[name].row_lengths() for name in self.uncut])
-            detail = f"it has {{}} entries, unlike the parallel list {self.names[0]!r}"
-            uneven = tf.not_equal(lengths.values, lengths.values[:1])
-            batch.reject(Fault("uneven parallel lists", self.names, detail), lengths, uneven)
-        if self.options.mask:
-            batch.columns[self.options.mask] = self._pad(tf.ones_like(batch.columns[self.names[0]], tf.int64))
-        for name in self.names:
-            batch.columns[name] = self._pad(batch.columns[name])
+    def unfilled(self, column: Column) -> Sequence[Column]:
+        """A longer list is expected to have padding, but one of a single entry then has no value at all."""
+        return [column, column.inputs[0]] if self.length == 1 else [column]
 
-    def _pad(self, lists: Tensor) -> Tensor:
-        if self.options.pad == "none":
-            return lists
+    def compute(self, operands: Operands) -> Tensor:
+        (lists,) = operands.first.stack.unstack()
         starts, ends = lists.row_splits[:-1, None], lists.row_splits[1:, None]
-        places = tf.range(self.options.length, dtype=tf.int64)
-        places += starts if self.options.pad == "right" else ends - self.options.length
+        places = tf.range(self.length, dtype=tf.int64)
+        places += starts if self.side == "right" else ends - self.length
         after_a_zero = tf.concat([tf.zeros([1], lists.dtype), lists.values], 0)
         padded = tf.gather(after_a_zero, tf.where((places >= starts) & (places < ends), places + 1, 0))
-        return tf.ensure_shape(padded, [None, self.options.length])
+        return tf.ensure_shape(padded, [None, self.length])[None]
 
-    def __str__(self) -> str:
-        return "" if self.options.pad == "none" else f"pad {listed(self.names)} on the {self.options.pad}"
+    def describe(self, names: str, others: Sequence[str]) -> str:
+        return f"pad {names} on the {self.side}"
+
+
+@dataclass(frozen=True)
+class RealEntries(Operation):
+    """True for each entry of a list."""
+
+    name = "mask"
+    has_origin = False
+
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return ColumnType("bool", first.length)
+
+    def compute(self, operands: Operands) -> Tensor:
+        return tf.ones_like(operands.values, tf.int64)
+
+
+@dataclass(frozen=True)
+class EvenLengths(Operation):
+    """A row is bad unless its parallel lists, which belong to the `features`, are equally long."""
+
+    name = "even_lengths"
+    only_hashes = can_reject = True
+
+    features: tuple[str, ...]
+
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return FLAG
+
+    def compute(self, operands: Operands) -> Tensor:
+        splits = tf.stack([each.stack.splits for each in (operands.first, *operands.others)])
+        lengths = (splits[:, 1:] - splits[:, :-1])[:, :, None]
+        uneven = tf.not_equal(lengths, lengths[:1])
+        detail = f"it has {{}} entries, unlike the parallel list {self.features[0]!r}"
+        operands.reject(Operand(Stack(lengths), FLAG, self.features), uneven, "uneven parallel lists", detail)
+        return ~tf.reduce_any(uneven, 0, keepdims=True)

@@ -1,107 +1,169 @@
-"""The fields of the input and of each table, with those that their joins add."""
+"""The input and each table as columns: their fields, what their joins add, and their filters."""
 
 import graphlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from recprep.schemas.conditions import Condition
 from recprep.schemas.config import Config
 from recprep.schemas.errors import ConfigError
-from recprep.schemas.features import Field, Scalar
 from recprep.schemas.inputs import Table
 from recprep.schemas.joins import Join
 from recprep.schemas.names import suggest
-from recprep.transforms.features.slicing import ReadFile
-from recprep.transforms.plan.fields import Fields, declare_fields, leaking_fields, specs_of, with_labels
-from recprep.transforms.plan.joins.lookups import Lookup, Outcome, Party, Where, look_up_join, look_up_label
+from recprep.schemas.steps import EventLabel
+from recprep.transforms.core.ancestry import is_joined
+from recprep.transforms.core.column import Column, derive
+from recprep.transforms.core.times import require_time
+from recprep.transforms.plan.fields import (
+    Fields,
+    as_label,
+    declare_fields,
+    tasks_by_source,
+    with_label_default,
+    with_labels,
+)
+from recprep.transforms.plan.joins.lookups import Events, Lookup, look_up_join, look_up_label
+from recprep.transforms.plan.labels import Labels
+from recprep.transforms.plan.outside import Outside
+from recprep.transforms.plan.scope import Named, Scope
 from recprep.transforms.rows.events import CheckTimes
-from recprep.transforms.rows.filter import as_compared, literal
-from recprep.transforms.rows.times import require_time
 
 
-@dataclass(frozen=True)
+@dataclass
 class Declared:
     """The input, whose `name` is None, or a table."""
 
     name: str | None
     table: Table
-    time: str | None
-    filter: Sequence[Condition]
     fields: Fields
-    lookups: Sequence[Lookup]
-    time_check: CheckTimes | None = None
+    """Those of its files."""
+    scope: Scope
+    conditions: Sequence[Condition]
+    lookups: dict[str, Lookup] = field(default_factory=dict)
+    """By their keys in the config."""
+    tests: Sequence[Column] = ()
+    """For each of the filter's conditions, whether a row meets it."""
+    has_keys: list[Column] = field(default_factory=list)
+    """For each label from events, whether a row has its key."""
+    checked_time: Column | None = None
     """None where nothing needs the rows' times."""
-
-    @property
-    def joined(self) -> set[str]:
-        return {measure.name for lookup in self.lookups for measure in lookup.measures}
 
     @property
     def filter_key(self) -> str:
         return f"tables.{self.name}.filter" if self.name else "preprocess.filter"
 
-    def excluded(self, joined_too: bool) -> dict[str, list[Scalar]]:
-        """By field, the ids that the filter lets no row have. A default is filled in after it, and so is none."""
-        found: dict[str, list[Scalar]] = {}
-        for each in (each for each in self.filter if each.op in ("!=", "not in")):
-            field = self.fields.named.get(each.field)
-            if field and field.dtype in ("int64", "bytes") and (joined_too or each.field not in self.joined):
-                values = (literal(self.filter_key, text, field) for text in each.value)
-                found.setdefault(each.field, []).extend(value for value in values if value != field.default)
-        return found
-
     @property
-    def party(self) -> Party:
-        return Party(self.name, self.time, self.fields.named)
+    def early_tests(self) -> list[Column]:
+        """Those that need no join. Aggregates see only the rows that pass them."""
+        return [test for test in self.tests if not is_joined(test)]
 
 
-def declare_logs(config: Config, read_file: ReadFile) -> dict[str | None, Declared]:
-    """The tables that are used, each after those that it joins, and last the input."""
+def declare_logs(config: Config, outside: Outside) -> tuple[dict[str | None, Declared], Labels]:
+    """The tables that are used, each after those that it joins, and last the input; and the input's labels."""
     logs: dict[str | None, Declared] = {}
     for name in _tables_in_order(config):
-        section, key = config.tables[name], f"tables.{name}."
+        section = config.tables[name]
         table = section.input.model_copy(update={"name": f"the table {name!r}"})
         try:
-            fields = declare_fields(table, read_file)
+            fields = declare_fields(table, outside.read_file)
         except ConfigError as error:
-            raise ConfigError(f"{key}{error}") from None
-        logs[name] = _with_joins(Declared(name, table, section.time, section.filter, fields, ()), section.joins, logs)
+            raise ConfigError(f"tables.{name}.{error}") from None
+        log = logs[name] = Declared(name, table, fields, Scope(name, section.time, fields), section.filter)
+        _Joiner(config, logs, log).add_joins(section.joins)
+        _resolve(log)
 
-    fields = declare_fields(config.input, read_file)
-    events = {name: task.events for name, task in config.tasks.items() if task.events}
-    for name, label in events.items():
-        fields = _with_fields(f"tasks.{name}", fields, {name: Field(name, "float32" if label.of else "int64")})
-    log = Declared(None, config.input, config.time, config.preprocess.filter, fields, ())
-    log = _with_joins(log, config.joins, logs, config)
-    rows = replace(log.party, outcomes=_outcomes(config, log.fields))
-    labels = [look_up_label(name, label, rows, logs[label.table].party) for name, label in events.items()]
-    logs[None] = replace(log, fields=with_labels(config, log.fields), lookups=[*labels, *log.lookups])
-    _require_same_types(log, logs[None].fields)
-    return {name: _finished(each, logs, config) for name, each in logs.items()}
-
-
-def wheres_on(name: str | None, logs: Mapping[str | None, Declared]) -> dict[str, Where]:
-    """All that joins ask of one log's events."""
-    lookups = (each for log in logs.values() for each in log.lookups if (each.table or log.name) == name)
-    return {column: where for lookup in lookups for column, where in lookup.wheres.items()}
+    fields = with_labels(config, declare_fields(config.input, outside.read_file))
+    log = logs[None] = Declared(None, config.input, fields, Scope(None, config.time, fields), config.preprocess.filter)
+    joiner = _Joiner(config, logs, log)
+    joiner.add_event_labels()
+    joiner.add_joins(config.joins)
+    labels = Labels(config, log.scope, outside)
+    joiner.own_events = Events(log.scope, labels, _copied(config.joins), outside.labels_hide_fields)
+    _resolve(log)
+    for each in logs.values():
+        each.checked_time = _checked_time(each, logs, config)
+    return logs, labels
 
 
-def _finished(log: Declared, logs: Mapping[str | None, Declared], config: Config) -> Declared:
-    """With what depends on the other logs: which floats are read in full, and whether times are checked."""
-    stored, read = log.fields.stored, {name: each for name, each in log.fields.named.items() if name not in log.joined}
-    asked = [(log.filter_key, log.filter), *(each for where in wheres_on(log.name, logs).values() for each in where)]
-    for key, conditions in asked:
-        stored = as_compared(stored, read, conditions, key)
-    log = replace(log, fields=replace(log.fields, stored=stored))
+class _Joiner:
+    """Declares what the joins and labels of one log add to it."""
+
+    def __init__(self, config: Config, logs: Mapping[str | None, Declared], log: Declared) -> None:
+        self._config, self._logs, self._log = config, logs, log
+        self._prefix = f"tables.{log.name}." if log.name else ""
+        self.own_events = Events(log.scope)
+
+    def add_event_labels(self) -> None:
+        for task, options in self._config.tasks.items():
+            if options.events:
+                self._log.scope.add_later(f"tasks.{task}", [task], partial(self._label, task, options.events))
+
+    def add_joins(self, joins: Sequence[Join]) -> None:
+        for number, join in enumerate(joins):
+            key = f"{self._prefix}joins.{number}"
+            self._log.scope.add_later(key, [*join.fields, *join.aggregates], partial(self._join, key, join))
+
+    def _label(self, task: str, events: EventLabel) -> dict[str, Named]:
+        table = Events(self._logs[events.table].scope)
+        lookup, label, has_key = look_up_label(task, events, self._log.scope, table)
+        self._log.lookups[lookup.key] = lookup
+        self._log.has_keys.append(has_key)
+        self._require_fit_for_label(lookup.key, task, label)
+        return {task: label}
+
+    def _join(self, key: str, join: Join) -> dict[str, Named]:
+        events = Events(self._logs[join.table].scope) if join.table else self.own_events
+        self._log.lookups[key], named = look_up_join(key, join, self._log.scope, events)
+        for name in named.keys() & tasks_by_source(self._config).keys() if not self._log.name else ():
+            self._require_fit_for_label(key, name, named[name])
+            label_field = with_label_default(self._config, replace(named[name].field, is_label=True))
+            named[name] = replace(named[name], field=label_field)
+        return named
+
+    def _require_fit_for_label(self, key: str, name: str, named: Named) -> None:
+        """A task has a logged field read as numbers, but a join makes its fields as the table declares them."""
+        if task := tasks_by_source(self._config).get(name):
+            wanted = as_label(self._config, task, named.field)
+            if (wanted.dtype, wanted.length) != (named.field.dtype, named.field.length):
+                raise ConfigError(
+                    f"{key}: {name!r} is {named.source.type} here, but a task reads it as {wanted.dtype} of length "
+                    f"{wanted.length}; declare it with that `input_type` and `input_dim`"
+                )
+
+
+def _resolve(log: Declared) -> None:
+    """Makes every column that the log has declared."""
+    if log.scope.time:
+        require_time(f"tables.{log.name}.time" if log.name else "time", log.scope.time, log.scope)
+    for name in log.scope:
+        log.scope.named(name)
+    # In the config's order, which names the parts of a series' state. Each was added once it had what it needs.
+    order = {name: place for place, name in enumerate(log.scope.listed)}
+    log.lookups = dict(sorted(log.lookups.items(), key=lambda each: order[each[1].measures[0].name]))
+    log.tests = [log.scope.test(f"{log.filter_key}.{number}", each) for number, each in enumerate(log.conditions)]
+
+
+def _copied(joins: Sequence[Join]) -> frozenset[str]:
+    """The names whose values the log's joins with itself copy."""
+    own = [join for join in joins if not join.table]
+    lasts = (each.of for join in own for each in join.aggregates.values() if each.op == "last" and each.of)
+    return frozenset([*lasts, *(name for join in own for name in join.fields.values())])
+
+
+def _checked_time(log: Declared, logs: Mapping[str | None, Declared], config: Config) -> Column | None:
     in_order = config.sessions or (config.splits and config.splits.leave_last)
-    if not log.time or not (log.name or in_order or any(lookup.timed for lookup in log.lookups)):
-        return log
+    if not log.scope.time or not (log.name or in_order or any(lookup.timed for lookup in log.lookups.values())):
+        return None
     pairs = [
-        {each.name, lookup.table or each.name} for each in logs.values() for lookup in each.lookups if lookup.timed
+        {each.name, lookup.table or each.name}
+        for each in logs.values()
+        for lookup in each.lookups.values()
+        if lookup.timed
     ]
-    others = [each for name, each in logs.items() if name != log.name and {name, log.name} in pairs]
-    partners = " and ".join(f"{each.time!r} of {each.party}" for each in others)
-    return replace(log, time_check=CheckTimes(log.time, not log.fields.named[log.time].clock, partners))
+    others = [each.scope for name, each in logs.items() if name != log.name and {name, log.name} in pairs]
+    partners = " and ".join(f"{each.time!r} of {each}" for each in others)
+    return derive(CheckTimes(partners), log.scope[log.scope.time])
 
 
 def _tables_in_order(config: Config) -> list[str]:
@@ -116,57 +178,10 @@ def _tables_in_order(config: Config) -> list[str]:
         if name not in config.tables:
             raise ConfigError(f"{key}.table: {name!r} is not among `tables`.{suggest(name, config.tables)}")
         if name not in needs:
-            waiting |= (more := joined(f"tables.{name}.", config.tables[name].joins))
+            more = joined(f"tables.{name}.", config.tables[name].joins)
+            waiting |= more
             needs[name] = list(more.values())
     try:
         return list(graphlib.TopologicalSorter(needs).static_order())
     except graphlib.CycleError as error:
         raise ConfigError(f"tables: {' joins '.join(map(repr, error.args[1][::-1]))}, which is a circle") from None
-
-
-def _with_joins(
-    log: Declared, joins: Sequence[Join], tables: Mapping[str | None, Declared], config: Config | None = None
-) -> Declared:
-    prefix = f"tables.{log.name}." if log.name else ""
-    if log.time:
-        require_time(f"{prefix}time", log.time, specs_of(log.fields.named))
-    for number, join in enumerate(joins):
-        key, rows = f"{prefix}joins.{number}", log.party
-        rows = replace(rows, outcomes=_outcomes(config, log.fields)) if config else rows
-        lookup = look_up_join(key, join, rows, tables[join.table].party if join.table else rows)
-        log = replace(log, fields=_with_fields(key, log.fields, lookup.fields), lookups=[*log.lookups, lookup])
-    return log
-
-
-def _with_fields(key: str, fields: Fields, new: Mapping[str, Field]) -> Fields:
-    if taken := new.keys() & fields.named.keys():
-        raise ConfigError(f"{key}: there is already a field called {min(taken)!r}; give this one another name")
-    return Fields({**fields.stored, **new}, {**fields.named, **new}, [*fields.listed, *new])
-
-
-def _require_same_types(log: Declared, labelled: Fields) -> None:
-    """A task has its field read as numbers, but a join makes and copies fields as they were declared."""
-    before, after = specs_of(log.fields.named), specs_of(labelled.named)
-    for lookup in log.lookups:
-        copied = [each.of for each in lookup.measures if each.op == "last" and not lookup.table]
-        for name in (*lookup.fields, *filter(None, copied)):
-            if name in before and before[name] != after[name]:
-                raise ConfigError(
-                    f"{lookup.key}: {name!r} is {before[name]} here, but a task reads it as {after[name]}; "
-                    "declare it with that `input_type` and `input_dim`"
-                )
-
-
-def _outcomes(config: Config, fields: Fields) -> dict[str, Outcome]:
-    leaks = leaking_fields(config, fields)
-    outcomes = {name: Outcome(is_task=False) for name, field in fields.named.items() if field.name in leaks}
-    tasks = {name: task for name, task in config.tasks.items() if not task.feature}
-    windows = {name: task.events.within for name, task in tasks.items() if task.events}
-    windows |= {name: windows[task.source] for name, task in tasks.items() if task.source in windows}
-    any_logged = any(not (name in windows or task.derive) for name, task in tasks.items())
-    for name, task in tasks.items():
-        if task.derive:  # Its function may read any of the others.
-            outcomes[name] = Outcome(True, max(windows.values(), default=0), any_logged)
-        else:
-            outcomes[name] = Outcome(True, windows.get(name, 0), name not in windows)
-    return outcomes

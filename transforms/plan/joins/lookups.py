@@ -1,67 +1,73 @@
-"""One join or label of a config, checked: the measures that it asks for, and the fields that they make."""
+"""One join or label from events, checked and made into columns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
+from recprep.schemas import joins
 from recprep.schemas.conditions import Condition
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import VARIABLE, Field
-from recprep.schemas.joins import Aggregate, Join
 from recprep.schemas.steps import EventLabel
 from recprep.schemas.times import duration_text
 from recprep.transforms.core import hashing
-from recprep.transforms.core.step import require
-from recprep.transforms.keyed.measures import OWN, Measure, Reach
-from recprep.transforms.plan.fields import specs_of
-from recprep.transforms.rows.events import label_value
+from recprep.transforms.core.ancestry import sources
+from recprep.transforms.core.column import Column, derive, require
+from recprep.transforms.core.sources import source_of
+from recprep.transforms.core.types import NUMBERS
+from recprep.transforms.keyed.measures import AS_LOGGED, OWN, Measure, Reach
+from recprep.transforms.plan.joins.operations import Aggregate
+from recprep.transforms.plan.labels import Labels
+from recprep.transforms.plan.scope import Named, Scope
+from recprep.transforms.rows.events import HasKey, OnlyWhere
+from recprep.transforms.rows.filter import ORDERINGS, AllOf, meets
 
 Where = Sequence[tuple[str, Sequence[Condition]]]
 """Lists of conditions, each with its key in the config."""
 
 
-class Outcome(NamedTuple):
-    """A label, or a field that gives one away."""
-
-    is_task: bool
-    within: int = 0
-    """It is known this long after its row."""
-    logged: bool = True
-    """Whether the config does not say when it is known."""
-
-
 @dataclass(frozen=True)
-class Party:
-    """The input or a table, as far as a join needs to know it."""
-
-    table: str | None
-    time: str | None
-    fields: Mapping[str, Field]
-    outcomes: Mapping[str, Outcome] = field(default_factory=dict)
-
-    def __str__(self) -> str:
-        return f"the table {self.table!r}" if self.table else "the input"
-
-    def column(self, key: str, name: str, *dtypes: str, single: bool = True) -> Field:
-        """The field as events carry it. A task's value is a float."""
-        tasks = {task: Field(label_value(task), "float32") for task, each in self.outcomes.items() if each.is_task}
-        known = {each: replace(found, name=each) for each, found in self.fields.items()} | tasks
-        require(f"{key}, in {self}", name, specs_of(known), *dtypes, single=single)
-        return known[name]
-
-
-@dataclass
 class Lookup:
+    """The columns of one join or label. They share their key and their events."""
+
     key: str
     """Its place in the config."""
     table: str | None
     """None for the rows' own log."""
     by: Mapping[str, str]
     timed: bool
-    measures: list[Measure] = field(default_factory=list)
-    fields: dict[str, Field] = field(default_factory=dict)
-    wheres: dict[str, Where] = field(default_factory=dict)
-    """By the bool column that says which events meet them."""
+    columns: Sequence[Column] = ()
+    """One for each measure."""
+
+    @cached_property
+    def aggregates(self) -> list[tuple[Aggregate, Column]]:
+        return [(column.operation, column) for column in self.columns if isinstance(column.operation, Aggregate)]
+
+    @cached_property
+    def measures(self) -> list[Measure]:
+        return [aggregate.measure for aggregate, _ in self.aggregates]
+
+    @cached_property
+    def fields(self) -> dict[str, Field]:
+        """What a join adds to the rows under names of the config's. A label's value is no such field."""
+        named = (aggregate.field for aggregate, _ in self.aggregates if not aggregate.measure.reach.until_next)
+        return {field.name: field for field in named if not field.name.startswith("\0")}
+
+    @property
+    def keys(self) -> Sequence[tuple[Column, Column]]:
+        """Each key of the rows, with that of the events."""
+        aggregate, column = self.aggregates[0]
+        return aggregate.keys(column)
+
+    @property
+    def sent(self) -> dict[str, Column]:
+        """What the events' records must hold, by the names that the measures use."""
+        found: dict[str | None, Column | None] = {}
+        for aggregate, column in self.aggregates:
+            names = aggregate.measure.of, aggregate.measure.where
+            found |= dict(zip(names, (aggregate.taken(column), aggregate.tested(column)), strict=True))
+        return {name: column for name, column in found.items() if name and column}
 
     @property
     def side(self) -> str:
@@ -79,90 +85,206 @@ class Lookup:
         """For a label, a column of the seconds until the row's first event, whether in time or not."""
         return f"\0wait/{self.key}"
 
-    def where(self, *conditions: tuple[str, Sequence[Condition]]) -> str | None:
-        if not (flat := [each for _, some in conditions for each in some]):
+    def with_twins(self, columns: Sequence[Column]) -> "Lookup":
+        """With those of the `columns` that conditions have made of its own."""
+        mine = (each for each in columns if isinstance(each.operation, Aggregate) and each.operation.lookup == self.key)
+        return replace(self, columns=list(dict.fromkeys([*self.columns, *mine])))
+
+
+class Sent(NamedTuple):
+    """A column of the events, and its name in their records. The state of a series holds those names."""
+
+    name: str
+    column: Column
+
+
+@dataclass(frozen=True)
+class Events:
+    """A log as the events of a join. The input's have labels too."""
+
+    scope: Scope
+    labels: Labels | None = None
+    copied_labels: frozenset[str] = frozenset()
+    """The tasks whose values some join copies."""
+    labels_hide_fields: bool = False
+
+    def _is_logged(self, name: str) -> bool:
+        """Whether a name is that of a field, and not only that of a label which the log's own lookups make."""
+        return name in self.scope and not (self.labels and name in self.labels.read and self.labels.read[name].events)
+
+    def taken(self, key: str, name: str, *dtypes: str, single: bool) -> tuple[Sent, Named | None]:
+        """What an aggregate's `of` names, and its field if it is not a label. A label comes as a float."""
+        if not self.labels or name not in self.labels:
+            column = require(f"{key}, in {self.scope}", name, self.scope, *dtypes, single=single)
+            return Sent(name, column), self.scope.named(name)
+        if self._is_logged(name) and not self.labels.is_its_field(name) and not self.labels_hide_fields:
+            raise ConfigError(
+                f"{key}: {name!r} is both a field and a task, and their values differ. Rename the task, as in "
+                f"`{name}_label: {{from: {name}, ...}}`, and take whichever you mean"
+            )
+        require(key, name, self.labels, single=True)
+        return Sent(f"\0value/{name}", self.labels.value(name, exact=name in self.copied_labels)), None
+
+    def test(self, key: str, condition: Condition) -> Column:
+        """A name that is both a field and a task means the logged field."""
+        name = condition.field
+        if not self.labels or name not in self.labels:
+            return self.scope.test(key, condition)
+        if self._is_logged(name) and (self.labels.is_its_field(name) or not self.labels_hide_fields):
+            return self.scope.test(key, condition)
+        value = self.labels.value(name, exact=bool(condition.value) and condition.op not in ORDERINGS)
+        return meets(key, condition, value, Field(name, "float32", is_label=True))
+
+    def where(self, *conditions: tuple[str, Sequence[Condition]]) -> Sent | None:
+        tests = [self.test(f"{key}.{number}", each) for key, some in conditions for number, each in enumerate(some)]
+        if not tests:
             return None
-        name = f"\0where/{hashing.hash_text(flat):x}"
-        self.wheres.setdefault(name, conditions)
-        return name
+        flat = [each for _, some in conditions for each in some]
+        keys = " and ".join(key for key, some in conditions if some)
+        return Sent(f"\0where/{hashing.hash_text(flat):x}", derive(AllOf(), *tests, name=keys))
 
 
-def look_up_label(task: str, events: EventLabel, rows: Party, table: Party) -> Lookup:
+class _Asking:
+    """Makes the columns of one lookup."""
+
+    def __init__(self, key: str, by: Mapping[str, str], rows: Scope, events: Events) -> None:
+        table = None if events.scope is rows else events.scope.table
+        if (events.scope.time or not table) and not rows.time:
+            raise ConfigError(f"{key}: {rows} needs a `time`, the field that says when a row happened")
+        self.lookup = Lookup(key, table, dict(sorted(by.items())), bool(events.scope.time))
+        self.row_keys = [_key(key, name, rows) for name in self.lookup.by]
+        event_keys = [_key(key, name, events.scope) for name in self.lookup.by.values()]
+        for (mine, theirs), left, right in zip(self.lookup.by.items(), self.row_keys, event_keys, strict=True):
+            if left.type.dtype != right.type.dtype:
+                raise ConfigError(
+                    f"{key}.by: {mine!r} is {left.type.dtype} in {rows}, but {theirs!r} is {right.type.dtype} in "
+                    f"{events.scope}, so they would never be equal. Give both the same input_type"
+                )
+        times = [rows[rows.time or ""], events.scope[events.scope.time]] if events.scope.time else []
+        self._inputs = [*self.row_keys, *event_keys, *times]
+
+    def ask(
+        self,
+        field: Field,
+        op: Any,
+        reach: Reach,
+        of: Sent | None,
+        where: Sent | None,
+        span: Mapping[str, Any],
+        **more: Any,
+    ) -> Column:
+        lookup = self.lookup
+        measure = Measure(field.name, lookup.side, op, reach, of and of.name, where and where.name, **more)
+        aggregate = Aggregate(
+            field, lookup.key, measure, len(lookup.by), lookup.timed, not lookup.table, (*span.items(),)
+        )
+        column = derive(aggregate, *self._inputs, *(each.column for each in (of, where) if each), name=field.name)
+        self.lookup = replace(lookup, columns=[*lookup.columns, column])
+        return column
+
+
+def _key(key: str, name: str, scope: Scope) -> Column:
+    require(f"{key}.by, in {scope}", name, scope, *hashing.TOKEN_DTYPES, single=True)
+    return scope.named(name).key
+
+
+def look_up_label(task: str, label: EventLabel, rows: Scope, events: Events) -> tuple[Lookup, Named, Column]:
+    """The lookup, the label, and whether a row has the key. The label of one that lacks it is absent."""
     key = f"tasks.{task}.events"
-    lookup = _begin(key, events.by, rows, table, events.table)
-    if not lookup.timed:
-        raise ConfigError(f"{key}: {table} needs a `time`, to tell which events came within the window")
-    of = events.of and table.column(f"{key}.of", events.of, "int64", "float32", "bool").name
-    reach, where = Reach(0, events.within, until_next=True), lookup.where((f"{key}.where", events.where))
-    lookup.measures += [
-        Measure(task, lookup.side, "sum" if of else "flag", reach, of, where),
-        Measure(lookup.matched, lookup.side, "any", reach, where=where),
-        Measure(lookup.wait, lookup.side, "seconds_until", replace(reach, stop=None), where=where),
-    ]
-    return lookup
+    asking = _Asking(key, label.by, rows, events)
+    if not asking.lookup.timed:
+        raise ConfigError(f"{key}: {events.scope} needs a `time`, to tell which events came within the window")
+    of = events.taken(f"{key}.of", label.of, *NUMBERS, single=True)[0] if label.of else None
+    reach, where = Reach(0, label.within, until_next=True), events.where((f"{key}.where", label.where))
+    field, span = Field(task, "float32" if of else "int64", is_label=True), {"within": label.within}
+    value = asking.ask(field, "sum" if of else "flag", reach, of, where, span)
+    asking.ask(Field(asking.lookup.matched, "bool"), "any", reach, None, where, span)
+    asking.ask(Field(asking.lookup.wait, "float32"), "seconds_until", replace(reach, stop=None), None, where, span)
+    has_key = derive(HasKey(), *asking.row_keys)
+    known = derive(OnlyWhere(), value, has_key)
+    return asking.lookup, Named(field, known, known), has_key
 
 
-def look_up_join(key: str, join: Join, rows: Party, table: Party) -> Lookup:
-    lookup = _begin(key, join.by, rows, table, join.table)
-    if not lookup.timed:
+def look_up_join(key: str, join: joins.Join, rows: Scope, events: Events) -> tuple[Lookup, dict[str, Named]]:
+    asking = _Asking(key, join.by, rows, events)
+    if not asking.lookup.timed:
         for option in ("aggregates", "window", "delay", "where"):
             if getattr(join, option):
                 advice = "put the conditions in its `filter`" if option == "where" else "give it a `time`"
-                raise ConfigError(f"{key}.{option}: {table} has no `time`, so it holds each key once; {advice}")
+                raise ConfigError(f"{key}.{option}: {events.scope} has no `time`, so it holds each key once; {advice}")
+    named = {}
     for name, source in join.fields.items():
-        found = _measure(lookup, f"{key}.fields", name, Aggregate(op="last", of=source), join, table)
-        lookup.fields[name] = replace(found, name=name, compared=(), is_label=False)
+        copy = _aggregate(asking, f"{key}.fields", name, joins.Aggregate(op="last", of=source), join, events)
+        # Unlike an aggregate, a copied field has its default also in a row that matches nothing.
+        default = events.scope.named(source).field.default if source in events.scope else None
+        is_label = events.labels is not None and source in events.labels
+        named[name] = copy if is_label else replace(copy, field=replace(copy.field, default=default))
     for name, aggregate in join.aggregates.items():
-        found = _measure(lookup, f"{key}.aggregates.{name}", name, aggregate, join, table)
-        if aggregate.op in ("last", "min", "max"):
-            dtype = "int64" if found.dtype == "bool" and aggregate.op != "last" else found.dtype
-            made = Field(name, dtype, VARIABLE if aggregate.length else found.length, clock=found.clock)
-        else:
-            made = Field(name, "int64" if aggregate.op == "count" else "float32")
-        lookup.fields[name] = replace(made, only_finite=made.dtype == "float32")
-    starts = [measure.reach.start for measure in lookup.measures]
+        named[name] = _aggregate(asking, f"{key}.aggregates.{name}", name, aggregate, join, events)
+    starts = [measure.reach.start for measure in asking.lookup.measures]
     start = None if None in starts else min(filter(None, starts))
-    widest = Reach(start, -(join.delay or 0), join.ties == "ordered") if lookup.timed else Reach()
-    lookup.measures.append(Measure(lookup.matched, lookup.side, "any", widest))
-    return lookup
+    widest = Reach(start, -(join.delay or 0), join.ties == "ordered") if asking.lookup.timed else Reach()
+    asking.ask(Field(asking.lookup.matched, "bool"), "any", widest, None, None, {"delay": join.delay})
+    return asking.lookup, named
 
 
-def _begin(key: str, by: Mapping[str, str], rows: Party, table: Party, name: str | None) -> Lookup:
-    if (table.time or not name) and not rows.time:
-        raise ConfigError(f"{key}: {rows} needs a `time`, the field that says when a row happened")
-    for mine, theirs in by.items():
-        if mine in rows.outcomes or theirs in table.outcomes:
-            raise ConfigError(f"{key}.by: {mine!r} gives the outcome away, so it cannot be a key")
-        left = rows.column(f"{key}.by", mine, *hashing.TOKEN_DTYPES)
-        right = table.column(f"{key}.by", theirs, *hashing.TOKEN_DTYPES)
-        if left.dtype != right.dtype:
-            raise ConfigError(
-                f"{key}.by: {mine!r} is {left.dtype} in {rows}, but {theirs!r} is {right.dtype} in {table}, so they "
-                "would never be equal. Give both the same input_type"
-            )
-    return Lookup(key, name, dict(sorted(by.items())), bool(table.time))
-
-
-def _measure(lookup: Lookup, key: str, name: str, aggregate: Aggregate, join: Join, table: Party) -> Field:
-    """Adds the measure, and returns the field that it takes."""
+def _aggregate(
+    asking: _Asking, key: str, name: str, aggregate: joins.Aggregate, join: joins.Join, events: Events
+) -> Named:
     op, delay, window = aggregate.op, join.delay or 0, aggregate.window or join.window
-    numbers = ("int64", "float32", "bool") if op in ("sum", "mean", "min", "max") else ()
-    single = bool(numbers or aggregate.length)
-    of = table.column(key, aggregate.of, *numbers, single=single) if aggregate.of else None
-    where, within = lookup.where((f"{lookup.key}.where", join.where), (f"{key}.where", aggregate.where)), 0
-    for used in (aggregate.of, *(each.field for each in (*join.where, *aggregate.where))):
-        if outcome := table.outcomes.get(used or ""):
-            if outcome.logged and join.delay is None:
-                raise ConfigError(
-                    f"{key}: {used!r} is known only some time after its row. Give the join a `delay` that says how "
-                    "long, such as 1h, or 0s if it is known at once"
-                )
-            within = max(within, outcome.within)
+    numbers = NUMBERS if op in ("sum", "mean", "min", "max") else ()
+    of, theirs = None, None
+    if aggregate.of:
+        of, theirs = events.taken(key, aggregate.of, *numbers, single=bool(numbers or aggregate.length))
+    where = events.where((f"{asking.lookup.key}.where", join.where), (f"{key}.where", aggregate.where))
+
+    within = _known_after([each.column for each in (of, where) if each])
     if window and window <= within:
         raise ConfigError(f"{key}: a label is known only after {duration_text(within)}, so the window must be longer")
     stop = -delay - within + 1 if within else -delay
-    reach = Reach(window and -delay - window, stop, join.ties == "ordered" and not within) if lookup.timed else Reach()
+    ties = join.ties == "ordered" and not within
+    reach = Reach(window and -delay - window, stop, ties) if asking.lookup.timed else Reach()
+    span = {"window": window, "delay": join.delay, "ties": "ordered" if ties else None}
     prior = (aggregate.prior.mean, aggregate.prior.count) if aggregate.prior else (0.0, 0.0)
-    column = of.name if of else None
-    lookup.measures.append(Measure(name, lookup.side, op, reach, column, where, aggregate.length, prior, delay))
-    return of or Field(name, "int64")
+
+    field = _field(name, aggregate, theirs)
+    column = asking.ask(field, op, reach, of, where, span, length=aggregate.length, prior=prior, delay=delay)
+    logged = column
+    if op == "last" and theirs and theirs.logged != theirs.value and isinstance(column.operation, Aggregate):
+        logged = column.operation.twin(column, AS_LOGGED, theirs.logged)
+    return Named(replace(field, default=None, ignore=None), column, logged)
+
+
+def _known_after(columns: Sequence[Column]) -> int:
+    """How long after their row's time the columns are known: the longest window of a label that they are made of."""
+    return max([0, *(source.horizon or 0 for source in map(source_of, sources(columns)) if source)])
+
+
+def _field(name: str, aggregate: joins.Aggregate, theirs: Named | None) -> Field:
+    """A copied value keeps the rules of its field, so that a request may bring it as it was logged."""
+    if aggregate.op not in ("last", "min", "max") or not theirs:
+        length = VARIABLE if aggregate.length else 1
+        dtype: Any = "int64" if aggregate.op == "count" else "float32"
+        return Field(name, dtype, length, only_finite=dtype == "float32")
+    field = rules_of(theirs)
+    only_finite = field.dtype == "float32" and (field.only_finite or field.is_label or aggregate.op != "last")
+    field = replace(field, name=name, is_label=False, only_finite=only_finite)
+    if aggregate.length:
+        return as_list(field)
+    if aggregate.op != "last" and field.dtype == "bool":
+        field = replace(field, dtype="int64", null_values=())
+    return field if field.length == VARIABLE else replace(field, keeps_absent=True)
+
+
+def rules_of(named: Named) -> Field:
+    """The rules that a field's values have been through, here or before they were joined."""
+    source = source_of(named.source)
+    if not source or source.is_read:
+        return named.field
+    return source.field if named.field.default is None else replace(source.field, keeps_absent=False)
+
+
+def as_list(field: Field) -> Field:
+    """A list of several rows' values. What those rows ignored is missing, and keeps its place."""
+    ignored = () if field.ignore is None else (field.ignore,)
+    return replace(field, length=VARIABLE, ignore=None, more_nulls=(*field.more_nulls, *ignored))

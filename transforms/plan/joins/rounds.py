@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from recprep.schemas.errors import ConfigError
-from recprep.schemas.features import Scalar
+from recprep.transforms.core.ancestry import sources
+from recprep.transforms.core.column import Column
+from recprep.transforms.keyed.kept import Ids
 from recprep.transforms.keyed.measures import OWN, Measure
 from recprep.transforms.keyed.sessions import Sessionize
 from recprep.transforms.plan.joins.lookups import Lookup
@@ -18,13 +19,30 @@ class Side:
 
     table: str | None
     """None for the log that asks."""
-    by: Sequence[str]
+    keys: Sequence[tuple[str, Column]]
+    """Each part of the key, with its name in the config. One field may be two parts."""
     timed: bool
-    columns: Sequence[str]
+    columns: Mapping[str, Column]
+    """By their names in the records."""
     state: str = ""
     """Its name in the state, if its records are kept for the next run."""
-    excluded: Mapping[str, Sequence[Scalar]] = field(default_factory=dict)
-    """By field, the ids that filters exclude. No record with one is seen or kept."""
+    dropped: Ids = field(default_factory=dict)
+    """The ids that filters exclude. No record with one is seen or kept."""
+    blanked: Ids = field(default_factory=dict)
+    """The ids that filters exclude from where a column was joined. A record loses only that value."""
+
+    @property
+    def by(self) -> tuple[str, ...]:
+        return tuple(name for name, _ in self.keys)
+
+    @property
+    def key_columns(self) -> dict[str, Column]:
+        """Under names that no column of the records has."""
+        return {key_column(name): column for name, column in self.keys}
+
+
+def key_column(name: str) -> str:
+    return f"\0key/{name}"
 
 
 @dataclass(frozen=True)
@@ -44,19 +62,26 @@ class Grouping:
         return replace(self, sides=kept, measures=measures)
 
 
-def in_rounds(lookups: Sequence[Lookup], needs: Mapping[str, Collection[str]]) -> list[list[Lookup]]:
-    """Each as late as can be, where most of the others are. `needs` gives the fields that each reads, by its key."""
-    makers = {measure.name: lookup.key for lookup in lookups for measure in lookup.measures}
-    users = {each.key: {key for key in needs if each.key in map(makers.get, needs[key])} for each in lookups}
+def in_rounds(lookups: Sequence[Lookup]) -> list[list[Lookup]]:
+    """Each as late as can be, where most of the others are."""
+    makers = {column: lookup.key for lookup in lookups for column in lookup.columns}
+    users: dict[str, set[str]] = {lookup.key: set() for lookup in lookups}
+    for lookup in lookups:
+        for source in filter(makers.__contains__, sources(_own_columns(lookup))):
+            users[makers[source]].add(lookup.key)
     order, rounds = graphlib.TopologicalSorter(users), []
-    try:
-        order.prepare()
-    except graphlib.CycleError as error:
-        raise ConfigError(f"{' needs '.join(error.args[1])}, which is a circle") from None
+    order.prepare()
     while ready := order.get_ready():
         rounds.append([lookup for lookup in lookups if lookup.key in ready])
         order.done(*ready)
     return rounds[::-1]
+
+
+def _own_columns(lookup: Lookup) -> list[Column]:
+    """What a lookup needs of the log that asks."""
+    if lookup.table:
+        return [mine for mine, _ in lookup.keys]
+    return [*(column for pair in lookup.keys for column in pair), *lookup.sent.values()]
 
 
 def by_key(name: str, lookups: Sequence[Lookup]) -> list[Grouping]:
@@ -64,13 +89,12 @@ def by_key(name: str, lookups: Sequence[Lookup]) -> list[Grouping]:
     for lookup in lookups:
         alike[tuple(lookup.by)].append(lookup)
     groupings = []
-    for number, (by, same) in enumerate(alike.items()):
-        measures = [measure for lookup in same for measure in lookup.measures]
-        origins: dict[str, tuple[str | None, Sequence[str], bool]] = {OWN: (None, by, any(each.timed for each in same))}
-        origins |= {each.side: (each.table, tuple(each.by.values()), each.timed) for each in same}
-        sides = {}
-        for side, (table, keys, timed) in origins.items():
-            used = [column for each in measures if each.side == side for column in (each.of, each.where) if column]
-            sides[side] = Side(table, keys, timed, list(dict.fromkeys(used)))
-        groupings.append(Grouping(f"{name}-{number}", sides, measures))
+    for number, same in enumerate(alike.values()):
+        mine = list(zip(same[0].by, (key for key, _ in same[0].keys), strict=True))
+        sides = {OWN: Side(None, mine, any(each.timed for each in same), {})}
+        for each in same:
+            theirs = list(zip(each.by.values(), (key for _, key in each.keys), strict=True))
+            earlier = sides[each.side].columns if each.side in sides else {}
+            sides[each.side] = Side(each.table, theirs, each.timed, {**earlier, **each.sent})
+        groupings.append(Grouping(f"{name}-{number}", sides, [measure for each in same for measure in each.measures]))
     return groupings

@@ -1,66 +1,74 @@
 """The sorts that come after all joins: `sessions`, then `leave_last`."""
 
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from recprep.schemas.config import Config
 from recprep.schemas.errors import ConfigError
-from recprep.schemas.features import VARIABLE, Field
+from recprep.schemas.features import Field
 from recprep.transforms.core import hashing
-from recprep.transforms.core.step import Specs, require
+from recprep.transforms.core.column import Column, derive, require
+from recprep.transforms.core.sources import field_of
 from recprep.transforms.keyed.measures import OWN, Measure
 from recprep.transforms.keyed.sessions import ENDED, Sessionize
-from recprep.transforms.plan.fields import Fields
+from recprep.transforms.plan.joins.lookups import as_list, rules_of
+from recprep.transforms.plan.joins.operations import SessionValues
 from recprep.transforms.plan.joins.rounds import Grouping, Side
+from recprep.transforms.plan.scope import Named, Scope
 from recprep.transforms.rows.events import RANK
 
 
-def as_sessions(config: Config, fields: Fields) -> tuple[Config, Fields]:
-    """The config and fields that the steps see: the filter has been applied, and all but the key are lists."""
-    if not config.sessions:
-        return config, fields
+def as_sessions(config: Config, rows: Scope) -> Scope:
+    """The names as the steps see them: with `sessions`, all but the key's are lists, and `ENDED` is the last time."""
+    if not (sessions := config.sessions):
+        return rows
     if labels := [name for name, task in config.tasks.items() if not task.feature]:
         raise ConfigError(
             f"tasks.{labels[0]}: a session has many rows, and so no one label. Keep the field as a feature, or use "
             "`feature` to store that list as the label"
         )
-    keys = {each for name, field in fields.named.items() if name in config.sessions.by for each in (name, field.name)}
-    if taken := [name for name in keys - {*config.sessions.by} if fields.named[name].name != name]:
-        raise ConfigError(f"sessions.by: the key is stored as {min(taken)!r}, so give no other field that name")
-    named = {name: field if name in keys else _as_list(name, field) for name, field in fields.named.items()}
-    changes: dict[str, object] = {"preprocess": config.preprocess.model_copy(update={"filter": []})}
-    if config.splits and config.time and config.splits.time == config.time:
-        named[ENDED] = Field(ENDED, "int64", clock=named[config.time].clock)
-        changes["splits"] = config.splits.model_copy(update={"time": ENDED})
-    stored = {field.name: field for field in named.values()}
-    return config.model_copy(update=changes), Fields(stored, named, fields.listed)
+    keys, time = keys_named("sessions.by", sessions.by, rows), rows[config.time or ""]
+    stored_keys = {rows.named(name).field.name for name in sessions.by}
+    for name in stored_keys - {*sessions.by}:
+        if rows.named(name).field.name != name:
+            raise ConfigError(f"sessions.by: the key is stored as {name!r}, so give no other field that name")
+
+    def merged(field: Field, values: Column) -> Named:
+        column = derive(SessionValues(field, sessions.gap, sessions.max_length), values, time, *keys, name=field.name)
+        return Named(replace(field, default=None), column, column)
+
+    named = {name: rows.named(name) for name in rows}
+    for name in [name for name in named if name not in {*sessions.by, *stored_keys}]:
+        named[name] = merged(as_list(replace(rules_of(named[name]), name=name)), rows[name])
+    named[ENDED] = merged(Field(ENDED, "int64", clock=time.type.clock), time)
+    return rows.with_names(named)
 
 
-def _as_list(name: str, field: Field) -> Field:
-    """A request brings the rows' values as they were logged, so the same ones are missing."""
-    ignored = () if field.ignore is None else (field.ignore,)
-    reading: dict[str, Any] = {key: getattr(field, key) for key in ("clock", "decimal", "null_values", "only_finite")}
-    return Field(name, field.dtype, VARIABLE, field.default, more_nulls=ignored, **reading)
+def session_lists(sources: Sequence[Column]) -> dict[str, Column]:
+    """For each of the `sources` that is a list of a session, the column of its rows."""
+    merged = (each for each in sources if isinstance(each.operation, SessionValues) and each.type.ragged)
+    lists = {field_of(each).name: each.inputs[0] for each in merged}
+    for name in (name for name, column in lists.items() if column.type.length != 1):
+        raise ConfigError(
+            f"sessions: {name!r} has several values a row, so it cannot become a list; put it in drop_features"
+        )
+    return lists
 
 
-def last_rounds(config: Config, specs: Specs, used: Mapping[str, Field], name: str) -> list[list[Grouping]]:
+def last_rounds(config: Config, scope: Scope, lists: Mapping[str, Column], name: str) -> list[list[Grouping]]:
     rounds = []
     if sessions := config.sessions:
-        _require_keys("sessions.by", sessions.by, specs)
-        lists = [each for each, field in used.items() if each in specs and field.length == VARIABLE]
-        if nested := [field for field in lists if specs[field].length != 1]:
-            raise ConfigError(
-                f"sessions: {nested[0]!r} has several values a row, so it cannot become a list; put it in drop_features"
-            )
-        cut = Sessionize(sessions.gap, sessions.min_length, sessions.max_length, lists)
-        rounds.append([Grouping(f"{name}-0", {OWN: Side(None, sessions.by, True, lists)}, (), cut, sees_all=False)])
+        cut = Sessionize(sessions.gap, sessions.min_length, sessions.max_length, list(lists))
+        keys = list(zip(sessions.by, keys_named("sessions.by", sessions.by, scope), strict=True))
+        rounds.append([Grouping(f"{name}-0", {OWN: Side(None, keys, True, lists)}, (), cut, sees_all=False)])
     if held := config.splits and config.splits.leave_last:
-        _require_keys("splits.leave_last.by", held.by, specs)
         rank = Measure(RANK, OWN, "rank", length=held.test + held.valid)
-        rounds.append([Grouping(f"{name}-1", {OWN: Side(None, held.by, True, ())}, [rank], sees_all=False)])
+        keys = list(zip(held.by, keys_named("splits.leave_last.by", held.by, scope), strict=True))
+        rounds.append([Grouping(f"{name}-1", {OWN: Side(None, keys, True, {})}, [rank], sees_all=False)])
     return rounds
 
 
-def _require_keys(key: str, names: Collection[str], specs: Specs) -> None:
+def keys_named(key: str, names: Sequence[str], scope: Scope) -> list[Column]:
     for name in names:
-        require(key, name, specs, *hashing.TOKEN_DTYPES, single=True)
+        require(key, name, scope, *hashing.TOKEN_DTYPES, single=True)
+    return [scope.named(name).key for name in names]

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from recprep.schemas.conditions import Condition
 from recprep.schemas.config import Config
 from recprep.schemas.joins import Aggregate, Join
+from recprep.schemas.names import listed
 from recprep.schemas.times import duration_text
-from recprep.transforms.core.step import listed
 
 
 def describe_joins(config: Config) -> Iterator[str]:

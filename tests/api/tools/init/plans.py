@@ -35,4 +35,6 @@ def types(plan):
 
 
 def chains(plan):
-    return {name: [each.name for each in chain.operations] for name, chain in plan.config.preprocess.features.items()}
+    return {
+        name: [next(iter(each)) for each in chain.operations] for name, chain in plan.config.preprocess.features.items()
+    }

@@ -12,6 +12,7 @@ import pytest
 
 import recprep
 from recprep.schemas.errors import ConfigError, DataError
+from recprep.transforms.features.operations import parse_link
 from tests import support
 from tests.api.tools.init.plans import chains, good_and_bad_rows, read, types
 from tests.pipelines.sources.reading import write
@@ -72,7 +73,7 @@ def test_a_name_or_a_flag_decides_where_values_cannot(table):
 def test_rare_values_share_an_id_only_where_few_rows_have_one(table):
     rows = np.arange(12_000)
     features = table(item=rows // 3, user=rows // 10).config.preprocess.features
-    assert [features[name].operations[0].vocabulary.min_count for name in ("item", "user")] == [1, 5]
+    assert [parse_link("", features[name].operations[0]).options.min_count for name in ("item", "user")] == [1, 5]
 
 
 def shop():

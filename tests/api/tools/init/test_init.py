@@ -13,6 +13,7 @@ import yaml
 from recprep.pipelines.job.config_file import load_config
 from recprep.pipelines.sources.files.listing import list_inputs
 from recprep.schemas.errors import ConfigError, DataError
+from recprep.transforms.features.operations import parse_link
 from tests.api.tools.init.plans import chains, good_and_bad_rows, types
 from tests.pipelines.sources.examples import example, framed
 from tests.pipelines.sources.reading import PUBLIC, needs_public, write
@@ -231,7 +232,7 @@ def test_an_easyrec_config(tmp_path, printed):
     assert (plan.fields["soft"].length, plan.fields["soft"].separator, config.sample_weight) == (2, ";", "w")
     assert (plan.fields["f2"].default, plan.fields["f1"].separator) == (b"no\nseed: 7", ",")
     assert {name: feature.length for name, feature in plan.schema.features.items()} == {"f1": -1, "f2": 1, "v": 3}
-    assert config.preprocess.features["v"].operations[0].bucketize.boundaries == [-5, 0]
+    assert parse_link("", config.preprocess.features["v"].operations[0]).options.boundaries == [-5, 0]
     lost = text[text.index("Not carried over") : text.index("inputs:")]
     for setting in ("data_config.shard", "ComboFeature", "model_config", "user_define_fn lambda"):
         assert setting in lost

@@ -72,7 +72,7 @@ def aggregated(row, events, join, aggregate):
 
 def add_label(rows, task, spec, events):
     for row in rows:
-        row[task] = 0
+        row[task] = 0 if same_key(row, row, list(pairs(spec["by"]))) else None
     for event in (event for event in events if meets(event, spec.get("where", []))):
         earlier = [row for row in rows if same_key(row, event, spec["by"]) and row["time"] <= event["time"]]
         if earlier and event["time"] < (row := max(earlier, key=place))["time"] + duration(spec["within"]):
@@ -110,7 +110,9 @@ def expected(config, data):
     ends = [max(event["time"] for event in data[each["table"]]) - duration(each["within"]) for each in labels]
     wait = duration(config.get("wait_for_late", "0s"))
     settled = [row for row in rows if all(row["time"] <= end - wait for end in ends)]
-    return [row for row in settled if meets(row, conditions)], len(rows) - len(settled)
+    tasks = [name for name, spec in config.get("tasks", {}).items() if "events" in spec]
+    labelled = [row for row in settled if all(row[task] is not None for task in tasks)]
+    return [row for row in labelled if meets(row, conditions)], len(rows) - len(settled)
 
 
 def stored(value, like):

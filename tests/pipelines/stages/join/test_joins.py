@@ -15,7 +15,8 @@ from tests.support import fields, read_all, run, shard_bytes
 def assert_as_expected(folder, manifest, config, data):
     rows, pending = oracle.expected(config, data)
     assert rows_of(folder) == oracle.as_stored(rows, manifest.schema)
-    assert (manifest.rows.pending, manifest.rows.filtered) == (pending, len(data["rows"]) - pending - len(rows))
+    left_out = manifest.rows.filtered + manifest.rows.unlabelled
+    assert (manifest.rows.pending, left_out) == (pending, len(data["rows"]) - pending - len(rows))
 
 
 @pytest.fixture

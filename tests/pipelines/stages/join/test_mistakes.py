@@ -43,7 +43,7 @@ def own(**aggregate):
         ({"joins": [PRICE | {"window": "1d"}]}, "joins.0.window: the table 'items' has no `time`"),
         ({"joins": [PRICE | {"ties": "ordered"}]}, "for a key's own rows"),
         ({"joins": own(op="count"), "time": None}, "the input needs a `time`"),
-        ({"joins": own(op="mean", of="liked")}, "'liked' is known only some time after its row"),
+        ({"joins": own(op="mean", of="liked")}, "'rating' is known only some time after its row"),
         ({"joins": own(op="last", of="rating")}, "'rating' is known only some time after its row"),
         ({"joins": own(op="count", where={"field": "rating", "op": ">", "value": 3})}, "Give the join a `delay`"),
         ({"joins": own(op="mean", of="clicked", window="1h"), "tasks": CLICKED}, "known only after 1h"),

@@ -62,19 +62,18 @@ def test_a_label_does_not_replace_the_time_that_rectifies_it(tmp_path, kind):
     assert column(tmp_path, "liked") == [0, 1, 0]
 
 
-@pytest.mark.parametrize(
-    "aggregate", [{"op": "last", "of": "item"}, {"op": "count", "where": {"field": "item", "value": 2**24}}]
-)
-def test_a_join_does_not_round_the_ids_that_are_labels(tmp_path, aggregate):
+def test_a_join_does_not_round_the_ids_that_are_labels(tmp_path):
     def taken(folder, tasks, aggregate):
         joins = [{"by": "user", "delay": "0s", "aggregates": {"taken": aggregate}}]
         config = BASE | {"tasks": tasks, "joins": joins, "ignore_data_errors": True}
         job(folder, config, {"rows": log(0, 1, item=[2**24 + 1, 5])})
         return column(folder, "taken")[1]
 
+    aggregate, where = {"op": "last", "of": "item"}, {"field": "y", "value": 2**24 + 1}
+    assert taken(tmp_path / "where", {"y": {"from": "item"}}, {"op": "count", "where": where}) == 1
     with pytest.raises(DataError, match="would round 16777217"):
         taken(tmp_path / "label", {"item": {}}, aggregate)
-    assert taken(tmp_path / "field", {"y": {"from": "item"}}, aggregate) == (2**24 + 1) * ("of" in aggregate)
+    assert taken(tmp_path / "field", {"y": {"from": "item"}}, aggregate) == 2**24 + 1
     assert taken(tmp_path / "mean", {"item": {}}, {"op": "mean", "of": "item"}) == 2**24
 
 
@@ -82,7 +81,7 @@ def test_a_join_does_not_round_the_ids_that_are_labels(tmp_path, aggregate):
 def test_a_join_cannot_take_a_label_of_several_values(tmp_path, op):
     joins = [{"by": "user", "delay": "0s", "aggregates": {"taken": {"op": op, "of": "stars"}}}]
     config = BASE | {"input_fields": LOG + fields(stars=("FLOAT", 2)), "tasks": {"stars": {}}, "joins": joins}
-    with pytest.raises(ConfigError, match=r"joins.0: 'stars' is .* must have one value a row"):
+    with pytest.raises(ConfigError, match=r"joins.0.aggregates.taken: 'stars' is .* must have one value a row"):
         job(tmp_path, config, {"rows": log(0, stars=[[1, 2]])})
 
 
@@ -143,17 +142,8 @@ def test_text_is_one_label_as_a_number_and_another_by_its_values(tmp_path):
     assert (column(tmp_path, "stars"), column(tmp_path, "middling")) == ([1, 2], [0, 1])
 
 
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {"joins": [SOLD], "tables": {"sales": {"input_fields": fields(item="INT64", sold="STRING")}}},
-        {
-            "joins": [{"by": "user", "delay": "0s", "fields": {"before": "sold"}}],
-            "input_fields": LOG + fields(sold="STRING"),
-        },
-    ],
-)
-def test_a_join_cannot_take_text_that_a_task_reads_as_numbers(tmp_path, changes):
+def test_a_task_cannot_read_joined_text_as_numbers(tmp_path):
+    changes = {"joins": [SOLD], "tables": {"sales": {"input_fields": fields(item="INT64", sold="STRING")}}}
     with pytest.raises(ConfigError, match=r"joins.0: 'sold' is bytes.* but a task reads it as float32"):
         job(tmp_path, BASE | {"tasks": {"y": {"from": "sold"}}} | changes, {"rows": log(0), "sales": log(0)})
 

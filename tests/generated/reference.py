@@ -1,0 +1,756 @@
+"""What the manual says that a config makes of its logs, row by row. It shares no code with the product.
+
+A row is a dict of `Cell`s, and None is a missing value. Floats are Python's until they are stored or enter a chain.
+"""
+
+import hashlib
+import math
+import operator
+import statistics
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime
+from fractions import Fraction
+from functools import cache
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import tensorflow as tf
+
+ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+class Fails(Exception):
+    """The manual says that the job fails."""
+
+
+class Cell(NamedTuple):
+    value: Any
+    """After the field's rules."""
+    is_absent: bool
+    """Whether nothing was logged, whatever the default."""
+    raw: Any
+    """As a request would have it."""
+    stored: Any = None
+    """For a sum or a mean, the float32 that features get: it is made of rounded values."""
+
+    @classmethod
+    def of(cls, value):
+        return cls(value, value is None, value)
+
+
+class Kind(NamedTuple):
+    dtype: str
+    length: int = 1
+    default: Any = None
+    unit: int = 1
+    """Milliseconds in a unit."""
+    zone: str | None = None
+
+
+def float32(value):
+    return float(np.float32(value))
+
+
+def milliseconds(text):
+    return int(text.removesuffix("s")) * 1000
+
+
+def instant(text, zone):
+    time = datetime.fromisoformat(text)
+    return int(time.replace(tzinfo=time.tzinfo or ZoneInfo(zone or "UTC")).timestamp() * 1000)
+
+
+def as_list(value):
+    return value if isinstance(value, list) else [value]
+
+
+def each_value(function, value):
+    return [function(each) for each in value] if isinstance(value, list) else function(value)
+
+
+# Hashes.
+
+
+def mix(number):
+    number %= 2**64
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        number = (number ^ number >> shift) * factor % 2**64
+    number ^= number >> 31
+    return number - 2**64 * (number >> 63)
+
+
+@cache
+def fingerprint(token):
+    return int(tf.strings.to_hash_bucket_fast(token, 2**63 - 1)) if isinstance(token, str) else mix(int(token))
+
+
+def combined(purpose, tokens):
+    state = int.from_bytes(hashlib.blake2b(purpose.encode(), digest_size=8).digest(), "little")
+    for token in tokens:
+        state = mix(state ^ fingerprint(token))
+    return state
+
+
+def draw(seed, purpose, tokens):
+    return combined(f"{seed}\0{purpose}", tokens) % 2**53 / 2**53
+
+
+# Reading and conditions.
+
+DTYPES = {"STRING": "bytes", "INT64": "int64", "TIME": "int64", "BOOL": "bool", "FLOAT": "float32", "DOUBLE": "float32"}
+
+
+def kind_of(declared):
+    unit = 1000 if declared.get("unit") == "s" else 1
+    dtype, length = DTYPES[declared["input_type"]], declared["input_dim"]
+    return Kind(dtype, length, declared.get("default_val"), unit, declared.get("timezone"))
+
+
+def read(raw, declared, file_format):
+    kind, ignored = kind_of(declared), declared.get("ignore_val")
+
+    def one(value):
+        if value is None or value in declared.get("null_values", ()) or (value == "" and file_format == "csv"):
+            return None
+        return value * kind.unit if kind.zone else float(value) if kind.dtype == "float32" else value
+
+    def filled(value):
+        if value is None or (value == ignored and kind.length > 0):
+            return float(kind.default) if kind.dtype == "float32" and kind.default is not None else kind.default
+        return value
+
+    if kind.length == 1:
+        value = one(raw)
+        return Cell(filled(value), value is None or value == ignored, None if raw == "" and value is None else raw)
+    if file_format == "csv" and raw is not None and len(raw) == 1 and one(raw[0]) is None:
+        raw = None  # The whole cell is then a text that stands for a missing value.
+    entries = raw if raw is not None else [None] * max(kind.length, 0)
+    kept = [one(each) for each in entries if one(each) is None or one(each) != ignored or kind.length > 0]
+    return Cell([filled(each) for each in kept], raw is None, entries)
+
+
+def meets(cell, kind, condition):
+    op, value = condition.get("op", "=="), cell.value
+    if op in ("absent", "present"):
+        return cell.is_absent == (op == "absent")
+    wanted = as_list(condition["value"])
+    wanted = [instant(each, kind.zone) for each in wanted] if kind.zone else wanted
+    if op in ORDERINGS:
+        return value is not None and ORDERINGS[op](value, wanted[0])
+    return (value is not None and value in wanted) != (op in ("!=", "not in"))
+
+
+def key_of(row, kinds, names):
+    """An empty text is missing, in every format."""
+    parts = (kinds[name].default if row[name].value == "" else row[name].value for name in names)
+    return tuple(None if part == "" else part for part in parts)
+
+
+def pairs(names):
+    return names if isinstance(names, dict) else {name: name for name in as_list(names)}
+
+
+# Joins.
+
+
+class Log:
+    """The input or a table, with what its joins add. `rows` are those that its own aggregates see."""
+
+    def __init__(self, job, name):
+        self.job, self.name = job, name
+        self.section = job.config if name == "rows" else job.config["tables"][name]
+        self.tasks = self.section.get("tasks", {})
+        declared = {each["input_name"]: each for each in self.section["input_fields"]}
+        self.kinds = {name: kind_of(each) for name, each in declared.items()}
+        self.time = self.section.get("time")
+        self.all = [
+            {name: read(row[name], each, job.formats[self.name]) for name, each in declared.items()} | {"place": place}
+            for place, row in enumerate(job.logs[name])
+        ]
+        self.give_labels_their_zeros()
+        self.filter = self.section["preprocess"]["filter"] if name == "rows" else self.section["filter"]
+        self.rows = [
+            row for row in self.all if self.passes(row, [each for each in self.filter if each["field"] in row])
+        ]
+        logged = [
+            name for name, task in self.tasks.items() if "feature" not in task and task.get("from", name) in declared
+        ]
+        self.bad = [row for row in self.rows if any(self.label(row, name) is None for name in logged)]
+        self.rows = [row for row in self.rows if not any(row is bad for bad in self.bad)]
+        self.matches = []
+        for task, options in self.tasks.items():
+            if "events" in options:
+                self.add_label(task, options["events"])
+        for join in self.section["joins"]:
+            self.add_join(join)
+            self.give_labels_their_zeros()
+        self.require_matches()
+
+    def give_labels_their_zeros(self):
+        """The logs of a `seg_dense_schema` leave out false labels."""
+        for name, task in self.tasks.items() if self.job.is_seg_dense else ():
+            source = task.get("from", name)
+            if (
+                source in self.kinds
+                and not task.keys() & {"in", "feature", "events"}
+                and self.kinds[source].default is None
+            ):
+                for row in (row for row in self.all if source in row and row[source].value is None):
+                    row[source] = row[source]._replace(value=0)
+
+    def passes(self, row, conditions):
+        return all(meets(row[each["field"]], self.kinds[each["field"]], each) for each in conditions)
+
+    def published(self):
+        return [row for row in self.rows if self.passes(row, self.filter)]
+
+    def when(self, row):
+        return row[self.time].value, row["place"]
+
+    def label(self, row, name):
+        task = self.tasks[name]
+        cell = row[task.get("from", name)]
+        if cell.value is None:
+            return None
+        if "in" in task:
+            return int(cell.value in task["in"])
+        if "at_least" in task:
+            return int(cell.value >= task["at_least"])
+        return cell.value if cell.stored is None else cell.stored
+
+    def seen_as(self, row, name, in_condition):
+        """What a join of the log with itself takes a name for: a task's label, as a float, or else a field."""
+        task = self.tasks.get(name, {"feature": None})
+        if "feature" in task or (in_condition and "events" not in task and "from" not in task):
+            return row[name], self.kinds[name]
+        is_plain = not task.keys() & {"in", "at_least"}
+        cell, value = row[task.get("from", name)], self.label(row, name)
+        value = cell.value if is_plain else value
+        stored = cell.stored if is_plain else None
+        return Cell.of(None if value is None else float(value))._replace(stored=stored), Kind("float32")
+
+    def known_after(self, name):
+        task = self.tasks.get(name, {})
+        events = self.tasks.get(task.get("from", name), {}).get("events")
+        return milliseconds(events["within"]) if events else 0
+
+    def meeting(self, rows, where, is_own):
+        def passes(row):
+            found = (
+                self.seen_as(row, each["field"], True) if is_own else (row[each["field"]], self.kinds[each["field"]])
+                for each in where
+            )
+            return all(meets(*cell, each) for cell, each in zip(found, where, strict=True))
+
+        met = [row for row in rows if passes(row)]
+        if rows and not met and not self.job.config.get("keep_state"):
+            raise Fails("a where that nothing meets")
+        return met
+
+    def add_label(self, task, options):
+        table, by = self.job.log(options["table"]), pairs(options["by"])
+        events = table.meeting(table.published(), options.get("where", []), False)
+        claimed = defaultdict(list)
+        for event in events:
+            key, time = key_of(event, table.kinds, by.values()), event[table.time].value
+            earlier = [row for row in self.rows if key_of(row, self.kinds, by) == key and self.when(row)[0] <= time]
+            if earlier and None not in key:
+                row = max(earlier, key=self.when)
+                if time < self.when(row)[0] + milliseconds(options["within"]):
+                    claimed[row["place"]].append(event)
+        self.matches.append(set(claimed))
+        self.kinds[task] = Kind("float32" if "of" in options else "int64")
+        for row in self.rows:
+            mine = claimed[row["place"]]
+            found = total([each[options["of"]] for each in mine], None) if "of" in options else Cell.of(int(bool(mine)))
+            row[task] = Cell.of(None) if None in key_of(row, self.kinds, by) else found
+
+    def require_matches(self):
+        """Among the rows that are not bad for want of a label."""
+        read = [name for name, task in self.tasks.items() if not task.keys() & {"feature", "events"}]
+        bad = {row["place"] for row in self.published() if any(self.label(row, name) is None for name in read)}
+        good = {row["place"] for row in self.rows} - bad
+        if good and not all(good & matched for matched in self.matches) and not self.job.config.get("keep_state"):
+            raise Fails("a join that matches nothing")
+
+    def add_join(self, join):
+        is_own = "table" not in join
+        table = self if is_own else self.job.log(join["table"])
+        events, by = self.rows if is_own else table.published(), pairs(join["by"])
+        copies = {name: {"op": "last", "of": source} for name, source in pairs(join.get("fields", [])).items()}
+        wanted, made, windows = copies | join.get("aggregates", {}), {}, []
+
+        def reached(row, events, window, wait=0):
+            key = key_of(row, self.kinds, by)
+            same = [each for each in events if None not in key and key_of(each, table.kinds, by.values()) == key]
+            if not table.time:
+                return same
+            now = self.when(row)[0] - milliseconds(join.get("delay", "0s"))
+
+            def is_earlier(event):
+                if wait:
+                    return table.when(event)[0] + wait <= now
+                return (
+                    table.when(event) < self.when(row) if join.get("ties") == "ordered" else table.when(event)[0] < now
+                )
+
+            within = (each for each in same if window is None or table.when(each)[0] >= now - milliseconds(window))
+            return sorted(filter(is_earlier, within), key=table.when)
+
+        for name, aggregate in wanted.items():
+            where, of = join.get("where", []) + aggregate.get("where", []), aggregate.get("of")
+            used = [of, *(each["field"] for each in where)] if is_own else []
+            met, wait = table.meeting(events, where, is_own), max(map(self.known_after, used), default=0)
+            windows.append(window := aggregate.get("window", join.get("window")))
+
+            def taken(event, of=of):
+                return self.seen_as(event, of, False) if is_own else (event[of], table.kinds[of])
+
+            is_label = is_own and "feature" not in self.tasks.get(of, {"feature": None})
+            kind = Kind("float32") if is_label else table.kinds.get(of)
+            cells = []
+            for row in self.rows:
+                seen = reached(row, met, window, wait)
+                if aggregate["op"] == "seconds_since":
+                    now = self.when(row)[0] - milliseconds(join.get("delay", "0s"))
+                    cells.append(Cell.of((now - table.when(seen[-1])[0]) / 1000 if seen else None))
+                else:
+                    cells.append(aggregated([taken(each)[0] if of else Cell.of(1) for each in seen], aggregate, kind))
+            made[name] = cells, result_kind(aggregate, kind, name in copies)
+        widest = None if None in windows else max(windows, key=milliseconds)
+        self.matches.append({row["place"] for row in self.rows if reached(row, events, widest)})
+        for name, (cells, kind) in made.items():
+            self.kinds[name] = kind
+            default = float(kind.default) if kind.dtype == "float32" and kind.default is not None else kind.default
+            for row, cell in zip(self.rows, cells, strict=True):
+                row[name] = cell._replace(value=each_value(lambda v, d=default: d if v is None else v, cell.value))
+
+
+def result_kind(aggregate, kind, is_copy):
+    op = aggregate["op"]
+    if op not in ("last", "min", "max"):
+        return Kind("int64" if op == "count" else "float32")
+    kind = kind._replace(default=kind.default if is_copy else None, length=-1 if "length" in aggregate else kind.length)
+    return kind._replace(dtype="int64") if kind.dtype == "bool" and op != "last" else kind
+
+
+def total(cells, prior):
+    """A sum, or with a `prior` a mean. It is added exactly."""
+    cells = [cell for cell in cells if cell.value is not None]
+
+    def of(values):
+        exact = float(sum(map(Fraction, values)))
+        if prior is None:
+            return exact
+        count = len(values) + prior["count"]
+        return (exact + prior["mean"] * prior["count"]) / count if count else None
+
+    def rounded(cell):
+        value = cell.value if cell.stored is None else cell.stored
+        return float32(value) if isinstance(value, float) else value
+
+    stored = of([rounded(cell) for cell in cells])
+    return Cell(of([cell.value for cell in cells]), stored is None, stored, stored)
+
+
+def aggregated(cells, aggregate, kind):
+    op = aggregate["op"]
+    if op == "last" and "length" in aggregate:
+        last = cells[-aggregate["length"] :]
+        return Cell(
+            [each.value if each.stored is None else each.stored for each in last],
+            False,
+            [as_sent(each, kind, True) for each in last],
+        )
+    if op == "last":
+        if not cells:
+            empty = None if kind.length == 1 else [None] * max(kind.length, 0)
+            return Cell(empty, True, empty)
+        return cells[-1]._replace(raw=as_sent(cells[-1], kind, False))
+    present = [cell for cell in cells if cell.value is not None]
+    if op == "count":
+        return Cell.of(len(present))
+    if op in ("sum", "mean"):
+        return total(present, aggregate.get("prior", {"mean": 0, "count": 0}) if op == "mean" else None)
+    if not present:
+        return Cell.of(None)
+    pick = {"min": min, "max": max}[op]
+    value, stored = (
+        pick(cell.value for cell in present),
+        pick(cell.value if cell.stored is None else cell.stored for cell in present),
+    )
+    value = int(value) if isinstance(value, bool) else value
+    return Cell(
+        value, False, stored // kind.unit if kind.zone else stored, stored if isinstance(value, float) else None
+    )
+
+
+def as_sent(cell, kind, in_list):
+    """Left out, a single joined value means that there was no event. So an event's own gap is sent as its default."""
+    if (
+        kind.length > 0
+        and all(each is None for each in as_list(cell.raw))
+        and not (in_list and kind.default is not None)
+    ):
+        return cell.value
+    return cell.raw
+
+
+# Chains.
+
+
+@dataclass
+class Fit:
+    """By the name of a chain's link or a shared vocabulary."""
+
+    vocabularies: dict = field(default_factory=dict)
+    scales: dict = field(default_factory=dict)
+
+
+def links(chain):
+    return [(each, {}) if isinstance(each, str) else next(iter(each.items())) for each in chain["operations"]]
+
+
+class Chains:
+    """The features of some rows. It fits on the `train` rows whatever `fit` lacks, and lets vocabularies grow."""
+
+    def __init__(self, chains, kinds, rows, train, fit, learns):
+        self.chains, self.kinds, self.rows, self.train, self.fit, self.learns = chains, kinds, rows, train, fit, learns
+        self.counted = set()
+
+    def start(self, name):
+        def entering(cell, kind):
+            value = cell.value if cell.stored is None else cell.stored
+            return each_value(lambda v: float32(v) if kind.dtype == "float32" and v is not None else v, value)
+
+        return [entering(row[name], self.kinds[name]) for row in self.rows], self.kinds[name]
+
+    def after(self, name, count=None):
+        """A chain's values for all rows, and their type, after its first `count` links."""
+        values, kind = self.start(self.chains[name].get("from", name))
+        for position, (op, options) in enumerate(links(self.chains[name])[:count]):
+            if op == "sequence":
+                length = options["length"]
+                values = [each[:length] if options.get("keep") == "first" else each[-length:] for each in values]
+                continue
+            function, dtype = getattr(self, op)(options, values, kind, f"{name}:{position}")
+            by_column = kind.length > 1
+            values = [
+                [function(each, row, at * by_column) for at, each in enumerate(value)]
+                if isinstance(value, list)
+                else function(value, row, 0)
+                for row, value in enumerate(values)
+            ]
+            kind = Kind(dtype, kind.length, zone=kind.zone if op == "fill" else None)
+        return values, kind
+
+    def is_missing(self, options, values, kind, entry):
+        return lambda value, *_: value is None, "bool"
+
+    def fill(self, options, values, kind, entry):
+        filler = options or ("" if kind.dtype == "bytes" else 0)
+        return lambda value, *_: filler if value is None else value, kind.dtype
+
+    def clip(self, options, values, kind, entry):
+        low, high = options.get("min", -math.inf), options.get("max", math.inf)
+        return present(lambda value, *_: min(max(value, low), high)), "float32" if kind.dtype == "float32" else "int64"
+
+    def log1p(self, options, values, kind, entry):
+        return present(lambda value, *_: float32(math.copysign(math.log1p(abs(value)), value))), "float32"
+
+    def z_score(self, options, values, kind, entry):
+        return self.scale(values, kind, entry, lambda some: (statistics.fmean(some), statistics.pstdev(some)))
+
+    def min_max(self, options, values, kind, entry):
+        return self.scale(values, kind, entry, lambda some: (min(some), max(some) - min(some)))
+
+    def scale(self, values, kind, entry, measure):
+        if entry not in self.fit.scales:
+            if not self.train:
+                raise Fails("no rows to fit on")
+            rows = [as_list(values[row]) for row in self.train]
+            columns = zip(*rows, strict=True) if kind.length > 1 else [[each for row in rows for each in row]]
+            found = ([each for each in column if each is not None] for column in columns)
+            self.fit.scales[entry] = [measure(some) if some else (0, 0) for some in found]
+
+        def scaled(value, row, column):
+            origin, spread = self.fit.scales[entry][column]
+            return float32((value - origin) / spread) if spread else 0.0
+
+        return present(scaled), "float32"
+
+    def bucketize(self, options, values, kind, entry):
+        bounds = [float32(each) if kind.dtype == "float32" else each for each in options["boundaries"]]
+        return present(lambda value, *_: 2 + sum(value >= each for each in bounds), 1), "int64"
+
+    def hash(self, options, values, kind, entry):
+        return present(lambda value, *_: 2 + fingerprint(value) % options["buckets"], 1), "int64"
+
+    def cross(self, options, values, kind, entry):
+        others, _ = self.start(options["with"])
+
+        def token(value, row, column):
+            found = None if None in (value, others[row]) else combined("cross", [value, others[row]])
+            if "buckets" not in options:
+                return found
+            return 1 if found is None else 2 + fingerprint(found) % options["buckets"]
+
+        return token, "int64"
+
+    def calendar(self, options, values, kind, entry):
+        def part(value, *_):
+            time = datetime.fromtimestamp(value / 1000, ZoneInfo(options.get("timezone") or kind.zone or "UTC"))
+            return time.weekday() if options["part"] == "weekday" else getattr(time, options["part"])
+
+        return present(part), "int64"
+
+    def elapsed(self, options, values, kind, entry):
+        untils, _ = self.start(options["until"])
+        return present(lambda value, row, _: float32((untils[row] - value) / 1000)), "float32"
+
+    def vocabulary(self, options, values, kind, entry):
+        if "of" in options:
+            lent = links(self.chains[options["of"]])
+            position = max(at for at, (op, _) in enumerate(lent) if op == "vocabulary")
+            values, kind = self.after(options["of"], position)
+            return self.vocabulary(lent[position][1], values, kind, f"{options['of']}:{position}")
+        entry, buckets = options.get("shared", entry), options.get("oov_buckets", 1)
+        if self.learns and entry not in self.counted:
+            self.counted.add(entry)
+            self.grow(entry, options, self.sharing(entry) if "shared" in options else [values])
+        ids = self.fit.vocabularies.get(entry, {})
+        return present(lambda value, *_: ids.get(value, 2 + fingerprint(value) % buckets), 1), "int64"
+
+    def sharing(self, shared):
+        return [
+            self.after(name, position)[0]
+            for name, chain in self.chains.items()
+            for position, (op, options) in enumerate(links(chain))
+            if op == "vocabulary" and options.get("shared") == shared
+        ]
+
+    def grow(self, entry, options, columns):
+        counts = Counter(each for values in columns for row in self.train for each in as_list(values[row]))
+        ids = self.fit.vocabularies.setdefault(entry, {})
+        new = [token for token in counts if token is not None and token not in ids]
+        for token in sorted(new, key=lambda token: (-counts[token], token)):
+            if counts[token] >= options.get("min_count", 1) and len(ids) < options.get("top_k", math.inf):
+                ids[token] = 2 + options.get("oov_buckets", 1) + len(ids)
+
+
+def present(function, otherwise=None):
+    return lambda value, *place: otherwise if value is None else function(value, *place)
+
+
+def as_stored(value, dtype):
+    def one(each):
+        if dtype == "bytes":
+            return (each or "").encode()
+        return {"float32": float32, "int64": int, "bool": bool}[dtype](each or 0)
+
+    return [one(each) for each in as_list(value)]
+
+
+def padded(values, options):
+    zeros = [None] * (0 if options.get("pad") == "none" else options["length"] - len(values))
+    return zeros + values if options.get("pad") == "left" else values + zeros
+
+
+# The job.
+
+
+class Written(NamedTuple):
+    split: str
+    columns: dict
+    """Each feature, label and `weight/TASK` as a list of stored values."""
+    request: dict
+
+
+class Job:
+    """One run over `logs`. In a series, it leaves out the rows that the runs before have `settled`."""
+
+    def __init__(self, case, logs):
+        self.config, self.formats, self.logs = case.config, case.formats, logs
+        self.is_seg_dense, self._logs = bool(case.renamed), {}
+        self.input = self.log("rows")
+        self.kinds = dict(self.input.kinds)
+
+    def log(self, name):
+        if name not in self._logs:
+            self._logs[name] = Log(self, name)
+            may_fill_later = self.config.get("keep_state") and self._logs[name].time
+            if name != "rows" and not self._logs[name].published() and not may_fill_later:
+                raise Fails("a table with no row left")
+        return self._logs[name]
+
+    def end(self, name):
+        wait = milliseconds(self.config.get("wait_for_late", "0s"))
+        return max(row["time"].value for row in self.log(name).all) - wait
+
+    def reject(self, rows):
+        if rows and not self.config.get("ignore_data_errors"):
+            raise Fails("a bad row")
+
+    def settled(self):
+        """The rows that are neither pending nor left out before the splits are decided."""
+        log, tasks = self.input, self.config["tasks"]
+        self.reject(log.bad)
+        events = {name: task["events"] for name, task in tasks.items() if "events" in task}
+        last = min(
+            (self.end(each["table"]) - milliseconds(each["within"]) for each in events.values()), default=math.inf
+        )
+        rows = [row for row in log.published() if row["time"].value <= last]
+        rows = [row for row in rows if all(row[name].value is not None for name in events)]
+        return self.sessions(rows) if "sessions" in self.config else rows
+
+    def sessions(self, rows):
+        options, by_key, found = self.config["sessions"], defaultdict(list), []
+        for row in sorted(rows, key=self.input.when):
+            by_key[key_of(row, self.kinds, ["user"])].append(row)
+        self.reject(by_key.pop((None,), []))
+        gap = milliseconds(options["gap"])
+        for own in by_key.values():
+            cut = [[own[0]]]
+            for row in own[1:]:
+                is_new = row["time"].value - cut[-1][-1]["time"].value > gap or len(cut[-1]) == options.get(
+                    "max_length"
+                )
+                cut += [[]] if is_new else []
+                cut[-1].append(row)
+            is_closed = (
+                (lambda each: each[-1]["time"].value + gap < self.end("rows"))
+                if self.config.get("keep_state")
+                else bool
+            )
+            found += [each for each in cut if len(each) >= options["min_length"] and is_closed(each)]
+        lists = {name: kind for name, kind in self.kinds.items() if name != "user" and kind.length == 1}
+        self.kinds |= {name: kind._replace(length=-1) for name, kind in lists.items()}
+        return [
+            each[-1]
+            | {
+                name: aggregated([row[name] for row in each], {"op": "last", "length": len(each)}, kind)
+                for name, kind in lists.items()
+            }
+            for each in found
+        ]
+
+    def splits(self, rows):
+        """Each row's split, or None if it is past the last."""
+        options, seed = self.config.get("splits", {}), self.config["seed"]
+
+        def time(row):
+            return as_list(row["time"].value)[-1]
+
+        def split(row):
+            if "until" in options:
+                ends = options["until"].items()
+                return next((name for name, end in ends if end is None or time(row) < instant(end, None)), None)
+            if held := options.get("leave_last"):
+                key = key_of(row, self.kinds, ["user"])
+                same = [each for each in rows if key_of(each, self.kinds, ["user"]) == key != (None,)]
+                later = (
+                    sum((time(each), each["place"]) > (time(row), row["place"]) for each in same) if same else math.inf
+                )
+                return "test" if later < held["test"] else "valid" if later < held["test"] + held["valid"] else "train"
+            if "fractions" not in options:
+                return "train"
+            names = options.get("key", ())
+            key = key_of(row, self.kinds, names)
+            absent = [
+                "<recprep:missing>" if self.kinds[name].dtype == "bytes" else -7777777777777777777 for name in names
+            ]
+            tokens = [each if part is None else part for part, each in zip(key, absent, strict=True)]
+            tokens = tokens if any(part is not None for part in key) else [row["id"].value]
+            return "train" if draw(seed, "split", tokens) < options["fractions"]["train"] else "test"
+
+        return [split(row) for row in rows]
+
+    def written(self, fit, learns=True, earlier=()):
+        """By each row's last id. `earlier` has those that the runs before have settled; it gets this run's too."""
+        config, tasks = self.config, self.config["tasks"]
+        rows = self.settled()
+        found = [pair for pair in zip(rows, self.splits(rows), strict=True) if pair[1]]
+        logged = [name for name, task in tasks.items() if "feature" not in task]
+        self.reject([row for row, _ in found if any(self.input.label(row, name) is None for name in logged)])
+        found = [
+            (row, split) for row, split in found if all(self.input.label(row, name) is not None for name in logged)
+        ]
+        self.settled_ids = {as_list(row["id"].value)[-1] for row, _ in found}
+        found = [(row, split) for row, split in found if as_list(row["id"].value)[-1] not in earlier]
+        rows, train = [row for row, _ in found], [at for at, (_, split) in enumerate(found) if split == "train"]
+        columns, lacking = self.features(rows, train, fit, learns)
+        self.reject(lacking)
+
+        result = {}
+        for at, (row, split) in enumerate(found):
+            labels = {name: self.input.label(row, name) for name in logged}
+            factor = 1
+            if (
+                "downsample_negatives" in config["preprocess"]
+                and split == "train"
+                and not any(v > 0 for v in labels.values())
+            ):
+                factor = 2 if draw(config["seed"], "downsample", [row["id"].value]) < 0.5 else 0
+            if not factor or at in lacking:
+                continue
+            stored = {name: values[at] for name, values in columns.items()}
+            for name, task in tasks.items():
+                if name in labels:
+                    is_plain = not task.keys() & {"in", "at_least"}
+                    stored[name] = as_stored(
+                        labels[name], self.kinds[task.get("from", name)].dtype if is_plain else "int64"
+                    )
+                rate = 1 if labels.get(name, 1) > 0 else task.get("neg_downsampling_rate", 1)
+                stored[f"weight/{name}"] = [factor / rate]
+            request = {name: cell.raw for name, cell in row.items() if name != "place"}
+            result[as_list(row["id"].value)[-1]] = Written(split, stored, request)
+        if not config.get("keep_state"):
+            good = [row for at, row in enumerate(rows) if at not in lacking]
+            if any("in" in tasks[name] and not any(self.input.label(row, name) for row in good) for name in logged):
+                raise Fails("an `in` that nothing meets")
+        if not result and not config.get("keep_state"):
+            raise Fails("no row to write")
+        if (
+            learns
+            and "splits" in config
+            and not config.get("keep_state")
+            and all(each.split != "train" for each in result.values())
+        ):
+            raise Fails("no train row")
+        return result
+
+    def features(self, rows, train, fit, learns):
+        """Each feature and each label that is made of one, for all rows; and the rows that lack such a label."""
+        preprocess, tasks = self.config["preprocess"], self.config["tasks"]
+        chains = Chains(preprocess["features"], self.kinds, rows, train, fit, learns)
+        outcomes = {task.get("from", name) for name, task in tasks.items() if "feature" not in task}
+        unwritten = outcomes | {*preprocess["drop_features"], *preprocess["features"]}
+        columns = {name: chains.start(name) for name in self.kinds if name not in unwritten}
+        for name, chain in preprocess["features"].items():
+            values, kind = columns[name] = chains.after(name)
+            for options in (options for op, options in links(chain) if op == "sequence"):
+                columns[name] = [padded(each, options) for each in values], kind
+                if "mask" in options:
+                    columns[options["mask"]] = [padded([True] * len(each), options) for each in values], Kind("bool")
+        stored = {name: [as_stored(each, kind.dtype) for each in values] for name, (values, kind) in columns.items()}
+        lacking = []
+        for name, task in tasks.items():
+            if "feature" in task:
+                stored[name] = stored.pop(task["feature"])
+                lacking += [at for at, ids in enumerate(stored[name]) if 1 in ids]
+        return stored, lacking
+
+
+def runs(case, days, fit=None):
+    """What each run of a case writes, given the logs of each. With a `fit`, nothing is learnt."""
+    learns, fit, seen, earlier, found = fit is None, fit or Fit(), defaultdict(list), set(), []
+    for logs in days:
+        for name, rows in logs.items():
+            is_timed = name == "rows" or "time" in case.config["tables"][name]
+            seen[name] = seen[name] + rows if is_timed else rows
+        job = Job(case, seen)
+        found.append(job.written(fit, learns, earlier))
+        earlier = job.settled_ids
+    return found, fit
