@@ -32,8 +32,12 @@ def refuse_leaks(graph: Graph) -> list[Doubt]:
         arguments = graph.computed.call.inputs if graph.computed.call else ()
         _refuse_outcomes(outcomes, [*features.items(), *((each.name, uses(each)) for each in arguments)])
         if sampler := graph.config.negative_sampler:
-            ids = {"item_id_field": [sampler.item_id_field], "user_id_field": [sampler.user_id_field]}
-            for key, names in (ids | {"attr_fields": list(sampler.attr_fields)}).items():
+            fields: dict[str, Sequence[str | None]] = {
+                "item_id_field": [sampler.item_id_field],
+                "user_id_field": [sampler.user_id_field],
+                "attr_fields": list(sampler.attr_fields),
+            }
+            for key, names in fields.items():
                 given = ((name, uses(graph.scope[name])) for name in names if name and name in graph.scope)
                 _refuse_outcomes(outcomes, given, f"negative_sampler.{key}")
     doubts = (_check_feature_label(graph, task, label, features) for task, label in graph.computed.labels.items())
