@@ -11,7 +11,7 @@ import pydantic
 from recprep.pipelines import storage
 from recprep.pipelines.dataset import fit_files
 from recprep.pipelines.dataset.folder import read_manifest
-from recprep.schemas.config import TRAIN
+from recprep.schemas.config import TRAIN, Config
 from recprep.schemas.definitions import CompareFits, Comparison, Definition, Definitions, Difference
 from recprep.schemas.errors import DatasetError
 from recprep.schemas.manifest import MANIFEST, Manifest
@@ -25,10 +25,12 @@ _SCALES = {"count", "mean", "deviation", "min", "max"}
 class Dataset:
     folder: str
     manifest: Manifest
+    today: Config | None = None
+    """The config of the job that continues it."""
 
     @classmethod
-    def open(cls, folder: str) -> "Dataset":
-        return cls(folder, read_manifest(folder))
+    def open(cls, folder: str, today: Config | None = None) -> "Dataset":
+        return cls(folder, read_manifest(folder), today)
 
     @cached_property
     def statistics(self) -> dict[str, dict[str, Any]]:
@@ -39,7 +41,7 @@ class Dataset:
         if self.manifest.definitions is None:
             from recprep.pipelines.dataset.released import released_definitions  # It needs the whole compiler.
 
-            return released_definitions(self.folder, self.manifest, self.statistics)
+            return released_definitions(self.folder, self.manifest, self.statistics, self.today)
         try:
             return Definitions.model_validate(self.manifest.definitions)
         except pydantic.ValidationError as error:

@@ -7,18 +7,19 @@ Such parts compile with stand-ins, and are `UNKNOWN` in the definitions.
 import contextlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from recprep.pipelines import storage
 from recprep.pipelines.dataset.stored_config import meaningful_config
 from recprep.schemas.config import TRAIN, Config
-from recprep.schemas.definitions import GIVEN, UNKNOWN, Definition, Definitions
+from recprep.schemas.definitions import GIVEN, UNKNOWN, Definition, Definitions, digest_of
 from recprep.schemas.errors import RecprepError
 from recprep.schemas.features import WITHHELD, Feature, Schema
 from recprep.schemas.inputs import MAX_LENGTH
 from recprep.schemas.manifest import Manifest
+from recprep.schemas.model import as_text
 from recprep.schemas.times import parse_duration
 from recprep.schemas.variables import VARIABLE
 from recprep.transforms.core.column import Column, derive
@@ -37,12 +38,18 @@ _DURATIONS = ("window", "delay", "within", "gap")
 _STAND_IN = 7919
 
 
-def released_definitions(folder: str, manifest: Manifest, statistics: Mapping[str, Any]) -> Definitions:
-    """Nothing but the names is known if the config no longer compiles, as when its schema file is gone."""
+def released_definitions(
+    folder: str, manifest: Manifest, statistics: Mapping[str, Any], today: Config | None
+) -> Definitions:
+    """Nothing but the names is known if the config no longer compiles, as when its schema file is gone.
+
+    The parts of the state are named after the values of conditions. So those that `today` spells out are put back.
+    """
+    spelt = dict(_spelt_values(today.model_dump(by_alias=True))) if today else {}
     recipe = "".join(statistics.get(ENTRY, {}).get("recipes", ()))
     code = match[1] if (match := re.match(r"\w+ in code (\w+)", recipe)) else None
     with contextlib.suppress(RecprepError):
-        config = Config.parse(_with_stand_ins(meaningful_config(manifest), ""))
+        config = Config.parse(_with_stand_ins(meaningful_config(manifest), "", spelt))
         outside = _Recorded(
             storage.read, True, manifest.schema.labels, _function_outputs(config, manifest.schema), code
         )
@@ -71,15 +78,27 @@ def _function_outputs(config: Config, schema: Schema) -> Specs:
     return outputs
 
 
-def _with_stand_ins(node: Any, key: str) -> Any:
+def _spelt_values(node: Any) -> Iterator[tuple[str, Any]]:
+    """The values of each condition in a config, after their digest."""
+    if isinstance(node, Mapping) and "field" in node and isinstance(node.get("value"), list | tuple):
+        yield digest_of([str(as_text(value)) for value in node["value"]])["digest"], list(node["value"])
+    elif isinstance(node, Mapping | list | tuple):
+        for child in node.values() if isinstance(node, Mapping) else node:
+            yield from _spelt_values(child)
+
+
+def _with_stand_ins(node: Any, key: str, spelt: Mapping[str, Any]) -> Any:
+    if isinstance(node, Mapping) and "digest" in node and key == "value":
+        return spelt.get(node["digest"], f"{WITHHELD}{node['digest']} {node['count']}")
     if isinstance(node, Mapping) and "digest" in node and key in _LITERALS:
-        return WITHHELD + (node["digest"] + f" {node['count']}" if key == "value" else "")
+        return WITHHELD
     if isinstance(node, Mapping):
         return {
-            name: _with_stand_ins(each, "value" if key == "default_values" else name) for name, each in node.items()
+            name: _with_stand_ins(each, "value" if key == "default_values" else name, spelt)
+            for name, each in node.items()
         }
     if isinstance(node, list):
-        return [_with_stand_ins(each, key) for each in node]
+        return [_with_stand_ins(each, key, spelt) for each in node]
     if not isinstance(node, str) or not VARIABLE.search(node):
         return node
     return WITHHELD if key in _LITERALS else f"{_STAND_IN}d" if key in _DURATIONS else _STAND_IN

@@ -58,7 +58,7 @@ class JobSpec:
         if (folder := transform_from if continue_from is None else continue_from) is not None:
             from recprep.pipelines.job import continuation
 
-            lender = continuation.Dataset.open(locate(folder))
+            lender = continuation.Dataset.open(locate(folder), config)
             config = continuation.with_earlier_zones(config, lender.manifest)
 
         def read_file(path: str) -> bytes:

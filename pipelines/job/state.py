@@ -62,14 +62,24 @@ def fitting_state(state: State, plan: Plan, old: Definitions, new: Definitions) 
         if not earlier:
             raise _misfit(side.key, f"this is new or changed since {state.folder}")
         unused = [each for each in unused if each.name != earlier.name]
+        if earlier.name not in state.groups:  # An earlier release did not record the variable that it is named after.
+            earlier = side
+        if earlier.name not in state.groups:
+            raise _misfit(side.key, f"a condition has other values than in {state.folder}")
         groups[side.name] = state.groups[earlier.name]
-        kept_as[side.name] = {
-            name: next(was for was, theirs in earlier.columns.items() if not comparison.difference(theirs, column))
-            for name, column in side.columns.items()
-        }
+        kept_as[side.name] = _earlier_names(comparison, earlier, side)
     if unused or not plan.logs:
         raise _misfit(unused[0].key if unused else "sessions", f"this is gone, but was in {state.folder}")
     return state.model_copy(update={"groups": groups, "kept_as": kept_as})
+
+
+def _earlier_names(comparison: Comparison, old: KeptSide, new: KeptSide) -> dict[str, str]:
+    if old is new:
+        return {name: name for name in new.columns}
+    return {
+        name: next(was for was, theirs in old.columns.items() if not comparison.difference(theirs, column))
+        for name, column in new.columns.items()
+    }
 
 
 def _holds_the_same(comparison: Comparison, old: KeptSide, new: KeptSide) -> bool:

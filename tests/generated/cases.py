@@ -234,10 +234,10 @@ class Generator:
     def join(self, log, table, by, is_timed):
         events, made = self.scopes[table or log], {}
         join = {"by": by} | ({"table": table} if table else {})
-        usable = [name for name in events if name not in ("id", "time") and self.can_take(table or log, name)]
+        usable = [name for name in events if name not in ("id", "time")]
         used = []
         for source in self.some(usable, 0 if is_timed else 1, 2):
-            join.setdefault("fields", {})[name := self.name(source)] = source
+            join.setdefault("fields", {})[name := self.name(source)] = self.spelt(table or log, source)
             made[name] = self.taken(table or log, source)
             used.append(source)
         if is_timed:
@@ -247,6 +247,7 @@ class Generator:
                 join.setdefault("aggregates", {})[name := self.name(aggregate["op"])] = aggregate
                 made[name] = known
                 used += [aggregate.get("of"), *(each["field"] for each in aggregate.get("where", ()))]
+                aggregate |= {"of": self.spelt(table or log, aggregate["of"])} if "of" in aggregate else {}
             if self.chance(0.15):
                 join["where"] = self.conditions(table or log, 1)
                 used += [each["field"] for each in join["where"]]
@@ -264,10 +265,11 @@ class Generator:
         }
         return join
 
-    def can_take(self, log, name):
-        """A name that is both a field and a task cannot be taken if the two differ."""
+    def spelt(self, log, name):
+        """A name that is both a field and a task must say which it means, if the two differ."""
         task = self.config.get("tasks", {}).get(name, {}) if log == "rows" else {}
-        return not (("at_least" in task or "in" in task) and "from" not in task and "events" not in task)
+        is_both = task.keys() & {"at_least", "in"} and not task.keys() & {"from", "events"}
+        return f"tasks.{name}" if is_both else name
 
     def taken(self, log, name):
         """A label comes as a float."""

@@ -15,6 +15,8 @@ def renamed(case):
     """Every field, joined value and task under a name that sorts differently, beside a field that nothing uses."""
 
     def new(name):
+        if name.startswith("tasks."):
+            return "tasks." + new(name.removeprefix("tasks."))
         return name[::-1] + "_" if re.fullmatch(r"[a-z_]+\d*", name) else name
 
     def walk(node, key):

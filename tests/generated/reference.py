@@ -301,6 +301,7 @@ class Log:
 
         for name, aggregate in wanted.items():
             where, of = join.get("where", []) + aggregate.get("where", []), aggregate.get("of")
+            of = of and of.removeprefix("tasks.")
             used = [of, *(each["field"] for each in where)] if is_own else []
             met, wait = table.meeting(events, where, is_own), max(map(self.known_after, used), default=0)
             windows.append(window := aggregate.get("window", join.get("window")))

@@ -67,7 +67,7 @@ def test_a_condition_sees_the_field_and_not_the_label_of_its_name(tmp_path):
 
 @pytest.mark.parametrize("taken", ["fields: {before: rating}", "aggregates: {mean: {op: mean, of: rating}}"])
 def test_a_join_cannot_take_a_name_whose_field_and_label_differ(tmp_path, taken):
-    refused(tmp_path, RATED + f"joins: [{{by: user, delay: 0s, {taken}}}]", "both a field and a task.* Rename the task")
+    refused(tmp_path, RATED + f"joins: [{{by: user, delay: 0s, {taken}}}]", "both a field and a task.* `tasks.rating`")
 
 
 def test_thresholds_see_the_precision_of_the_logs_through_joins(tmp_path):

@@ -83,7 +83,7 @@ def test_values_and_serving(tmp_path):
         ({"seen": [{"vocabulary": {"of": "item"}}]}, ConfigError, "'item' is no other feature with a vocabulary"),
         ({"item": ["vocabulary"], "time": [{"vocabulary": {"of": "item"}}]}, ConfigError, "bytes, but these are int64"),
         ({"seen": [{"vocabulary": {"of": "item", "top_k": 3}}]}, ConfigError, "give top_k in the chain of 'item'"),
-        ({"time": [{"elapsed": {"until": "seen_at"}}]}, ConfigError, "must be one time a row"),
+        ({"time": [{"elapsed": {"until": "seen_at"}}]}, ConfigError, "must be one int64 value a row"),
         ({"time": [{"calendar": {"part": "hour"}}]}, DataError, "'time': 1711846799 is not a time in milliseconds"),
     ],
 )

@@ -20,7 +20,7 @@ class Cross(Link):
 
     name = "cross"
     summary = "One token for each combination of values."
-    accepts = hashing.TOKEN_DTYPES
+    accepts = accepts_others = hashing.TOKEN_DTYPES
     by_position = takes_tokens = only_hashes = True
 
     class Options(Section):
@@ -34,11 +34,6 @@ class Cross(Link):
         return self.options.others
 
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
-        for name, other in zip(self.others, others, strict=True):
-            if other.dtype not in self.accepts:
-                raise ValueError(f"{name!r} is {other.dtype}; bucketize it under a new name, and cross with that")
-            if other.length != 1:
-                raise ValueError(f"{name!r} is {other}, but only the feature that a cross starts from may be a list")
         if self.options.buckets:
             return ids(first, FIRST_ID + self.options.buckets)
         return ColumnType("int64", first.length)

@@ -18,7 +18,7 @@ class Elapsed(Link):
 
     name = "elapsed"
     summary = "The seconds from a time until another."
-    accepts = ("int64",)
+    accepts = accepts_others = ("int64",)
     by_position = True
 
     class Options(Section):
@@ -29,8 +29,6 @@ class Elapsed(Link):
         return [self.options.until]
 
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
-        if (others[0].dtype, others[0].length) != ("int64", 1):
-            raise ValueError(f"{self.options.until!r} is {others[0]}, but must be one time a row")
         return ColumnType("float32", first.length)
 
     def compute(self, operands: Operands) -> Tensor:

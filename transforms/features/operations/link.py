@@ -35,12 +35,14 @@ class Link(Operation):
     Options: ClassVar[type[Section]] = NoOptions
     accepts: ClassVar[tuple[str, ...]] = NUMBERS
     """The dtypes that the feature may have before it."""
+    accepts_others: ClassVar[tuple[str, ...]] = NUMBERS
+    """The dtypes that its `others` may have."""
     finishes: ClassVar[bool] = False
     """Whether it has more to do at the end of the chain, in `finish`."""
 
     @property
     def others(self) -> Sequence[str]:
-        """The further features that its options name. They are its inputs after the first."""
+        """The further features that its options name, each with one value a row. They are its later inputs."""
         return ()
 
     @property
@@ -61,6 +63,10 @@ class Link(Operation):
         """The feature's column after this link, which stands at `position` of its chain."""
         if first.type.dtype not in self.accepts:
             raise ValueError(f"the feature is {first.type.dtype} here, but must be {' or '.join(self.accepts)}")
+        for name, other in zip(self.others, others, strict=True):
+            if other.type.dtype not in self.accepts_others or other.type.length != 1:
+                wanted = " or ".join(self.accepts_others)
+                raise ValueError(f"{name!r} is {other.type}, but must be one {wanted} value a row")
         return derive(self, first, *others, name=feature, entry=self.entry(feature, position))
 
     def borrow(self, feature: str, first: Column, lent: Sequence[Column]) -> tuple[Column, Column]:

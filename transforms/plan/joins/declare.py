@@ -23,7 +23,7 @@ from recprep.transforms.plan.fields import (
     with_label_default,
     with_labels,
 )
-from recprep.transforms.plan.joins.lookups import Events, Lookup, look_up_join, look_up_label
+from recprep.transforms.plan.joins.lookups import TASKS, Events, Lookup, look_up_join, look_up_label
 from recprep.transforms.plan.labels import Labels
 from recprep.transforms.plan.outside import Outside
 from recprep.transforms.plan.scope import Named, Scope
@@ -148,7 +148,8 @@ def _copied(joins: Sequence[Join]) -> frozenset[str]:
     """The names whose values the log's joins with itself copy."""
     own = [join for join in joins if not join.table]
     lasts = (each.of for join in own for each in join.aggregates.values() if each.op == "last" and each.of)
-    return frozenset([*lasts, *(name for join in own for name in join.fields.values())])
+    names = [*lasts, *(name for join in own for name in join.fields.values())]
+    return frozenset([*names, *(name.removeprefix(TASKS) for name in names)])
 
 
 def _checked_time(log: Declared, logs: Mapping[str | None, Declared], config: Config) -> Column | None:

@@ -26,6 +26,8 @@ from recprep.transforms.rows.filter import ORDERINGS, AllOf, meets
 Where = Sequence[tuple[str, Sequence[Condition]]]
 """Lists of conditions, each with its key in the config."""
 
+TASKS = "tasks."
+
 
 @dataclass(frozen=True)
 class Lookup:
@@ -112,28 +114,35 @@ class Events:
         """Whether a name is that of a field, and not only that of a label which the log's own lookups make."""
         return name in self.scope and not (self.labels and name in self.labels.read and self.labels.read[name].events)
 
+    def _task_stated(self, name: str) -> str | None:
+        """`tasks.NAME` means the label, whatever the fields are called."""
+        task = name.removeprefix(TASKS)
+        return task if task != name and name not in self.scope and self.labels and task in self.labels else None
+
     def taken(self, key: str, name: str, *dtypes: str, single: bool) -> tuple[Sent, Named | None]:
         """What an aggregate's `of` names, and its field if it is not a label. A label comes as a float."""
-        if not self.labels or name not in self.labels:
+        task = self._task_stated(name) or name
+        if not self.labels or task not in self.labels:
             column = require(f"{key}, in {self.scope}", name, self.scope, *dtypes, single=single)
             return Sent(name, column), self.scope.named(name)
         if self._is_logged(name) and not self.labels.is_its_field(name) and not self.labels_hide_fields:
             raise ConfigError(
-                f"{key}: {name!r} is both a field and a task, and their values differ. Rename the task, as in "
-                f"`{name}_label: {{from: {name}, ...}}`, and take whichever you mean"
+                f"{key}: {name!r} is both a field and a task, and their values differ. Write `{TASKS}{name}` for the "
+                f"label. To take the field, rename the task, as in `{name}_label: {{from: {name}, ...}}`"
             )
-        require(key, name, self.labels, single=True)
-        return Sent(f"\0value/{name}", self.labels.value(name, exact=name in self.copied_labels)), None
+        require(key, task, self.labels, single=True)
+        return Sent(f"\0value/{task}", self.labels.value(task, exact=task in self.copied_labels)), None
 
     def test(self, key: str, condition: Condition) -> Column:
         """A name that is both a field and a task means the logged field."""
         name = condition.field
-        if not self.labels or name not in self.labels:
+        task = self._task_stated(name) or name
+        if not self.labels or task not in self.labels:
             return self.scope.test(key, condition)
         if self._is_logged(name) and (self.labels.is_its_field(name) or not self.labels_hide_fields):
             return self.scope.test(key, condition)
-        value = self.labels.value(name, exact=bool(condition.value) and condition.op not in ORDERINGS)
-        return meets(key, condition, value, Field(name, "float32", is_label=True))
+        value = self.labels.value(task, exact=bool(condition.value) and condition.op not in ORDERINGS)
+        return meets(key, condition, value, Field(task, "float32", is_label=True))
 
     def where(self, *conditions: tuple[str, Sequence[Condition]]) -> Sent | None:
         tests = [self.test(f"{key}.{number}", each) for key, some in conditions for number, each in enumerate(some)]
