@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -96,18 +96,44 @@ class Comparison:
             return Difference(_in_words(old, old.options), _in_words(new, new.options))
         keys = [key for key in old.options | new.options if not _agree(old.options.get(key), new.options.get(key))]
         if keys:
-            return Difference(_in_words(old, keys), _in_words(new, keys))
+            return Difference(_of_its_field(self.old, old, keys), _of_its_field(self.new, new, keys))
         if len(old.inputs) != len(new.inputs):
-            return Difference(self._with_inputs(self.old, old), self._with_inputs(self.new, new))
+            return Difference(_with_inputs(self.old, old), _with_inputs(self.new, new))
         for pair in zip(old.inputs, new.inputs, strict=True):
             if difference := self.difference(*pair):
                 return difference
         return self.fits(old, new) if old.fit or new.fit else None
 
-    @staticmethod
-    def _with_inputs(definitions: Definitions, column: Definition) -> str:
-        inputs = (definitions.columns[each] for each in column.inputs)
-        return f"{column.operation} of {', '.join(each.options.get('field', each.operation) for each in inputs)}"
+    def to_nearest(self, olds: Sequence[int], news: Sequence[int]) -> Iterator[Difference | None]:
+        """For each of the `news`, None if it equals one of the `olds`. Both are mostly in the same order."""
+        start = 0
+        for new in news:
+            places = ((start + step) % len(olds) for step in range(len(olds)))
+            same = next((place for place in places if not self.difference(olds[place], new)), None)
+            start = start if same is None else same + 1
+            yield self.difference(olds[0], new) if same is None else None
+
+
+def _of_its_field(definitions: Definitions, column: Definition, keys: Iterable[str]) -> str:
+    """A condition in words says what it tests."""
+    words, tested = _in_words(column, keys), column
+    if column.operation != "condition":
+        return words
+    while len(tested.inputs) == 1:
+        tested = definitions.columns[tested.inputs[0]]
+    return f"{words} on {tested.options.get('field', tested.operation)}"
+
+
+def _with_inputs(definitions: Definitions, column: Definition) -> str:
+    def words(each: Definition) -> str:
+        if each.operation == "all":
+            return " and ".join(words(definitions.columns[place]) for place in each.inputs)
+        return str(
+            each.options.get("field") or _of_its_field(definitions, each, ["value"] if "value" in each.options else [])
+        )
+
+    inputs = dict.fromkeys(words(definitions.columns[place]) for place in column.inputs)
+    return f"{column.operation} of {', '.join(inputs)}"
 
 
 def unfitted_entries(fitted: Definitions, wanted: Definitions) -> Iterator[tuple[str, Difference]]:
@@ -126,10 +152,8 @@ def unfitted_entries(fitted: Definitions, wanted: Definitions) -> Iterator[tuple
         if entry not in fitted.fitted:
             yield entry, Difference("nothing of the kind", _in_words(wanted.columns[columns[0]], ()))
             continue
-        for new in columns:
-            differences = [comparison.difference(old, new) for old in fitted.fitted[entry]]
-            if None not in differences:
-                yield entry, next(filter(None, differences))
+        for difference in filter(None, comparison.to_nearest(fitted.fitted[entry], columns)):
+            yield entry, difference
 
 
 def same_entries(old: Definition, new: Definition) -> Difference | None:
@@ -144,7 +168,7 @@ def _agree(old: Any, new: Any) -> bool:
         return True
     if _is_digest(old) != _is_digest(new):
         hidden, shown = (old, new) if _is_digest(old) else (new, old)
-        return isinstance(shown, list) and digest_of(shown) == hidden
+        return shown is not None and digest_of(shown if isinstance(shown, list) else [shown]) == hidden
     return bool(old == new)
 
 

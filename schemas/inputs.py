@@ -140,6 +140,11 @@ class Table(Format):
         return self
 
     @property
+    def location(self) -> object:
+        """Equal for two tables that read the same files."""
+        return self.inputs, self.explicit_date_inputs, self.explicit_datetime_inputs, self.time_windows
+
+    @property
     def period(self) -> Period | None:
         if days := self.explicit_date_inputs:
             key, count, step, tolerated = "explicit_date_inputs", days.days, timedelta(1), days.num_missing_days_tol

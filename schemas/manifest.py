@@ -151,6 +151,10 @@ class Manifest(_Record):
     def schema(self) -> Schema:  # type: ignore[override]
         return self.schema_
 
+    def holds_fit_of(self, earlier: "Manifest") -> bool:
+        """Whether all that was fitted for an `earlier` dataset holds in this one."""
+        return earlier.fit_digest in (None, self.fit_digest, *self.continues)
+
     @property
     def shard_bytes(self) -> int:
         return sum(shard.bytes for split in self.splits.values() for shard in split.shards)

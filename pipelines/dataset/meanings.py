@@ -87,7 +87,7 @@ def changes_between(
     old: Dataset, new: Dataset, features: Collection[str] | None = None, rescaling: bool = False
 ) -> Iterator[Change]:
     """What a model of `new` would misread in `old`. With `rescaling`, a mean or a range may have been fitted anew."""
-    shares_fit = old.manifest.fit_digest in (None, new.manifest.fit_digest, *new.manifest.continues)
+    shares_fit = new.manifest.holds_fit_of(old.manifest)
 
     def fits(before: Definition, after: Definition) -> Difference | None:
         if shares_fit and before.fit == after.fit:

@@ -35,28 +35,34 @@ from recprep.transforms.rows.labels import ComputeLabel
 
 _LITERALS = ("value", "in", "default_val", "ignore_val", "null_values", "fill")
 _DURATIONS = ("window", "delay", "within", "gap")
-_STAND_IN = 7919
+_FILES = ("schema_path", "mask_path")
+_STAND_INS = range(7919, 10_000)
+"""Numbers that every option accepts."""
 
 
 def released_definitions(
     folder: str, manifest: Manifest, statistics: Mapping[str, Any], today: Config | None
 ) -> Definitions:
-    """Nothing but the names is known if the config no longer compiles, as when its schema file is gone.
+    """Nothing but the names is known if the config no longer compiles, as for a reader without its schema file.
 
     The parts of the state are named after the values of conditions. So those that `today` spells out are put back.
     """
-    spelt = dict(_spelt_values(today.model_dump(by_alias=True))) if today else {}
+    current = today.model_dump(by_alias=True) if today else {}
+    stored = _with_moved_files(meaningful_config(manifest), current)
+    text = json.dumps(stored)
+    stand_in = next(number for number in _STAND_INS if str(number) not in text)
     recipe = "".join(statistics.get(ENTRY, {}).get("recipes", ()))
     code = match[1] if (match := re.match(r"\w+ in code (\w+)", recipe)) else None
     with contextlib.suppress(RecprepError):
-        config = Config.parse(_with_stand_ins(meaningful_config(manifest), "", spelt))
+        config = Config.parse(_with_stand_ins(stored, "", dict(_spelt_values(current)), stand_in))
         outside = _Recorded(
             storage.read, True, manifest.schema.labels, _function_outputs(config, manifest.schema), code
         )
         plan = lower(build_graph(config, outside, split_names(config, TRAIN), ordered=True))
         defined = define(plan, _as_recorded)
         selections = _selections(folder, config)
-        return defined.model_copy(update={"columns": [_with_unknowns(each, selections) for each in defined.columns]})
+        columns = [_with_unknowns(each, selections, stand_in) for each in defined.columns]
+        return defined.model_copy(update={"columns": columns})
     return Definitions(
         columns=[Definition(operation=GIVEN)],
         features=dict.fromkeys(manifest.schema.features, 0),
@@ -73,9 +79,18 @@ def _function_outputs(config: Config, schema: Schema) -> Specs:
     outputs = dict.fromkeys(preprocess.drop_features, Feature("float32", MAX_LENGTH)) | schema.features | labels
     for name in outputs.keys() & (preprocess.downcast.features if preprocess.downcast else ()):
         outputs[name] = replace(outputs[name], dtype="float32")
-    for row in preprocess.extract_features.extract_feature_table if preprocess.extract_features else ():
-        outputs.pop(row.name, None)
+    if preprocess.extract_features:
+        for row in preprocess.extract_features.extract_feature_table:
+            outputs.pop(row.name, None)
     return outputs
+
+
+def _with_moved_files(stored: Any, today: Any) -> Any:
+    """Today's schema file or mask takes the place of one that is gone."""
+    if not isinstance(stored, Mapping) or not isinstance(today, Mapping):
+        return stored
+    moved = {key: today[key] for key in _FILES if stored.get(key) and today.get(key) and not storage.stat(stored[key])}
+    return {key: _with_moved_files(each, today.get(key)) for key, each in stored.items()} | moved
 
 
 def _spelt_values(node: Any) -> Iterator[tuple[str, Any]]:
@@ -87,21 +102,21 @@ def _spelt_values(node: Any) -> Iterator[tuple[str, Any]]:
             yield from _spelt_values(child)
 
 
-def _with_stand_ins(node: Any, key: str, spelt: Mapping[str, Any]) -> Any:
+def _with_stand_ins(node: Any, key: str, spelt: Mapping[str, Any], stand_in: int) -> Any:
     if isinstance(node, Mapping) and "digest" in node and key == "value":
         return spelt.get(node["digest"], f"{WITHHELD}{node['digest']} {node['count']}")
     if isinstance(node, Mapping) and "digest" in node and key in _LITERALS:
         return WITHHELD
     if isinstance(node, Mapping):
         return {
-            name: _with_stand_ins(each, "value" if key == "default_values" else name, spelt)
+            name: _with_stand_ins(each, "value" if key == "default_values" else name, spelt, stand_in)
             for name, each in node.items()
         }
     if isinstance(node, list):
-        return [_with_stand_ins(each, key, spelt) for each in node]
+        return [_with_stand_ins(each, key, spelt, stand_in) for each in node]
     if not isinstance(node, str) or not VARIABLE.search(node):
         return node
-    return WITHHELD if key in _LITERALS else f"{_STAND_IN}d" if key in _DURATIONS else _STAND_IN
+    return WITHHELD if key in _LITERALS else f"{stand_in}d" if key in _DURATIONS else stand_in
 
 
 def _as_recorded(values: list[str]) -> Any:
@@ -121,9 +136,9 @@ def _selections(folder: str, config: Config) -> set[str]:
     return set()
 
 
-def _with_unknowns(column: Definition, selections: set[str]) -> Definition:
+def _with_unknowns(column: Definition, selections: set[str], stand_in: int) -> Definition:
     def is_stand_in(value: Any) -> bool:
-        stand_ins = _STAND_IN, f"{_STAND_IN}d", parse_duration(f"{_STAND_IN}h"), _Recorded.UNTRACED
+        stand_ins = stand_in, f"{stand_in}d", parse_duration(f"{stand_in}h"), _Recorded.UNTRACED
         return any(map(is_stand_in, value)) if isinstance(value, list) else value in stand_ins
 
     if column.operation == ComputeLabel.name and column.options.get("labels"):

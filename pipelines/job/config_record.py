@@ -43,8 +43,20 @@ def record(plan: Plan, written: Mapping[str, Any], overridden: Collection[str]) 
             secrets.update(values)
             if not all(VARIABLE.fullmatch(str(value)) for value in given):
                 section[key] = digest_of(values)
-    definitions = define(plan, lambda values: values if secrets.isdisjoint(values) else digest_of(values))
-    return Record(recorded, definitions)
+    secrets = set(map(_as_number, secrets))
+
+    def without_secrets(values: list[str]) -> Any:
+        return values if secrets.isdisjoint(map(_as_number, values)) else digest_of(values)
+
+    return Record(recorded, define(plan, without_secrets))
+
+
+def _as_number(text: str) -> str:
+    """One spelling for the texts that stand for the same number."""
+    try:
+        return repr(float(text))
+    except ValueError:
+        return text
 
 
 def _dumped(config: Config, overridden: Collection[str]) -> dict[str, Any]:

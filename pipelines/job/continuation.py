@@ -53,7 +53,8 @@ def with_earlier_zones(config: Config, earlier: Manifest) -> Config:
 
 def require_fit(fitted: Definitions, wanted: Definitions, key: str, lender: str) -> None:
     """Refuses a fit that does not hold all that is `wanted`, fitted in just the same way."""
-    for entry, difference in unfitted_entries(fitted, wanted):
+    if unfitted := next(unfitted_entries(fitted, wanted), None):
+        entry, difference = unfitted
         raise ConfigError(
             f"{key}: the fit in {lender} does not match this config for {entry.rsplit(':')[0]!r}: "
             f"{difference.between('the fit', 'the config')}"
@@ -120,15 +121,16 @@ def _require_same_meanings(dataset: Dataset, plan: Plan, new: Definitions) -> No
         )
 
     both_train = TRAIN in plan.splits and TRAIN in dataset.manifest.splits
-    for name, difference in changes(old, new, _same_embedding, splits=both_train):
+    if change := next(changes(old, new, _same_embedding, splits=both_train), None):
+        name, difference = change
         is_output = name in new.features or name in new.labels
         raise refuse(_key_of(name, plan) if is_output else SPLITS, difference)
     # A dropped feature can lend its vocabulary, and a shared one may gain and lose features as long as one stays.
     comparison = Comparison(old, new, _same_embedding)
     for entry in old.fitted.keys() & new.fitted.keys():
-        pairs = [comparison.difference(before, after) for after in new.fitted[entry] for before in old.fitted[entry]]
-        if None not in pairs:
-            raise refuse(_key_of_entry(entry), next(filter(None, pairs)))
+        differences = comparison.to_nearest(old.fitted[entry], new.fitted[entry])
+        if (first := next(differences)) and all(differences):
+            raise refuse(_key_of_entry(entry), first)
     if plan.function and ENTRY not in dataset.statistics:
         raise refuse(_key_of_entry(ENTRY), Difference("none", "one"))
 

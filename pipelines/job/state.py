@@ -41,7 +41,8 @@ def fitting_state(state: State, plan: Plan, old: Definitions, new: Definitions) 
         raise ConfigError(
             f"keep_state: {state.folder} has pending rows and histories, which would be lost. Set it again"
         )
-    for name in {condition.field for condition in plan.config.preprocess.filter} & {*state.unused}:
+    if lacking := {condition.field for condition in plan.config.preprocess.filter} & {*state.unused}:
+        name = min(lacking)
         raise ConfigError(
             f"preprocess.filter: the pending rows of {state.folder} lack {name!r}, which that run did not use, so the "
             "filter cannot judge them. Run that day again with this filter"
@@ -74,12 +75,14 @@ def fitting_state(state: State, plan: Plan, old: Definitions, new: Definitions) 
 
 
 def _earlier_names(comparison: Comparison, old: KeptSide, new: KeptSide) -> dict[str, str]:
-    if old is new:
-        return {name: name for name in new.columns}
-    return {
-        name: next(was for was, theirs in old.columns.items() if not comparison.difference(theirs, column))
-        for name, column in new.columns.items()
-    }
+    names = {}
+    for name, column in new.columns.items():
+        alike = [was for was, theirs in old.columns.items() if old is new or not comparison.difference(theirs, column)]
+        # The definitions of an earlier release do not tell its derived labels apart, so only their names can.
+        if name not in alike and len(alike) != 1:
+            raise _misfit(new.key, "its columns have other names than in the run before")
+        names[name] = name if name in alike else alike[0]
+    return names
 
 
 def _holds_the_same(comparison: Comparison, old: KeptSide, new: KeptSide) -> bool:

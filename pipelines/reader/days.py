@@ -111,8 +111,7 @@ def check_days(days: Sequence[Day], wanted: Schema) -> None:
 def first_change(old: Day, new: Day, features: Collection[str]) -> str | None:
     """The first of the `features`, the labels and the splits that means something else in `new`, in words."""
     ours, theirs = old.manifest, new.manifest
-    shares_fit = ours.fit_digest in (theirs.fit_digest, *theirs.continues)
-    if shares_fit and _meaning(ours) == _meaning(theirs):
+    if theirs.holds_fit_of(ours) and _meaning(ours) == _meaning(theirs):
         return None
     from recprep.pipelines.dataset.meanings import changes_between  # Arrow is slow to import.
 

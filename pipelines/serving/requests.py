@@ -83,8 +83,10 @@ def _placeholders(field: Field) -> tuple[Scalar, ...]:
     >>> _placeholders(Field("paid", "bool", null_values=("NA", "-1")))
     (-1,)
     """
+    if not field.clock and field.dtype != "bool":
+        return ()
     found = []
-    for number in replace(field, dtype="int64", clock=None).nulls if field.clock or field.dtype == "bool" else ():
+    for number in replace(field, dtype="int64", clock=None).nulls:
         try:
             field.parse(str(number))
         except ValueError:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from recprep.schemas.errors import DataError
 from recprep.transforms.core import arrow, hashing
-from recprep.transforms.core.ancestry import features_of, substitute
+from recprep.transforms.core.ancestry import ancestors, computed_from, substitute
 from recprep.transforms.core.column import Column, Operation, derive
 from recprep.transforms.core.fit import Fit
 from recprep.transforms.core.lazy import Tensor, tf
@@ -83,10 +83,11 @@ class TakeRow(Operation):
 def with_tables(features: Program, tables: Sequence[tuple[StoredJoin, Table]]) -> Mapping[str, Column]:
     """The features, with a look-up in the graph in place of each field of the tables.
 
-    A feature that is made of one table's fields alone is stored finished. That spares each request the work, and keeps
-    values that are only hashed out of the graph.
+    All that is made of one table's fields alone is stored finished, and as a fingerprint if that is all that is needed
+    of it. That spares each request the work, and keeps raw values out of the graph.
     """
     replaced: dict[Column, Column] = {}
+    all_keys = [key for join, _ in tables for key, _ in join.lookup.keys]
     for join, (keys, values) in tables:
         sources = {each.field.name: column for each, column in join.lookup.aggregates if each.field.name in values}
         hashes, order = _index(join, keys)
@@ -94,12 +95,26 @@ def with_tables(features: Program, tables: Sequence[tuple[StoredJoin, Table]]) -
         fields = {name: arrow.to_tensor(values[name].take(picks), column.type) for name, column in sources.items()}
         mine = substitute({str(number): key for number, (key, _) in enumerate(join.lookup.keys)}, replaced)
         row = derive(FindRow(join.lookup.key, _variable(np.append(hashes, _LARGEST))), *mine.values())
-        replaced |= {column: TakeRow.attach(name, column, fields[name], row) for name, column in sources.items()}
-        own = features.only(features_of(features.columns, sources)[0])
-        if own.inputs.keys() <= sources.keys():  # Else a user's function takes every field.
-            for name, tensor in own.apply(fields, serving=True).items():
-                replaced[own.columns[name]] = TakeRow.attach(f"finished {name}", own.columns[name], tensor, row)
+        stored = _finished(features, all_keys, set(sources.values()))
+        names = {f"{join.lookup.key}/{number}": column for number, column in enumerate(stored)}
+        for name, tensor in Program(names, features.fit).apply(fields, serving=True).items():
+            is_hashed = stored[names[name]]
+            tensor = tf.ragged.map_flat_values(hashing.as_fingerprints, tensor) if is_hashed else tensor
+            replaced[names[name]] = TakeRow.attach(name, names[name], tensor, row)
     return substitute(features.columns, replaced)
+
+
+def _finished(features: Program, keys: Sequence[Column], fields: set[Column]) -> dict[Column, bool]:
+    """The last columns that are made of a table's `fields` alone, each with whether its fingerprint will do."""
+    own, needed = set(fields), ancestors([*features.columns.values(), *keys])
+    for column in needed:
+        if computed_from(column) and own.issuperset(computed_from(column)):
+            own.add(column)
+    found = dict.fromkeys(filter(own.__contains__, keys), True)
+    for column in (column for column in needed if column not in own):
+        for each in filter(own.__contains__, computed_from(column)):
+            found[each] = found.get(each, True) and column.operation.only_hashes
+    return found | dict.fromkeys(filter(own.__contains__, features.columns.values()), False)
 
 
 def _index(join: StoredJoin, keys: Sequence[pa.Array]) -> tuple[np.ndarray, np.ndarray]:

@@ -396,6 +396,9 @@ class Generator:
             chains["target"]["operations"] += [{"sequence": {"length": 1}}] if self.has_sessions else []
             self.config["tasks"]["next"] = {"feature": "target"}
             self.need("rows", "item")
+            for join in self.config["joins"]:
+                if "table" not in join and {"sum", "mean"} & {each["op"] for each in join["aggregates"].values()}:
+                    join.setdefault("delay", "0s")
             leaking = {name for name, known in scope.items() if "item" in (name, *known.by)}
             is_leaky = self.chance(0.2)
             spared = {self.pick(sorted(leaking))} if is_leaky else set()

@@ -199,6 +199,7 @@ class Log:
             ):
                 for row in (row for row in self.all if source in row and row[source].value is None):
                     row[source] = row[source]._replace(value=0)
+                self.kinds[source] = self.kinds[source]._replace(default=0)
 
     def passes(self, row, conditions):
         return all(meets(row[each["field"]], self.kinds[each["field"]], each) for each in conditions)
@@ -581,14 +582,13 @@ class Job:
     def log(self, name):
         if name not in self._logs:
             self._logs[name] = Log(self, name)
-            may_fill_later = self.config.get("keep_state") and self._logs[name].time
-            if name != "rows" and not self._logs[name].published() and not may_fill_later:
+            if name != "rows" and not self._logs[name].published():
                 raise Fails("a table with no row left")
         return self._logs[name]
 
     def end(self, name):
         wait = milliseconds(self.config.get("wait_for_late", "0s"))
-        return max(row["time"].value for row in self.log(name).all) - wait
+        return max(row["time"].value for row in self.log(name).all) - wait if self.log(name).all else -math.inf
 
     def reject(self, rows):
         if rows and not self.config.get("ignore_data_errors"):
@@ -711,7 +711,7 @@ class Job:
             good = [row for at, row in enumerate(rows) if at not in lacking]
             if any("in" in tasks[name] and not any(self.input.label(row, name) for row in good) for name in logged):
                 raise Fails("an `in` that nothing meets")
-        if not result and not config.get("keep_state"):
+        if not self.input.published() or (not result and not config.get("keep_state")):
             raise Fails("no row to write")
         if (
             learns

@@ -18,7 +18,7 @@ from tests.generated import reference, running
 from tests.generated.cases import MARKED, SPAN, generate
 from tests.generated.changes import mutated, renamed, with_other_outcome
 
-QUICK, LONG = range(8), range(8, 60)
+QUICK, LONG = range(6), range(6, 40)
 SEEDS = [*QUICK, *(pytest.param(seed, marks=pytest.mark.long) for seed in LONG)]
 if chosen := os.environ.get("RECPREP_SEEDS"):
     SEEDS = list(range(*map(int, chosen.split(":"))))

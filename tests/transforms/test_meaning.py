@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ import tensorflow as tf
 import yaml
 
 import recprep
+from recprep.pipelines.dataset.meanings import changes
 from recprep.pipelines.job.spec import JobSpec
 from recprep.terminal.text import accounting
 from tests.generated.running import files_with
@@ -367,3 +369,128 @@ def test_a_calendar_is_in_its_fields_zone(tmp_path):
     preprocess: {features: {time: [{calendar: {part: hour}}]}}
     """
     assert job(tmp_path, text, log="time\n2024-01-01T08:00\n") == {"time": [8]}
+
+
+def changed(folder, old, new):
+    before, after = (JobSpec.of(config_of(folder, text)).record.definitions for text in (old, new))
+    return [difference.between("it", "the new") for _, difference in changes(before, after, lambda old, new: None)]
+
+
+CLICKED = f"""{TIMED}]
+tables: {{clicks: {{inputs: c, time: time, filter: [FILTER], input_fields: [{USER}, {TIME}, {{input_name: kind}},
+                  {{input_name: day}}, {{input_name: price, input_type: FLOAT}}]}}}}
+tasks: {{clicked: {{events: {{table: clicks, by: user, within: 1h, where: [WHERE]}}}}}}"""
+BUY, CART, DEAR = "{field: kind, value: buy}", "{field: kind, value: cart}", "{field: price, op: '>', value: 4}"
+
+
+@pytest.mark.parametrize(
+    ("key", "old", "new", "words"),
+    [
+        ("FILTER", BUY, CART, "filter on kind in"),
+        ("FILTER", "", BUY, "no filter on kind in"),
+        ("FILTER", "{field: day, value: '2024-01-01'}", "{field: day, value: '2024-01-02'}", None),
+        ("FILTER", "", "{field: user, op: '!=', value: ann}, {field: kind, op: present}", None),
+        ("WHERE", "", BUY, r"condition \(op in, .*\) on kind"),
+        ("WHERE", DEAR, DEAR.replace("4", "5"), "on price"),
+        ("WHERE", DEAR, DEAR.replace("4", "4.0"), None),
+        ("WHERE", f"{BUY}, {DEAR}", f"{DEAR}, {BUY}", None),
+    ],
+)
+def test_what_chooses_a_labels_events_is_part_of_its_definition(tmp_path, key, old, new, words):
+    texts = (re.sub("FILTER|WHERE", "", CLICKED.replace(key, each)) for each in (old, new))
+    found = changed(tmp_path, *texts)
+    assert re.search(words, found[0]) if words else not found
+
+
+def test_definitions_hold_no_value_that_the_stored_config_hides(tmp_path, monkeypatch):
+    monkeypatch.setenv("SEED", "918273645")
+    text = f"""
+    seed: ${{SEED}}
+    input_fields: [{USER}, {{input_name: income, input_type: FLOAT, ignore_val: 987654}}]
+    splits: {{key: user, fractions: {{train: 0.9, test: 0.1}}}}
+    preprocess: {{features: {{income: [{{bucketize: {{boundaries: [5]}}}}]}}}}
+    """
+    written = JobSpec.of(config_of(tmp_path, text)).record.definitions.model_dump_json()
+    assert "918273645" not in written and "987654" not in written
+    assert not changed(tmp_path, text, text.replace("${SEED}", "918273645"))
+    assert changed(tmp_path, text, text.replace("${SEED}", "7"))
+
+
+@pytest.mark.parametrize("chain", ["[vocabulary]", "[{hash: {buckets: 50}}, vocabulary]"])
+def test_a_missing_id_is_no_label_and_a_count_of_one_is(tmp_path, chain):
+    text = f"""
+    input_fields: [{USER}, {{input_name: item}}, {{input_name: n, {NUMBER}}}]
+    tasks: {{count: {{feature: n}}, next: {{feature: item}}}}
+    preprocess: {{features: {{item: {chain}}}}}
+    ignore_data_errors: true
+    max_rejected_fraction: 1
+    """
+    assert job(tmp_path, text, log="user,item,n\nann,,5\nbob,pan,1\n")["user"] == [b"bob"]
+
+
+PURCHASES = f"{{inputs: t, input_fields: [{USER}, {{input_name: shop}}, {{input_name: bought, {NUMBER}}}]}}"
+
+
+@pytest.mark.parametrize("copy", ["table: t, by: [user, shop]", "table: again, by: user"])
+def test_a_label_cannot_be_copied_by_a_longer_key_or_another_name_of_its_table(tmp_path, copy):
+    text = f"""
+    input_fields: [{USER}, {{input_name: shop}}]
+    tables: {{t: {PURCHASES}, again: {PURCHASES}}}
+    joins: [{{table: t, by: user, fields: bought}}, {{{copy}, fields: {{copy: bought}}}}]
+    tasks: {{bought: {{}}}}
+    """
+    refused(tmp_path, text, "'bought' gives the outcome away.* Remove 'copy'")
+
+
+def test_the_seconds_since_an_event_are_made_of_both_times(tmp_path):
+    text = f"""{TIMED}]
+joins: [{{by: user, aggregates: {{before: {{op: last, of: time}}, since: {{op: seconds_since}}}}}}]
+tasks: {{wait: {{feature: gap}}}}
+preprocess:
+  features: {{gap: {{from: before, operations: [{{elapsed: {{until: time}}}}]}}}}
+  drop_features: [time, before]"""
+    refused(tmp_path, text, "'since' would give the label away")
+
+
+@pytest.mark.parametrize(
+    ("task", "aggregate", "needs_delay"),
+    [
+        ("{feature: stop}", "{op: last, of: stop}", True),
+        ("{feature: stars}", "{op: mean, of: stars}", True),
+        ("{feature: stars}", "{op: last, of: stars, length: 5}", False),
+    ],
+)
+def test_a_quantity_that_is_predicted_is_known_only_after_a_delay(tmp_path, task, aggregate, needs_delay):
+    text = f"""{TIMED}{{input_name: stop, input_type: TIME}}, {{input_name: stars, {NUMBER}}}]
+joins: [{{by: user, aggregates: {{past: {aggregate}}}}}]
+tasks: {{target: {task}}}"""
+    if needs_delay:
+        refused(tmp_path, text, "joins.0: .* is known only some time after its row")
+        text = text.replace("by: user", "by: user, delay: 1h")
+    assert "past" in JobSpec.of(config_of(tmp_path, text)).plan.features.columns
+
+
+def test_joins_that_build_on_each_other_compile(tmp_path):
+    joins = [{"table": "t", "by": {f"k{n}": "id"}, "fields": {f"k{n + 1}": "parent"}} for n in range(24)]
+    text = f"""
+    input_fields: [{{input_name: k0}}, {{input_name: y, {NUMBER}}}]
+    tasks: {{y: {{}}}}
+    tables: {{t: {{inputs: x, input_fields: [{{input_name: id}}, {{input_name: parent}}]}}}}
+    """
+    assert "k24" in JobSpec.of(config_of(tmp_path, text) | {"joins": joins}).plan.features.columns
+
+
+def test_a_stored_table_holds_no_raw_value_that_is_only_crossed(tmp_path):
+    text = f"""
+    input_fields: [{USER}, {{input_name: item}}]
+    tables: {{items: {{inputs: "@/items.csv", input_fields: [{{input_name: item}},
+              {{input_name: owner, default_val: nobody}}, {{input_name: tax, {NUMBER}}}]}}}}
+    joins: [{{table: items, by: item, fields: [owner, tax]}}]
+    serving: {{tables: items}}
+    preprocess:
+      features: {{user: [{{cross: {{with: [owner, tax], buckets: 99}}}}]}}
+      drop_features: [owner, tax]
+    """
+    items = "item,owner,tax\nmug,SECRETOWNER,987654321\npan,,\n"
+    assert job(tmp_path, text, log="user,item\nann,mug\nann,pan\nann,cup\n", items=items)["user"][1:] == [1, 1]
+    assert not files_with(tmp_path / "out", "SECRETOWNER") and not files_with(tmp_path / "out", 987654321)

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 
+from recprep.schemas.features import MISSING
 from recprep.transforms.core.lazy import Tensor, tf
 
 TOKEN_DTYPES = ("int64", "bytes", "bool")
@@ -30,6 +31,14 @@ def fingerprint(tokens: Tensor) -> Tensor:
     if tokens.dtype == tf.string:
         return tf.strings.to_hash_bucket_fast(tokens, STRING_FINGERPRINTS)
     return tf.bitcast(tokens, tf.int64) if tokens.dtype == tf.uint64 else mix(tokens)
+
+
+def as_fingerprints(tokens: Tensor) -> Tensor:
+    """Tokens as the uint64s that stand for strings. An absent integer becomes an absent string."""
+    prints = fingerprint(tokens)
+    if tokens.dtype == tf.int64:
+        prints = tf.where(tf.equal(tokens, MISSING["int64"]), fingerprint(tf.constant(MISSING["bytes"])), prints)
+    return tf.bitcast(prints, tf.uint64)
 
 
 def combine(start: int, columns: Sequence[Tensor]) -> Tensor:

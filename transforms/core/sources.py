@@ -53,6 +53,15 @@ class Source(Operation):
         """The column of other rows that says which of them count."""
         return None
 
+    def subtracted(self, column: Column) -> Sequence[Column]:
+        """The row's time and the events', if it is the span between them."""
+        return ()
+
+    @property
+    def log(self) -> str | None:
+        """The table that it is read from, if any."""
+        return None
+
     @property
     def copies(self) -> bool:
         """Whether each of its values is one of those that it takes."""
@@ -60,7 +69,7 @@ class Source(Operation):
 
     @property
     def fact(self) -> Hashable:
-        """Equal for two sources that tell the same, whatever they are called."""
+        """Equal for two sources of one log that tell the same, whatever they are called."""
         return self.field.name
 
     @property
@@ -93,8 +102,8 @@ class Read(Source):
         return Column(replace(self, precise=True), (), replace(column.type, dtype="float64"), column.name)
 
     @property
-    def fact(self) -> Hashable:
-        return self.table, self.field.name
+    def log(self) -> str | None:
+        return self.table
 
     def definition(self) -> Mapping[str, Any]:
         """An int64 equals a time in milliseconds, so that a field may be declared a `TIME` later on."""

@@ -36,7 +36,7 @@ class Stack:
             return cls(tf.reshape(ragged.values, [1, -1, 1]), ragged.row_splits)
         if any(tensor.dtype == tf.uint64 for tensor in tensors):
             # Some strings came in as their fingerprints, so the step needs only those of the others too.
-            tensors = [tf.bitcast(hashing.fingerprint(tensor), tf.uint64) for tensor in tensors]
+            tensors = list(map(hashing.as_fingerprints, tensors))
         values = tf.stack(tensors)
         return cls(tf.expand_dims(values, 2), scalar=True) if values.shape.rank == 2 else cls(values)
 

@@ -1,6 +1,6 @@
 """The type of a column while a config compiles."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from recprep.schemas.features import Feature, Field
 from recprep.schemas.times import Clock
@@ -15,7 +15,7 @@ class ColumnType(Feature):
 
     clock: Clock | None = None
     """Set for a time, which is int64 milliseconds. It says how the time's field is written, and so its zone."""
-    is_id: bool = field(default=False, compare=False)
+    is_id: bool = False
     """Whether 0 stands for padding, and 1 for a missing value."""
 
     @classmethod

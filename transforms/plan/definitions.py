@@ -35,13 +35,16 @@ class Writer:
     def add_fitted(self, entries: Mapping[str, Iterable[Column]]) -> dict[str, list[int]]:
         return {entry: list(map(self.add, columns)) for entry, columns in entries.items()}
 
+    def _written(self, option: Any) -> Any:
+        """An option such as a seed may be secret too, if it comes from a variable."""
+        if isinstance(option, Literals):
+            return self._write_literals(sorted(option))
+        written = self._write_literals([str(option)]) if isinstance(option, int | float) else None
+        return written if isinstance(written, dict) else option
+
     def _define(self, column: Column, options: Mapping[str, Any]) -> int:
         inputs = list(map(self.add, column.inputs))
-        stated = {
-            key: self._write_literals(sorted(value)) if isinstance(value, Literals) else value
-            for key, value in options.items()
-            if value is not None
-        }
+        stated = {key: self._written(value) for key, value in options.items() if value is not None}
         operation = column.operation
         self.columns.append(
             Definition.model_construct(

@@ -91,7 +91,7 @@ def _field_behind(column: Column) -> Hashable:
     """Equal for the columns that hold the values of one field, through any joins and sessions."""
     column = _holder(column)
     if not (source := source_of(column)):
-        return column.name
+        return column
     if source.copies and (taken := source.taken(column)):
         return _field_behind(taken)
-    return source.fact if source.is_read else plain_name(source.field.name)
+    return source.log, plain_name(source.field.name)

@@ -85,7 +85,9 @@ def _splits(config: Config, scope: Scope, identity: Identity) -> RowSplits:
 
 def _flipped(config: Config, labels: Labels) -> dict[str, Column]:
     rectify, flipped = config.preprocess.rectify_labels, {}
-    for task in rectify.label_to_engaged_timestamp_field if rectify else ():
+    if not rectify:
+        return {}
+    for task in rectify.label_to_engaged_timestamp_field:
         logged = {name: labels.logged(name) for name in labels.read}
         before = require(f"{RECTIFY}.label_to_engaged_timestamp_field", task, logged)
         flipped[flipped_column(task)] = derive(Flipped(), before, labels.rectified(task))

@@ -55,8 +55,10 @@ class HasKey(Operation):
     def compute(self, operands: Operands) -> Tensor:
         keys = [operands.first, *operands.others]
         lacking = [is_no_key(key.values) for key in keys]
-        for key, where in zip(keys, lacking, strict=True) if self.of_session else ():
-            operands.reject(key, where, "absent key of the session", f"the key of the session is absent; {_ADVICE}")
+        if self.of_session:
+            detail = f"the key of the session is absent; {_ADVICE}"
+            for key, where in zip(keys, lacking, strict=True):
+                operands.reject(key, where, "absent key of the session", detail)
         return ~tf.reduce_any(lacking, 0)
 
 

@@ -107,7 +107,9 @@ class Meets(Operation):
 
     def definition(self) -> Mapping[str, Any]:
         op = {"==": "in", "!=": "not in"}.get(self.op, self.op)
-        return {"op": op, "value": self.as_written or None}
+        pairs = zip(self.as_written, self.values, strict=True)
+        texts = (text if isinstance(value, bytes) else text.removesuffix(".0") for text, value in pairs)
+        return {"op": op, "value": Literals(texts) or None}
 
     def describe(self, names: str, others: Sequence[str]) -> str:
         # What a filter excludes may be ids that must leave no trace.

@@ -35,9 +35,10 @@ class RowHash(Operation):
 
     def compute(self, operands: Operands) -> Tensor:
         fields = [operands.first, *operands.others]
-        for each in fields if self.required else ():
+        if self.required:
             detail = "a field of `key_fields` is absent, so the row has no identity"
-            operands.reject(each, is_missing(each.values), "absent key", detail)
+            for each in fields:
+                operands.reject(each, is_missing(each.values), "absent key", detail)
         return hashing.combine(hashing.hash_text(self.seed, self.purpose), [each.values for each in fields])
 
     def definition(self) -> Mapping[str, Any]:

@@ -77,6 +77,11 @@ class Link(Operation):
         """Called after all chains, with the last and the first column of each feature that it finishes."""
         raise NotImplementedError
 
+    def unfilled(self, column: Column) -> Sequence[Column]:
+        """What it makes of the id for a missing value may be an ordinary value."""
+        first = column.inputs[0]
+        return [column, *first.unfilled] if first.type.is_id and not self.keeps_values else [column]
+
     def stated(self) -> dict[str, Any]:
         """The options that differ from their defaults, so that a later release may add more."""
         return dict(self.options.model_dump(mode="json", by_alias=True, exclude_defaults=True))

@@ -54,6 +54,11 @@ class Declared:
         return f"tables.{self.name}.filter" if self.name else "preprocess.filter"
 
     @property
+    def events(self) -> Events:
+        """A table as other logs see it."""
+        return Events(self.scope, filter=self.conditions)
+
+    @property
     def early_tests(self) -> list[Column]:
         """Those that need no join. Aggregates see only the rows that pass them."""
         return [test for test in self.tests if not is_joined(test)]
@@ -105,7 +110,7 @@ class _Joiner:
             self._log.scope.add_later(key, [*join.fields, *join.aggregates], partial(self._join, key, join))
 
     def _label(self, task: str, events: EventLabel) -> dict[str, Named]:
-        table = Events(self._logs[events.table].scope)
+        table = self._logs[events.table].events
         lookup, label, has_key = look_up_label(task, events, self._log.scope, table)
         self._log.lookups[lookup.key] = lookup
         self._log.has_keys.append(has_key)
@@ -113,9 +118,11 @@ class _Joiner:
         return {task: label}
 
     def _join(self, key: str, join: Join) -> dict[str, Named]:
-        events = Events(self._logs[join.table].scope) if join.table else self.own_events
+        events = self._logs[join.table].events if join.table else self.own_events
         self._log.lookups[key], named = look_up_join(key, join, self._log.scope, events)
-        for name in named.keys() & tasks_by_source(self._config).keys() if not self._log.name else ():
+        if self._log.name:
+            return named
+        for name in named.keys() & tasks_by_source(self._config).keys():
             self._require_fit_for_label(key, name, named[name])
             label_field = with_label_default(self._config, replace(named[name].field, is_label=True))
             named[name] = replace(named[name], field=label_field)

@@ -1,5 +1,7 @@
 """One join or label from events, checked and made into columns."""
 
+import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,20 +15,21 @@ from recprep.schemas.steps import EventLabel
 from recprep.schemas.times import duration_text
 from recprep.transforms.core import hashing
 from recprep.transforms.core.ancestry import sources
-from recprep.transforms.core.column import Column, derive, require
+from recprep.transforms.core.column import Column, Literals, derive, require
 from recprep.transforms.core.sources import source_of
 from recprep.transforms.core.types import NUMBERS
 from recprep.transforms.keyed.measures import AS_LOGGED, OWN, Measure, Reach
-from recprep.transforms.plan.joins.operations import Aggregate
+from recprep.transforms.plan.joins.operations import COPYING, Aggregate
 from recprep.transforms.plan.labels import Labels
 from recprep.transforms.plan.scope import Named, Scope
 from recprep.transforms.rows.events import HasKey, OnlyWhere
-from recprep.transforms.rows.filter import ORDERINGS, AllOf, meets
+from recprep.transforms.rows.filter import EXCLUSIONS, ORDERINGS, AllOf, meets
 
 Where = Sequence[tuple[str, Sequence[Condition]]]
 """Lists of conditions, each with its key in the config."""
 
 TASKS = "tasks."
+_DAY = re.compile(r"(19|20)\d\d[-/]?[01]\d[-/]?[0-3]\d")
 
 
 @dataclass(frozen=True)
@@ -109,6 +112,21 @@ class Events:
     copied_labels: frozenset[str] = frozenset()
     """The tasks whose values some join copies."""
     labels_hide_fields: bool = False
+    filter: Sequence[Condition] = ()
+    """A table's."""
+
+    def chosen(self) -> tuple[tuple[str, Literals], ...]:
+        """The conditions of the filter that decide what counts as an event.
+
+        The others change in the course of a series: they erase ids, set incomplete rows aside, or pick a day.
+        """
+        found: dict[str, list[str]] = defaultdict(list)
+        for each in self.filter:
+            picks_days = each.field == self.scope.time or self.scope[each.field].type.clock
+            picks_days = picks_days or any(map(_DAY.match, each.value))
+            if each.op not in (*EXCLUSIONS, "present") and not picks_days:
+                found[f"{each.field} {'in' if each.op == '==' else each.op}"] += each.value
+        return tuple((condition, Literals(values)) for condition, values in found.items())
 
     def _is_logged(self, name: str) -> bool:
         """Whether a name is that of a field, and not only that of a label which the log's own lookups make."""
@@ -150,7 +168,9 @@ class Events:
             return None
         flat = [each for _, some in conditions for each in some]
         keys = " and ".join(key for key, some in conditions if some)
-        return Sent(f"\0where/{hashing.hash_text(flat):x}", derive(AllOf(), *tests, name=keys))
+        # Their order is no part of what they mean.
+        order = sorted(range(len(flat)), key=lambda at: (flat[at].field.removeprefix(TASKS), flat[at].op))
+        return Sent(f"\0where/{hashing.hash_text(flat):x}", derive(AllOf(), *(tests[at] for at in order), name=keys))
 
 
 class _Asking:
@@ -170,6 +190,7 @@ class _Asking:
                     f"{events.scope}, so they would never be equal. Give both the same input_type"
                 )
         times = [rows[rows.time or ""], events.scope[events.scope.time]] if events.scope.time else []
+        self._chosen = events.chosen() if self.lookup.timed else ()
         self._inputs = [*self.row_keys, *event_keys, *times]
 
     def ask(
@@ -185,7 +206,7 @@ class _Asking:
         lookup = self.lookup
         measure = Measure(field.name, lookup.side, op, reach, of and of.name, where and where.name, **more)
         aggregate = Aggregate(
-            field, lookup.key, measure, len(lookup.by), lookup.timed, not lookup.table, (*span.items(),)
+            field, lookup.key, measure, len(lookup.by), lookup.timed, not lookup.table, (*span.items(),), self._chosen
         )
         column = derive(aggregate, *self._inputs, *(each.column for each in (of, where) if each), name=field.name)
         self.lookup = replace(lookup, columns=[*lookup.columns, column])
@@ -271,7 +292,7 @@ def _known_after(columns: Sequence[Column]) -> int:
 
 def _field(name: str, aggregate: joins.Aggregate, theirs: Named | None) -> Field:
     """A copied value keeps the rules of its field, so that a request may bring it as it was logged."""
-    if aggregate.op not in ("last", "min", "max") or not theirs:
+    if aggregate.op not in COPYING or not theirs:
         length = VARIABLE if aggregate.length else 1
         dtype: Any = "int64" if aggregate.op == "count" else "float32"
         return Field(name, dtype, length, only_finite=dtype == "float32")

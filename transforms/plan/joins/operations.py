@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from recprep.schemas.times import duration_text
-from recprep.transforms.core.column import Column, derive
+from recprep.transforms.core.column import Column, Literals, derive
 from recprep.transforms.core.sources import Source
 from recprep.transforms.core.types import ColumnType
 from recprep.transforms.keyed.measures import IN_FULL, Measure
+
+COPYING = ("last", "min", "max")
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Aggregate(Source):
     of_own_log: bool
     span: tuple[tuple[str, Any], ...]
     """What the config says of the events that a row sees: a `window`, a `delay`, `ties`, or a label's `within`."""
+    chosen: tuple[tuple[str, Literals], ...] = ()
+    """The conditions by which a table's filter chooses its events, as a `where` does."""
 
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         kind = ColumnType.of(self.field)
@@ -42,6 +46,9 @@ class Aggregate(Source):
     def times(self, column: Column) -> Sequence[Column]:
         """The row's and the events', if they have one."""
         return column.inputs[2 * self.key_count :][:2] if self.is_timed else ()
+
+    def subtracted(self, column: Column) -> Sequence[Column]:
+        return self.times(column) if self.measure.op == "seconds_since" else ()
 
     def taken(self, column: Column) -> Column | None:
         return column.inputs[-2 if self.measure.where else -1] if self.measure.of else None
@@ -65,7 +72,11 @@ class Aggregate(Source):
 
     @property
     def copies(self) -> bool:
-        return self.measure.op in ("last", "min", "max")
+        return self.measure.op in COPYING
+
+    @property
+    def adds_up(self) -> bool:
+        return self.measure.op in ("sum", "mean")
 
     @property
     def fact(self) -> Hashable:
@@ -82,8 +93,9 @@ class Aggregate(Source):
     def definition(self) -> Mapping[str, Any]:
         measure = self.measure
         span = {key: duration_text(value) if isinstance(value, int) else value for key, value in self.span if value}
+        chosen = {f"filter on {condition}": values for condition, values in self.chosen}
         prior = list(measure.prior) if measure.prior[1] else None
-        return {"op": measure.op, "keys": self.key_count, "length": measure.length, "prior": prior, **span}
+        return {"op": measure.op, "keys": self.key_count, "length": measure.length, "prior": prior, **span, **chosen}
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from recprep.schemas.config import Config
 from recprep.schemas.joins import Aggregate, Join
 from recprep.schemas.names import listed
 from recprep.schemas.times import duration_text
+from recprep.transforms.rows.filter import EXCLUSIONS
 
 
 def describe_joins(config: Config) -> Iterator[str]:
@@ -61,7 +62,7 @@ def _same(by: Mapping[str, str]) -> str:
 def _where(conditions: Sequence[Condition]) -> str:
     def words(each: Condition) -> str:
         # What is excluded may be ids that must leave no trace, as in a filter.
-        shown = f"{len(each.value):,} value(s)" if each.op in ("!=", "not in") else listed(each.value)
+        shown = f"{len(each.value):,} value(s)" if each.op in EXCLUSIONS else listed(each.value)
         return f"{each.field} {each.op} {shown}".strip()
 
     return " where " + " and ".join(map(words, conditions)) if conditions else ""
