@@ -21,6 +21,7 @@ _PUBLIC = {
     "manifest": "pipelines.dataset.folder:open_manifest",
     "vocabulary": "pipelines.dataset.vocabularies:vocabulary",
     "fit_of": "tools.fit:fit_of",
+    "transformer": "pipelines.serving.transformer.transformer:transformer",
     "export": "pipelines.serving.model:export",
     "MISSING": "schemas.features:MISSING",
     "RecprepError": "schemas.errors:RecprepError",

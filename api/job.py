@@ -11,6 +11,7 @@ from typing import Any
 from recprep.pipelines.dataset.folder import locate
 from recprep.pipelines.job.config_file import ConfigSource
 from recprep.pipelines.job.spec import JobSpec
+from recprep.pipelines.runners import exporter, own_process
 from recprep.schemas.manifest import Manifest
 from recprep.terminal import text
 from recprep.terminal.progress import ProgressDisplay
@@ -68,12 +69,15 @@ def run(
     spec = spec.with_files(folder) if rows is None else spec.with_tables(folder)
     if verbose:
         print(text.plan(spec.plan), file=sys.stderr)
-    # A mistake in the config is reported before these slow imports.
-    from recprep.pipelines.job.driver import run_job
-    from recprep.pipelines.runners.choose import choose_runner
+    is_plainly_local = rows is None and not beam_options
+    with exporter.started() if is_plainly_local else contextlib.nullcontext() as process:
+        # A mistake in the config is reported before these slow imports.
+        own_process.import_lean("apache_beam")
+        from recprep.pipelines.job.driver import run_job
+        from recprep.pipelines.runners.choose import choose_runner
 
-    options = getattr(getattr(rows, "pipeline", None), "options", None) or beam_options
-    runner = choose_runner(options, workers, partial(print, file=sys.stderr) if progress else lambda _: None)
-    with ProgressDisplay() as display:
-        listener = display.advance if progress else None
-        return run_job(spec, folder, runner, overwrite=overwrite, rows=rows, listener=listener)
+        options = getattr(getattr(rows, "pipeline", None), "options", None) or beam_options
+        runner = choose_runner(options, workers, partial(print, file=sys.stderr) if progress else lambda _: None)
+        with ProgressDisplay() as display:
+            listener = display.advance if progress else None
+            return run_job(spec, folder, runner, overwrite=overwrite, rows=rows, listener=listener, exporter=process)

@@ -21,7 +21,7 @@ RECPREP = Path(sys.executable).with_name("recprep")
 _OWN_NETWORK = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 _IMPORTS = """
 from recprep.pipelines.runners import own_process
-own_process.tune(), own_process.silence_tensorflow()
+own_process.tune()
 import os, tensorflow, recprep.pipelines.job.driver
 os._exit(0)
 """

@@ -16,13 +16,13 @@ import yaml
 from benchmarks import measure
 from benchmarks.source_formats import DISTINCT_RECORDS, FORMATS, criteo_table
 from benchmarks.source_servers import SERVERS
-from recprep.pipelines.kernels.fingerprints import fingerprints
 from recprep.pipelines.sources import open_source
 from recprep.pipelines.sources.base import InputFile, Piece, Source
 from recprep.pipelines.sources.files.listing import list_inputs
-from recprep.schemas.features import Feature
 from recprep.schemas.inputs import Table
-from recprep.transforms.core import arrow, hashing
+from recprep.transforms.core.maths.fingerprints import fingerprints
+from recprep.transforms.core.maths.graph import GraphMaths
+from recprep.transforms.core.maths.texts import Texts
 
 _ROWS = 1_000_000
 _TINY_FILES, _TINY_ROWS = 10_000, 100
@@ -77,7 +77,7 @@ def _compare(name: str, inputs: Path | str, rows: int, call: str, bare: Callable
 
 def _fingerprints(tokens: pa.Array) -> None:
     def in_tensorflow() -> None:
-        hashing.fingerprint(arrow.to_tensor(tokens, Feature("bytes", scalar=True)))
+        GraphMaths.fingerprint(Texts(tokens).to_tensor())
 
     (ours, _), (theirs, _) = _best(partial(fingerprints, tokens)), _best(in_tensorflow)
     print(

@@ -83,6 +83,12 @@ Timezone = Annotated[str, AfterValidator(lambda name: zone(name) and name)]
 Strptime = Annotated[str, AfterValidator(_whole_format)]
 
 
+def milliseconds(integers: Any, unit: Unit) -> Any:
+    """Rounded down, for an integer or an array of them."""
+    ticks = PER_SECOND[unit]
+    return integers * 1000 if ticks == 1 else integers // (ticks // 1000)
+
+
 def is_recent(numbers: Any, unit: Unit) -> Any:
     """For a number or an array of them."""
     return (numbers >= RECENT_SECONDS[0] * PER_SECOND[unit]) & (numbers < RECENT_SECONDS[1] * PER_SECOND[unit])

@@ -12,10 +12,10 @@ from recprep.schemas.errors import DataError
 from recprep.schemas.features import VARIABLE, Dtype, Feature
 from recprep.transforms.core import arrow
 from recprep.transforms.core.column import Column
+from recprep.transforms.core.on_arrow import Computed
 from recprep.transforms.core.program import Program
 from recprep.transforms.core.sources import Given
 from recprep.transforms.core.step import FILTERED, SAMPLED_OUT, SPLIT, Specs
-from recprep.transforms.core.traced import TracedProgram, with_nulls
 from recprep.transforms.core.types import ColumnType
 
 Build = Callable[[Mapping[str, Column]], Program]
@@ -66,23 +66,26 @@ def _rows_of(batch: pa.RecordBatch, split: int) -> pa.RecordBatch:
 class _ApplySteps(beam.DoFn):
     def __init__(self, build: Build, retype: Retype) -> None:
         self._build, self._retype = build, retype
-        self._programs: dict[tuple[tuple[str, Feature], ...], tuple[Program, TracedProgram]] = {}
+        self._programs: dict[tuple[tuple[str, Feature], ...], Program] = {}
 
     def process(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         if not len(batch):
             return
         found = ((field, _spec(field, batch.column(field.name))) for field in batch.schema)
         specs = {field.name: self._retype(field, spec) for field, spec in found if spec}
-        program, traced = self._compile(specs)
-        outputs, bad_rows = traced({name: _conform(batch.column(name), spec) for name, spec in program.inputs.items()})
-        dropped = {name: np.ravel(outputs[name]) for name in _DROPPING & outputs.keys()}
-        for row, bad in bad_rows.items():
+        program = self._compile(specs)
+        computed = Computed(
+            program, {name: _conform(batch.column(name), spec) for name, spec in program.inputs.items()}
+        )
+        outputs = computed.columns()
+        dropped = {name: arrow.numbers(outputs[name]) for name in _DROPPING & outputs.keys()}
+        for row, bad in computed.bad_rows.items():
             if FILTERED not in dropped or not dropped[FILTERED][row]:
                 raise DataError(bad.describe(f"row {row} of a batch"))
         fields = {field.name: (field, batch.column(field.name)) for field in batch.schema}
         for name, spec in program.outputs.items():
             if name == SPLIT or not name.startswith("\0"):
-                column = with_nulls(outputs[name], spec)
+                column = outputs[name]
                 if name in fields and is_list(fields[name][0].type):
                     column = _as_list(column)
                 metadata = _BFLOAT16 if spec.dtype == "bfloat16" else None
@@ -90,12 +93,11 @@ class _ApplySteps(beam.DoFn):
         result = pa.record_batch([column for _, column in fields.values()], pa.schema(f for f, _ in fields.values()))
         yield result.filter(~np.any(list(dropped.values()), axis=0)) if dropped else result
 
-    def _compile(self, specs: Specs) -> tuple[Program, TracedProgram]:
+    def _compile(self, specs: Specs) -> Program:
         key = tuple(specs.items())
         if key not in self._programs:
             types = {name: ColumnType(spec.dtype, spec.length, spec.scalar) for name, spec in specs.items()}
-            program = self._build({name: Given.column(name, kind) for name, kind in types.items()})
-            self._programs[key] = program, TracedProgram(program)
+            self._programs[key] = self._build({name: Given.column(name, kind) for name, kind in types.items()})
         return self._programs[key]
 
 

@@ -9,15 +9,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from recprep.pipelines import storage
 from recprep.pipelines.dataset.layouts.columnar_format import ITEM_BYTES
 from recprep.pipelines.job.spec import JobSpec
 from recprep.pipelines.report.precision import bytes_saved, compare, flat_numbers
 from recprep.schemas.features import Feature
-from recprep.tools.survey import Findings, applied, survey
+from recprep.tools.survey import Findings, changed_by, survey
 from recprep.transforms.core.ancestry import Origin
-from recprep.transforms.core.lazy import Tensor
 from recprep.transforms.features.chains import Chains
 from recprep.transforms.features.downcast import Downcasting
 from recprep.transforms.features.mantissa import MantissaMask
@@ -26,7 +26,7 @@ from recprep.transforms.features.slicing import ColumnSlice
 _LEAST_SAVING = 0.05
 """In bytes a row. A mantissa mask that saves less is within the compressor's noise."""
 
-Stored = tuple[Feature, Tensor]
+Stored = tuple[Feature, pa.Array]
 
 
 class Proposal(NamedTuple):
@@ -81,7 +81,7 @@ class _Adviser:
         if len(kept) == findings.spec.length:
             return column
         kept = kept or [0]
-        after = replace(column[0], length=len(kept)), applied(ColumnSlice(tuple(kept)), column[1])
+        after = replace(column[0], length=len(kept)), changed_by(ColumnSlice(tuple(kept)), column[1])
         change = f"drop {findings.spec.length - len(kept):,} of {findings.spec.length:,} columns, which are constant"
         self._propose(name, change, column, after)
         slices, path = self._section("truncate_and_slice"), self._mask_file(name, self._origins[name], kept)
@@ -97,7 +97,7 @@ class _Adviser:
         if not findings.lossless:
             return False
         name, dtype = findings.name, findings.lossless[0]
-        after = replace(column[0], dtype=dtype), applied(Downcasting(dtype), column[1])
+        after = replace(column[0], dtype=dtype), changed_by(Downcasting(dtype), column[1])
         self._propose(name, f"store as {dtype}, which is exact", column, after)
         self._section("downcast").setdefault("features", {})[name] = dtype
         return True
@@ -106,7 +106,7 @@ class _Adviser:
         """Clearing n bits changes a normal float32 by less than 2**(n - 23) of itself."""
         if (bits := min(math.floor(23 + math.log2(max_error)), 23)) <= 0:
             return
-        after = column[0], applied(MantissaMask(bits), column[1])
+        after = column[0], changed_by(MantissaMask(bits), column[1])
         cost = compare(name, "", column, after, self._config.output)
         if cost.largest_relative_error <= max_error and cost.bytes_saved_a_row >= _LEAST_SAVING:
             self._propose(
@@ -116,7 +116,7 @@ class _Adviser:
 
     def _propose(self, name: str, change: str, before: Stored, after: Stored) -> None:
         old, new = (
-            len(flat_numbers(values)) * ITEM_BYTES[spec.dtype] / values.shape[0] for spec, values in (before, after)
+            len(flat_numbers(values)) * ITEM_BYTES[spec.dtype] / len(values) for spec, values in (before, after)
         )
         self.advice.proposals.append(
             Proposal(name, change, bytes_saved(name, before, after, self._config.output), old - new)

@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from recprep.pipelines import storage
+from recprep.pipelines.serving.columns import to_column
 from recprep.pipelines.serving.served import python_rows
 from recprep.pipelines.sources.base import InputFile, Piece
 from recprep.pipelines.sources.records import read_records
@@ -12,7 +13,6 @@ from recprep.pipelines.sources.survey import ExampleSurvey
 from recprep.schemas.errors import DataError, DatasetError
 from recprep.schemas.manifest import Manifest
 from recprep.tools.verify import reader_message, stored_rows
-from recprep.transforms.core.arrow import to_column
 from recprep.transforms.core.lazy import tf
 
 Row = dict[str, Any]

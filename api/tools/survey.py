@@ -5,18 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 
 from recprep.pipelines.dataset import fit_files
 from recprep.pipelines.job.spec import JobSpec
-from recprep.pipelines.report.precision import flat_numbers, run_eagerly
+from recprep.pipelines.report.precision import flat_numbers, recomputed
 from recprep.pipelines.sources import open_source
 from recprep.pipelines.sources.sample import sample_rows
 from recprep.schemas.errors import DataError
 from recprep.schemas.features import Dtype, Feature
 from recprep.transforms.core.ancestry import Origin
 from recprep.transforms.core.column import Column, Operation
-from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.program import Program, on_tensors
+from recprep.transforms.core.on_arrow import applied, to_stack
+from recprep.transforms.core.program import Program
 from recprep.transforms.features.downcast import Downcasting
 from recprep.transforms.plan import Plan
 
@@ -27,8 +28,8 @@ _NARROWER: dict[str, Sequence[Dtype]] = {
 }
 
 
-def applied(operation: Operation, tensor: Tensor) -> Tensor:
-    return on_tensors(operation, tensor).apply({"0": tensor}, serving=True)["result"]
+def changed_by(operation: Operation, column: pa.Array) -> pa.Array:
+    return applied(operation, column, serving=True).columns()["result"]
 
 
 @dataclass
@@ -37,24 +38,24 @@ class Findings:
 
     name: str
     spec: Feature
-    head: Tensor
+    head: pa.Array
     """Its first rows."""
     lossless: Sequence[Dtype]
     """The narrower dtypes that hold every value, narrowest first."""
     varying: np.ndarray = field(default_factory=lambda: np.zeros(1, bool))
     """For a vector, true for each column that is not constant."""
 
-    def add(self, tensor: Tensor) -> None:
-        values = flat_numbers(tensor)
-        narrowed = ((dtype, applied(Downcasting(dtype), tensor)) for dtype in self.lossless)
+    def add(self, column: pa.Array) -> None:
+        values = flat_numbers(column)
+        narrowed = ((dtype, changed_by(Downcasting(dtype), column)) for dtype in self.lossless)
         self.lossless = [
             dtype for dtype, each in narrowed if np.array_equal(flat_numbers(each), values, equal_nan=True)
         ]
         if self.spec.length > 1:
-            table, first = np.asarray(tensor), np.asarray(self.head)[0]
+            table, first = to_stack(column).values[0], to_stack(self.head).values[0, 0]
             self.varying = self.varying | ((table != first) & ((table == table) | (first == first))).any(axis=0)
-        if (have := self.head.shape[0]) < _HEAD_ROWS and tensor is not self.head:
-            self.head = tf.concat([self.head, tensor[: _HEAD_ROWS - have]], 0)
+        if len(self.head) < _HEAD_ROWS and column is not self.head:
+            self.head = pa.concat_arrays([self.head, column[: _HEAD_ROWS - len(self.head)]])
 
 
 def survey(job: JobSpec, rows: int | None) -> tuple[dict[str, Findings], int]:
@@ -65,9 +66,9 @@ def survey(job: JobSpec, rows: int | None) -> tuple[dict[str, Findings], int]:
     parts = sample_rows(source, job.files, rows or sys.maxsize, list(program.inputs))
     for count, read, _ in (part for part in parts if part.rows):
         total += count
-        for name, tensor in run_eagerly(plan, program.columns, read).items():
+        for name, column in recomputed(plan, program.columns, read).items():
             spec = program.outputs[name]
-            found.setdefault(name, Findings(name, spec, tensor, _NARROWER.get(spec.dtype, ()))).add(tensor)
+            found.setdefault(name, Findings(name, spec, column, _NARROWER.get(spec.dtype, ()))).add(column)
     if not total:
         raise DataError("No data: no good row was found. `recprep run` says what is wrong with the input.")
     return found, total

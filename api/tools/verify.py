@@ -13,12 +13,12 @@ from recprep.pipelines import storage
 from recprep.pipelines.dataset.checksums import CHECKSUMS, size_and_crc32c
 from recprep.pipelines.dataset.folder import read_manifest
 from recprep.pipelines.reader.tf.dataset import load
+from recprep.pipelines.serving.columns import to_column
 from recprep.pipelines.serving.parity import KEPT_ROWS, KeptRows, read_kept_rows
 from recprep.pipelines.serving.served import Columns, Served, same_rows
 from recprep.schemas.features import Feature
 from recprep.schemas.manifest import Manifest
 from recprep.schemas.names import listed
-from recprep.transforms.core import arrow
 from recprep.transforms.core.lazy import Tensor, tf
 
 _BATCH_ROWS = 2048
@@ -152,7 +152,7 @@ class _Search:
     def look_in(self, features: Mapping[str, Tensor]) -> None:
         @cache
         def column(name: str) -> pa.Array:
-            return arrow.to_column(features[name])
+            return to_column(features[name])
 
         for row in list(self.wanted):
             candidates = np.arange(len(column(self.specs[0][0])))

@@ -3,19 +3,22 @@
 import contextlib
 import hashlib
 import json
+import posixpath
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from recprep.pipelines import storage
+from recprep.pipelines.dataset.checksums import CheckedFiles
 from recprep.schemas.definitions import Definitions
 from recprep.schemas.errors import DataError, DatasetError
 from recprep.schemas.manifest import Manifest
+from recprep.transforms.core import arrow
 from recprep.transforms.core.fit import Fit
 from recprep.transforms.features.preprocessing_fn import ENTRY
 
@@ -54,21 +57,37 @@ def read_statistics(folder: str) -> dict[str, dict[str, Any]]:
     return {entry: found for path in _files(folder, ".json") for entry, found in json.loads(storage.read(path)).items()}
 
 
-def read_fit(folder: str, definitions: Definitions | None = None) -> Fit:
-    statistics, keys, ids = read_statistics(folder), [np.empty(0, np.int64)], [np.empty(0, np.int64)]
-    for path in _files(folder, ".arrow"):
-        if any(found.get("file") == path[len(folder) + 1 :] for found in statistics.values()):
-            with storage.open_read(path) as stream:
-                table = pa.ipc.open_file(stream, options=pa.ipc.IpcReadOptions(included_fields=[2, 3])).read_all()
-            keys.append(table["key"].to_numpy())
-            ids.append(table["id"].to_numpy())
-    if len(all_keys := np.concatenate(keys)) != sum(found.get("tokens", 0) for found in statistics.values()):
+def _keys_and_ids(
+    folder: str, statistics: Mapping[str, Any], opened: Callable[[str], Any]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Those of all the vocabularies. `opened` gives a stream of one of the folder's files."""
+    keys, ids = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    for name in sorted({found["file"] for found in statistics.values() if "file" in found}):
+        with contextlib.suppress(FileNotFoundError), opened(name) as stream:
+            table = pa.ipc.open_file(stream, options=pa.ipc.IpcReadOptions(included_fields=[2, 3])).read_all()
+            keys += map(arrow.numbers, table["key"].chunks)
+            ids += map(arrow.numbers, table["id"].chunks)
+    if sum(map(len, keys)) != sum(found.get("tokens", 0) for found in statistics.values()):
         raise DatasetError(f"{folder} is damaged: its vocabulary files do not hold the tokens that it lists")
-    function = storage.join(folder, ENTRY)
+    return np.concatenate(keys), np.concatenate(ids)
+
+
+def read_checked_fit(files: CheckedFiles, manifest: Manifest) -> Fit:
+    """A dataset's fit, without any function of the user's."""
+    passes = (name for name in manifest.files if posixpath.dirname(name) == FIT_FOLDER and name.endswith(".json"))
+    statistics = {entry: found for name in passes for entry, found in json.loads(files.read(name)).items()}
+    folder = storage.join(files.folder, FIT_FOLDER)
+    keys, ids = _keys_and_ids(folder, statistics, lambda name: pa.BufferReader(files.read(f"{FIT_FOLDER}/{name}")))
+    return Fit(statistics, keys, ids)
+
+
+def read_fit(folder: str, definitions: Definitions | None = None) -> Fit:
+    statistics, function = read_statistics(folder), storage.join(folder, ENTRY)
+    keys, ids = _keys_and_ids(folder, statistics, lambda name: storage.open_read(storage.join(folder, name)))
     if ENTRY not in statistics or storage.is_local(folder):
-        return Fit(statistics, all_keys, np.concatenate(ids), function, definitions)
+        return Fit(statistics, keys, ids, function, definitions)
     local = tempfile.mkdtemp(prefix="recprep-")
-    fit = Fit(statistics, all_keys, np.concatenate(ids), local, definitions)
+    fit = Fit(statistics, keys, ids, local, definitions)
     weakref.finalize(fit, shutil.rmtree, local)
     storage.copy_tree(function, local)
     return fit

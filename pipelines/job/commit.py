@@ -19,11 +19,12 @@ from recprep.pipelines.report.compose import Stages, gather_sample, write_report
 from recprep.pipelines.report.features import out_of_vocabulary
 from recprep.pipelines.report.sample import Sample
 from recprep.pipelines.report.tasks import calibrations
+from recprep.pipelines.runners import exporter
 from recprep.pipelines.runners.failures import JobFailed
 from recprep.pipelines.runners.job import Job
+from recprep.pipelines.serving.both import served_columns, write_graph, write_steps
 from recprep.pipelines.serving.cuts import check_cuts
-from recprep.pipelines.serving.export import export_graphs
-from recprep.pipelines.serving.parity import check_parity
+from recprep.pipelines.serving.parity import checked_rows
 from recprep.pipelines.stages.join.reading import read_table
 from recprep.pipelines.stages.join.results import join_figures
 from recprep.pipelines.stages.phase import result_of
@@ -84,16 +85,19 @@ def _stage_dataset(job: Job) -> tuple[Manifest, dict[str, str]]:
     manifest = _manifest(job, tally, splits)
     # No two SavedModels are the same, so a runner's spare copy of this task must not write over this one's files.
     own = job.path("commits", uuid.uuid4().hex)
+    columns, checked = served_columns(plan, partial(read_table, job)), sample and checked_rows(sample)
     with tempfile.TemporaryDirectory() as folder:
-        manifest = manifest.model_copy(update={"serving_inputs": export_graphs(plan, folder, partial(read_table, job))})
-        stages.end("export graphs")
-        parity_rows = check_parity(folder, manifest, plan, sample) if sample else 0
+        wait_for_graph = exporter.begin(job.exporter, write_graph, plan, columns, folder, manifest, checked)
+        write_steps(plan, columns, folder, checked)
+        exported = wait_for_graph()
+        manifest = manifest.model_copy(update={"serving_inputs": exported.arguments})
+        stages.end("export graphs", exported.at)
         storage.copy_tree(folder, own)
     if plan.config.keep_state:
         write_state(job, result_of(job, TRANSFORM).pending)
     write_checksums(own, _files(job.staged(), own))
     stages.end("check parity")
-    write_report(own, plan, manifest, tally.observed, sample, parity_rows, stages)
+    write_report(own, plan, manifest, tally.observed, sample, len(checked or ()), stages)
     files = _files(job.staged(), own)
     more = {"files": sorted(files), "vocabularies": _vocabularies(job, sample)}
     return Manifest.model_validate_json(manifest.model_copy(update=more).model_dump_json()), files | shards

@@ -3,6 +3,7 @@
 import contextlib
 import posixpath
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -21,7 +22,14 @@ from recprep.schemas.manifest import Manifest
 
 
 def run_job(
-    spec: JobSpec, output: str, runner: Runner, *, overwrite: bool, rows: Any, listener: Listener | None
+    spec: JobSpec,
+    output: str,
+    runner: Runner,
+    *,
+    overwrite: bool,
+    rows: Any,
+    listener: Listener | None,
+    exporter: Executor | None = None,
 ) -> Manifest:
     """`rows` is None, a PCollection, or a PTransform or function that makes one."""
     files = chain(spec.files, *spec.tables.values(), *spec.sampler_files.values())
@@ -39,6 +47,7 @@ def run_job(
         if finished and finished[0] == opened.fingerprint():
             return finished[1]
         opened.job.listen(listener)
+        opened.job.exporter = exporter
         build = partial(graph.build, job=opened, output=output, overwrite=overwrite, rows=_maker(rows))
         try:
             opened.begin(folder, overwrite)

@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from recprep.pipelines.kernels.memory import kernel, peek8, peek64, shift_right
+from recprep.transforms.core.memory import kernel, peek8, peek64, shift_right
 
 _ONES = 0xFFFFFFFF
 _TABLE = np.array([google_crc32c.extend(_ONES, bytes([byte])) ^ _ONES for byte in range(256)], np.int64)

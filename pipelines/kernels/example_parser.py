@@ -4,18 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from recprep.pipelines.kernels.memory import (
-    address,
-    copy,
-    count_ones,
-    high_bits32,
-    kernel,
-    peek8,
-    peek32,
-    peek64,
-    poke32,
-    prefetch,
-)
 from recprep.pipelines.kernels.names import Names, find_name
 from recprep.pipelines.kernels.wire import (
     BYTES_LIST,
@@ -26,6 +14,18 @@ from recprep.pipelines.kernels.wire import (
     VARINT,
     read_field,
     read_varint,
+)
+from recprep.transforms.core.memory import (
+    address,
+    copy,
+    count_ones,
+    high_bits32,
+    kernel,
+    peek8,
+    peek32,
+    peek64,
+    poke32,
+    prefetch,
 )
 
 KIND, COUNT, START, STOP = range(4)

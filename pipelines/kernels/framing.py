@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from recprep.pipelines.kernels.checksum import masked_crc32c
-from recprep.pipelines.kernels.memory import address, kernel, peek32, peek64, poke32, poke64
+from recprep.transforms.core.memory import address, kernel, peek32, peek64, poke32, poke64
 
 HEADER = 12
 OVERHEAD = 16

@@ -8,7 +8,7 @@ import numpy as np
 from isal import isal_zlib
 
 from recprep.pipelines.kernels import framing
-from recprep.pipelines.kernels.memory import address
+from recprep.transforms.core.memory import address
 
 DAMAGE: tuple[Any, ...] = (EOFError, gzip.BadGzipFile, isal_zlib.error)
 _READ_SIZE = 128 << 10

@@ -6,7 +6,7 @@ import google_crc32c
 import numpy as np
 
 from recprep.pipelines.kernels.checksum import crc32c
-from recprep.pipelines.kernels.memory import address, kernel, peek8, peek64
+from recprep.transforms.core.memory import address, kernel, peek8, peek64
 
 
 class Names:

@@ -1,6 +1,6 @@
 """The protobuf wire format. A reader gives a position past `end` when its input is malformed."""
 
-from recprep.pipelines.kernels.memory import kernel, leading_zeros, peek8, poke8, poke32, shift_right
+from recprep.transforms.core.memory import kernel, leading_zeros, peek8, poke8, poke32, shift_right
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 BYTES_LIST, FLOAT_LIST, INT64_LIST = 1, 2, 3

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from recprep.pipelines.reader.maths import Array, Maths
 from recprep.pipelines.reader.options import Options
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Feature, Schema, weight_column
 from recprep.schemas.names import suggest
+from recprep.transforms.core.maths import Array, Maths
 
 Columns = dict[str, Array]
 Batch = tuple[Columns, Any, Any]

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 from recprep.pipelines.dataset.layouts.columnar_format import row_bytes, varies
 from recprep.pipelines.reader.days import Folders, check_days
-from recprep.pipelines.reader.maths import Array, Maths
 from recprep.pipelines.reader.mixture import Sources, epoch_counts, is_mixture, open_mixture
 from recprep.pipelines.reader.negatives.request import Request, find_request
 from recprep.pipelines.reader.options import Options
@@ -17,6 +16,7 @@ from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Schema, weight_column
 from recprep.schemas.manifest import Manifest
 from recprep.schemas.output import TRAIN
+from recprep.transforms.core.maths import Array, Maths
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from recprep.pipelines.reader.maths import Array, Maths
+from recprep.transforms.core.maths import Array, Maths
 
 LOOK_BATCHES = 16
 """A pass over a dataset that stops short of its end after fewer batches than this was only a look at it."""

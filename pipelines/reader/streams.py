@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recprep.pipelines.reader.lanes import Lanes
-from recprep.pipelines.reader.maths import Array, Maths, clip, hashed, scaled
+from recprep.pipelines.reader.maths import clip, hashed, scaled
 from recprep.pipelines.reader.plan import ReadPlan
 from recprep.pipelines.reader.windows import Epoch
+from recprep.transforms.core.maths import Array, Maths
 
 _PIECES = 1 << 30
 

@@ -1,8 +1,9 @@
 """An epoch as windows of a few batches: how many rows each stream gives to one, and where they go."""
 
 from recprep.pipelines.reader.lanes import Lanes
-from recprep.pipelines.reader.maths import Array, Maths, clip, hashed, scaled
+from recprep.pipelines.reader.maths import clip, hashed, scaled
 from recprep.pipelines.reader.plan import ReadPlan
+from recprep.transforms.core.maths import Array, Maths
 
 # A sort key holds a lane, random bits, and a row's place in its window.
 _RANDOM, _PLACE = 1 << 24, 1 << 29

@@ -9,7 +9,7 @@ import pyarrow as pa
 from recprep.pipelines.report import distributions, sizes
 from recprep.pipelines.report.distributions import rounded
 from recprep.pipelines.report.document import FeatureReport
-from recprep.pipelines.report.precision import run_eagerly
+from recprep.pipelines.report.precision import recomputed
 from recprep.pipelines.report.sample import Sample
 from recprep.pipelines.report.stand_ins import is_listed
 from recprep.schemas.manifest import Manifest
@@ -18,7 +18,6 @@ from recprep.transforms.core.ancestry import Origin
 from recprep.transforms.core.column import Column, Places
 from recprep.transforms.core.fit import FIRST_ID
 from recprep.transforms.core.sources import source_of
-from recprep.transforms.core.traced import with_nulls
 from recprep.transforms.features.slicing import selection_digest
 from recprep.transforms.plan import Plan
 from recprep.transforms.plan.disclosure import Disclosure
@@ -63,9 +62,9 @@ def _earliest_values(
             found[name] = _values_at(sample.read[origin.field or ""], places)
         elif is_changed and column.type.dtype != "bytes":
             computed[name] = column, places
-    tensors = run_eagerly(plan, {name: column for name, (column, _) in computed.items()}, sample.read)
-    for name, (column, places) in computed.items():
-        found[name] = _values_at(with_nulls(tensors[name], column.type), places)
+    values = recomputed(plan, {name: column for name, (column, _) in computed.items()}, sample.read)
+    for name, (_, places) in computed.items():
+        found[name] = _values_at(values[name], places)
     return found
 
 

@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from recprep.transforms.core import arrow
 from recprep.transforms.core.column import Column, derive
+from recprep.transforms.core.on_arrow import Computed
 from recprep.transforms.core.program import Program
 from recprep.transforms.core.sources import Given
 from recprep.transforms.core.types import ColumnType
@@ -17,8 +18,8 @@ def is_listed(plan: Plan, disclosure: Disclosure, source: Column, tokens: pa.Arr
     listed, given = np.zeros(len(tokens), bool), Given.column("tokens", ColumnType(source.type.dtype))
     for column in disclosure.listings(source):
         program = Program({"ids": derive(column.operation, given, entry=column.entry)}, plan.features.fit)
-        ids = program.apply({"tokens": arrow.to_tensor(tokens, given.type)})["ids"]
-        listed |= np.asarray(ids).ravel() >= column.operation.first_listed_id()
+        ids = Computed(program, {"tokens": tokens}).arrays()["ids"]
+        listed |= ids.ravel() >= column.operation.first_listed_id()
     return listed
 
 

@@ -62,6 +62,7 @@ class Job:
         self.listener: Listener | None = None
         self.lanes: Sequence[int] = ()
         self.processes: Executor | None = None
+        self.exporter: Executor | None = None
         self._objects: dict[str, Any] = {}
         self._making = threading.RLock()
         self._payload = WorkerPayload(Shared())

@@ -6,6 +6,8 @@ import importlib
 import os
 import platform
 import sys
+import threading
+import time
 from typing import Any
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -14,12 +16,15 @@ _UNUSED = {
     "apache_beam": ("apache_beam.io.gcp.bigquery", "pymongo"),
 }
 """What each imports if it can, which takes more than a second in all."""
+_tuned = threading.Event()
 
 
 def tune() -> None:
+    _tuned.set()
     os.environ.setdefault("CUDA_VISIBLE_DEVICES", "-1")  # No command needs a GPU, or should take its memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Nor BLAS, whose threads spin while they wait.
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # Workers fill the cores already.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     gc.set_threshold(200_000, 50, 100)  # The imports make millions of lasting objects, to be scanned again and again.
     if platform.libc_ver()[0] == "glibc":
         # By default each batch's buffers go back to the kernel, and are faulted in again for the next.
@@ -27,42 +32,31 @@ def tune() -> None:
             ctypes.CDLL(None).mallopt(option, size)
 
 
-def silence_tensorflow() -> None:
-    """Whichever module imports them first, TensorFlow and Beam load without what no job uses, and without noise."""
-    if "tensorflow" not in sys.modules:
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        sys.meta_path.insert(0, _QuietImport())
+def import_lean(name: str) -> None:
+    """Imports TensorFlow or Beam; in a process that has been tuned, without the optional parts that no job uses."""
+    hidden = set(_UNUSED[name]) - sys.modules.keys() if _tuned.is_set() else set()
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        importlib.import_module(name)
+    finally:
+        for each in hidden:
+            del sys.modules[each]
 
 
-class _QuietImport:
-    def find_spec(self, name: str, *_: Any) -> Any:
-        if name not in _UNUSED:
-            return None
-        spec: Any = importlib.machinery.PathFinder.find_spec(name)
-        load = spec.loader.exec_module
+def serve(driver: int) -> None:
+    """For a process that works for another, and must not outlive it."""
 
-        def load_quietly(module: Any) -> None:
-            stderr = os.dup(2)
-            with open(os.devnull, "wb") as nowhere:
-                os.dup2(nowhere.fileno(), 2)
-            hidden = set(_UNUSED[name]) - sys.modules.keys()
-            sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-            try:
-                load(module)
-                if name == "tensorflow":
-                    module.config.list_physical_devices()
-            finally:
-                for each in hidden:
-                    del sys.modules[each]
-                os.dup2(stderr, 2)
-                os.close(stderr)
+    def end_with_the_driver() -> None:
+        while os.getppid() == driver:
+            time.sleep(0.2)
+        os._exit(1)
 
-        spec.loader.exec_module = load_quietly
-        return spec
+    os.setpgid(0, 0)  # Ctrl-C is for the driver.
+    tune()
+    threading.Thread(target=end_with_the_driver, daemon=True).start()
 
 
 def dask_setup(_worker: Any) -> None:
     """What `dask worker --preload recprep.pipelines.runners.own_process` calls."""
     tune()
-    silence_tensorflow()
     importlib.import_module("recprep.pipelines.runners.versions")  # It notes which source the worker started with.

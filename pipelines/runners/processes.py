@@ -6,7 +6,6 @@ Beam's own listen on every interface, and hang the job if one dies. loky's have 
 import contextlib
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,6 +21,8 @@ _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # It would take importing TensorFlow for a leak, and start the process again.
 }
+_started: list[Job] = []
+"""Holding a process's job keeps it loaded."""
 
 
 @contextlib.contextmanager
@@ -68,13 +69,6 @@ def _start(job: Job, progress: Any, sending: Any, driver: int) -> None:
         with sending:
             progress.send(step)
 
-    def end_with_the_driver() -> None:
-        while os.getppid() == driver and job is not None:  # Holding the job also keeps it loaded.
-            time.sleep(0.2)
-        os._exit(1)
-
-    os.setpgid(0, 0)  # Ctrl-C is for the driver.
-    own_process.tune()
-    own_process.silence_tensorflow()
+    own_process.serve(driver)
     job.listen(send)
-    threading.Thread(target=end_with_the_driver, daemon=True).start()
+    _started.append(job)

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from recprep.schemas.features import LENGTHS
-from recprep.transforms.core.arrow import tensor_spec
 from recprep.transforms.core.lazy import Tensor, tf
 from recprep.transforms.core.step import Specs
+from recprep.transforms.core.tensors import tensor_spec
 
 JSON = "_json"
 """Ends the name of a signature's twin for TensorFlow Serving's REST API: lists are padded, and floats have 32 bits."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from recprep.pipelines.report.precision import run_eagerly
+from recprep.pipelines.report.precision import recomputed
 from recprep.pipelines.report.sample import Sample
 from recprep.pipelines.serving.served import python_rows, same_rows
 from recprep.schemas.errors import ConfigError
@@ -38,10 +38,8 @@ def _leaking_features(plan: Plan, doubt: Doubt, sample: Sample) -> Iterator[str]
     if not len(rows):
         return
     names, specs = [doubt.task, *doubt.features], plan.computed.outputs
-    tensors = run_eagerly(plan, {name: plan.computed.columns[name] for name in names}, changed)
-    differs = {
-        name: ~same_rows(specs[name], sample.stored[name].take(rows), arrow.to_column(tensors[name])) for name in names
-    }
+    columns = recomputed(plan, {name: plan.computed.columns[name] for name in names}, changed)
+    differs = {name: ~same_rows(specs[name], sample.stored[name].take(rows), columns[name]) for name in names}
     tested = set(rows[differs[doubt.task]].tolist())
     for name in doubt.features:
         tied = tested - set(rows[differs[doubt.task] & ~differs[name]].tolist())

@@ -2,26 +2,25 @@
 
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Mapping
 
 from recprep.pipelines import storage
 from recprep.pipelines.serving import tft_metadata
 from recprep.pipelines.serving.requests import reading
 from recprep.pipelines.serving.signatures import Signatures
-from recprep.pipelines.serving.tables import Table, with_tables
+from recprep.transforms.core.column import Column
 from recprep.transforms.core.lazy import tf
+from recprep.transforms.core.maths.graph import GraphMaths
 from recprep.transforms.plan import Plan
-from recprep.transforms.plan.serving import StoredJoin
 
 
-def export_graphs(plan: Plan, folder: str, read_table: Callable[[StoredJoin], Table]) -> dict[str, str]:
+def export_graph(plan: Plan, columns: Mapping[str, Column], folder: str) -> dict[str, str]:
     """Writes `serving` and `transform` into a local folder. Returns each field's argument of `tensors`."""
-    tables = [(join, read_table(join)) for join in plan.serving.joins]
-    program = reading(plan, with_tables(plan.features, tables))
-    signatures, model = Signatures(program, plan.serving.specs, plan.serving.context), tf.Module()
-    model.resources = program.resources()
-    model.transform_fn = signatures.transform_fn
-    tf.saved_model.save(model, f"{folder}/serving", signatures.all())
+    program, xp = reading(plan, columns, from_signature=True).only(plan.feature_names), GraphMaths(portable=True)
+    signatures, model = Signatures(xp, program, plan.serving.specs, plan.serving.context), tf.Module()
+    functions = signatures.all()
+    model.resources, model.transform_fn = list(xp.resources.values()), signatures.transform_fn
+    tf.saved_model.save(model, f"{folder}/serving", functions)
     shutil.copytree(f"{folder}/serving", f"{folder}/transform/transform_fn", copy_function=os.link)
     storage.write(f"{folder}/transform/metadata/schema.pbtxt", tft_metadata.raw_schema(plan.serving.specs).encode())
     stored = tft_metadata.stored_schema(plan.features.outputs)

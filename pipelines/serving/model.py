@@ -45,6 +45,11 @@ def export(
     """
     if model is not None and not callable(model):
         raise ConfigError(f"model: give the loaded model, and then the dataset's folder, not {model!r:.60}")
+    if any(kind.__module__.startswith("torch.") for kind in type(model).__mro__):
+        raise ConfigError(
+            "model: a PyTorch model cannot go into a SavedModel. Serve it with `recprep.transformer(DIR)`, which gives "
+            "it the same features without TensorFlow; see docs/serving.md and examples/torch_ranker.py"
+        )
     folder, target = locate(dataset), locate(target)
     manifest = read_manifest(folder)
     with versions.staging(target) as staged, tempfile.TemporaryDirectory() as local:

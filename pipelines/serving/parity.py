@@ -1,4 +1,4 @@
-"""The run's own check that the exported graph gives the stored features, and the rows that it keeps for `verify`."""
+"""The run's own check that both ways of serving give the stored features, and the rows that it keeps for `verify`."""
 
 import contextlib
 import json
@@ -11,12 +11,13 @@ import pydantic
 from recprep.pipelines import storage
 from recprep.pipelines.report.sample import Sample, spaced, write_batches
 from recprep.pipelines.report.stand_ins import with_stand_ins
-from recprep.pipelines.serving.requests import as_requested
+from recprep.pipelines.serving.sent import as_logged, for_signature, for_transformer
 from recprep.pipelines.serving.served import Columns, Served, python_rows, same_rows
+from recprep.pipelines.serving.transformer.saved import SavedSteps
+from recprep.pipelines.serving.transformer.transformer import Transformer
 from recprep.schemas.errors import DataError
 from recprep.schemas.features import Feature
 from recprep.schemas.manifest import Manifest
-from recprep.transforms.core import arrow
 from recprep.transforms.core.lazy import tf
 from recprep.transforms.core.step import Specs
 from recprep.transforms.plan import Plan
@@ -24,17 +25,26 @@ from recprep.transforms.plan.disclosure import Disclosure
 
 KEPT_ROWS, _EXPECTED = "verify/rows.arrow", "verify/features.arrow"
 _CHECKED, _KEPT = 256, 16
+_REMEDY = "Features must depend on their own row alone: no random ops, clocks or reductions over the batch"
 _FIELDS = pydantic.TypeAdapter(dict[str, Feature], config={"defer_build": True})
 
 
-def check_parity(folder: str, manifest: Manifest, plan: Plan, sample: Sample) -> int:
-    """Checks the local `folder`'s serving graph, and returns the number of rows that it was given.
+def checked_rows(sample: Sample) -> Sample:
+    """They come in another batch than in the job, so a feature that depends on its neighbours is caught too."""
+    return sample.thinned(min(_CHECKED, (len(sample) + 1) // 2))
 
-    The rows come in another batch than in the job, so a feature that depends on its neighbours is caught too.
-    """
-    sample = sample.thinned(min(_CHECKED, (len(sample) + 1) // 2))
-    (rows, stored), few = _requests(plan, sample), spaced(len(sample), _KEPT)
-    remedy = "Features must depend on their own row alone: no random ops, clocks or reductions over the batch"
+
+def check_transformer(folder: str, plan: Plan, sample: Sample) -> None:
+    """For the steps that were written to the local `folder`."""
+    steps = SavedSteps.from_files(lambda name: storage.read(f"{folder}/{name}"))
+    given = Transformer(steps, plan.features.fit).columns(for_transformer(plan, as_logged(plan, sample.read)))
+    _require_same("the transformer", plan, sample.stored, given)
+
+
+def check_graph(folder: str, manifest: Manifest, plan: Plan, sample: Sample) -> None:
+    """For the graph that was exported to the local `folder`, where it also keeps rows for `verify`."""
+    logged = as_logged(plan, sample.read)
+    (rows, stored), few = for_signature(plan, logged, sample.stored), spaced(len(sample), _KEPT)
     try:
         model = Served(f"{folder}/serving", manifest, plan.serving.specs, plan.serving.context)
         served = model.call("tensors", rows)
@@ -44,39 +54,34 @@ def check_parity(folder: str, manifest: Manifest, plan: Plan, sample: Sample) ->
         raise DataError(
             f"Serving parity: the exported graph fails on rows that the job took: {error.message}"
         ) from None
-    for name, spec in manifest.schema.features.items():
-        if not (same := same_rows(spec, stored[name], served[name])).all():
-            was, given = (python_rows(spec, each[name][same.argmin() :][:1]) for each in (stored, served))
-            raise DataError(
-                f"Serving parity: the exported graph gives another {name!r} than the job stored, in {(~same).sum()} of "
-                f"{len(same)} sampled rows, such as {str(given)[1:-1]:.80} for {str(was)[1:-1]:.80}. {remedy}."
-            )
+    _require_same("the exported graph", plan, stored, served)
     for signature, names in sorted(others.items()):
-        raise DataError(f"Serving parity: {signature!r} gives another {names[0]!r} than the job stored. {remedy}.")
+        raise DataError(f"Serving parity: {signature!r} gives another {names[0]!r} than the job stored. {_REMEDY}.")
     if plan.config.report.include_values:
         with contextlib.suppress(tf.errors.OpError):  # A user's function may refuse stand-ins. `verify` then says so.
             _keep_rows(folder, plan, model, sample.thinned(_KEPT))
-    return len(sample)
+
+
+def _require_same(server: str, plan: Plan, stored: Columns, served: Columns) -> None:
+    """Bit for bit, unless a user's function makes the features: its ops may round by their place in a batch."""
+    exact = not plan.config.preprocess.preprocessing_fn
+    for name, spec in plan.features.outputs.items():
+        if not (same := same_rows(spec, stored[name], served[name], exact)).all():
+            was, given = (python_rows(spec, each[name][same.argmin() :][:1]) for each in (stored, served))
+            raise DataError(
+                f"Serving parity: {server} gives another {name!r} than the job stored, in {(~same).sum()} of "
+                f"{len(same)} sampled rows, such as {str(given)[1:-1]:.80} for {str(was)[1:-1]:.80}. {_REMEDY}."
+            )
 
 
 def _taken(columns: Columns, rows: np.ndarray) -> Columns:
     return {name: column.take(rows) for name, column in columns.items()}
 
 
-def _requests(plan: Plan, sample: Sample) -> tuple[Columns, Columns]:
-    """The rows as a client sends them, and the features that it must get."""
-    specs = {**plan.features.inputs, **plan.serving.specs}
-    rows = {name: _at_full_length(sample.read[name], spec) for name, spec in specs.items()}
-    sent, features = as_requested(plan, rows, sample.stored)
-    return {name: sent[name] for name in plan.serving.sources}, features
-
-
 def _keep_rows(folder: str, plan: Plan, model: Served, sample: Sample) -> None:
     fields, disclosure = plan.serving.specs, Disclosure(plan)
-    rows = {
-        name: with_stand_ins(plan, disclosure, plan.serving.sources[name], column)
-        for name, column in _requests(plan, sample)[0].items()
-    }
+    sent, _ = for_signature(plan, as_logged(plan, sample.read), sample.stored)
+    rows = {name: with_stand_ins(plan, disclosure, plan.serving.sources[name], column) for name, column in sent.items()}
     expected = {
         name: column
         for name, column in model.call("tensors", rows).items()
@@ -107,17 +112,3 @@ def read_kept_rows(folder: str, manifest: Manifest) -> KeptRows:
     columns = (dict(zip(batch.schema.names, batch.columns, strict=True)) for batch in batches)
     metadata = batches[0].schema.metadata
     return KeptRows(_FIELDS.validate_json(metadata[b"fields"]), json.loads(metadata.get(b"context", "[]")), *columns)
-
-
-def _at_full_length(column: pa.Array, spec: Feature) -> pa.Array:
-    """Fills up a field that was read cut short with absent entries, which the graph must not look at."""
-    if column.type == arrow.arrow_type(spec.dtype, spec.length):
-        return column
-    if not column.type.num_fields and spec.length == 1:  # It was read in full, for a condition.
-        return column.cast(arrow.arrow_type(spec.dtype, 1))
-    values, _ = arrow.flat_values(column)
-    values = values.cast(arrow.arrow_type(spec.dtype, 1))
-    used, places = len(values) // len(column), np.arange(spec.length)
-    indices = np.add.outer(np.arange(len(column)) * used, places).reshape(-1)
-    values = values.take(pa.array(indices, mask=np.tile(places >= used, len(column))))
-    return arrow.from_values(values, spec.length, absent=column.is_null())

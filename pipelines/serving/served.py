@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from recprep.pipelines.report.distributions import as_numbers
 from recprep.pipelines.report.sample import spaced
 from recprep.pipelines.serving.arguments import JSON, flatten, unflatten
+from recprep.pipelines.serving.columns import to_argument, to_column
 from recprep.schemas.features import VARIABLE, Feature
 from recprep.schemas.manifest import Manifest
 from recprep.transforms.core import arrow
@@ -39,7 +40,7 @@ class Served:
     def call(self, signature: str, rows: Columns) -> Columns:
         """The features that a signature gives."""
         tensors = unflatten(self.outputs(signature, rows), self._manifest.schema.features)
-        return {name: arrow.to_column(tensor) for name, tensor in tensors.items()}
+        return {name: to_column(tensor) for name, tensor in tensors.items()}
 
     def outputs(self, signature: str, rows: Columns) -> Mapping[str, Tensor]:
         """What a signature gives when it is sent those of the fields that it takes."""
@@ -49,7 +50,7 @@ class Served:
         else:
             names, taken = self._manifest.serving_inputs, function.structured_input_signature[1]
             fields = {name: spec for name, spec in self._fields.items() if names[name] in taken}
-            tensors = {names[name]: arrow.to_tensor(rows[name], spec) for name, spec in fields.items()}
+            tensors = {names[name]: to_argument(rows[name], spec) for name, spec in fields.items()}
             given = flatten(tensors, signature.endswith(JSON))
         return function(**given)
 
@@ -76,15 +77,15 @@ class Served:
     def _examples(self, rows: Columns) -> Tensor:
         examples = [tf.train.Example() for _ in range(len(next(iter(rows.values()))))]
         for name, spec in self._fields.items():
-            lists = arrow.to_tensor(rows[name], spec).numpy()
+            lists = to_argument(rows[name], spec).numpy()
             for example, values, present in zip(examples, lists, rows[name].is_valid().to_pylist(), strict=True):
                 if present:
                     getattr(example.features.feature[name], _LISTS[spec.dtype]).value.extend(values.tolist())
         return tf.constant([example.SerializeToString() for example in examples])
 
 
-def same_rows(spec: Feature, left: pa.Array, right: pa.Array) -> np.ndarray:
-    """True for each row in which two columns agree. NaN agrees with NaN.
+def same_rows(spec: Feature, left: pa.Array, right: pa.Array, exact: bool = False) -> np.ndarray:
+    """True for each row in which two columns agree. NaN agrees with NaN, and unless `exact` a float with a close one.
 
     >>> lists = arrow.arrow_type("int64", VARIABLE)
     >>> same_rows(Feature("int64", VARIABLE), pa.array([[1], [], [3]], lists), pa.array([[1], [2], [4]], lists))
@@ -92,19 +93,22 @@ def same_rows(spec: Feature, left: pa.Array, right: pa.Array) -> np.ndarray:
     """
     if left.type != right.type or len(left) != len(right):
         return np.zeros(len(left), bool)
-    if left.equals(right):
+    if left.equals(right) and not (exact and spec.dtype in _TOLERANCES):  # To Arrow, 0.0 is -0.0.
         return np.ones(len(left), bool)
     if not spec.ragged:
-        return np.asarray(_same_values(spec, left, right).reshape(len(left), -1).all(axis=1))
+        return np.asarray(_same_values(spec, exact, left, right).reshape(len(left), -1).all(axis=1))
     same = left.value_lengths().to_numpy() == right.value_lengths().to_numpy()
     rows = np.flatnonzero(same)
     left, right = left.take(rows), right.take(rows)
-    same[np.repeat(rows, left.value_lengths().to_numpy())[~_same_values(spec, left, right)]] = False
+    same[np.repeat(rows, left.value_lengths().to_numpy())[~_same_values(spec, exact, left, right)]] = False
     return same
 
 
-def _same_values(spec: Feature, *columns: pa.Array) -> np.ndarray:
+def _same_values(spec: Feature, exact: bool, *columns: pa.Array) -> np.ndarray:
     left, right = (arrow.flat_values(column)[0] for column in columns)
+    if spec.dtype in _TOLERANCES and exact:
+        ours, theirs = as_numbers(left), as_numbers(right)
+        return (ours.view(np.int32) == theirs.view(np.int32)) | (np.isnan(ours) & np.isnan(theirs))
     if spec.dtype in _TOLERANCES:
         return np.isclose(as_numbers(left), as_numbers(right), _TOLERANCES[spec.dtype], _NEAR_ZERO, equal_nan=True)
     return pc.equal(left, right).to_numpy(zero_copy_only=False)

@@ -1,17 +1,20 @@
 """The functions of the serving graph. All run the job's own feature steps."""
 
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from recprep.pipelines.serving.arguments import HALF_FLOATS, JSON, argument_names, argument_specs, flatten, unflatten
 from recprep.pipelines.serving.shapes import checked
 from recprep.transforms.core import hashing
-from recprep.transforms.core.absent import marker
 from recprep.transforms.core.ancestry import needs
-from recprep.transforms.core.arrow import tensor_spec
 from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.program import Program, alike
-from recprep.transforms.core.step import Batch, Specs, Stack
+from recprep.transforms.core.maths import Maths
+from recprep.transforms.core.program import Program
+from recprep.transforms.core.stack import Stack, equals, marker
+from recprep.transforms.core.step import Specs
+from recprep.transforms.core.tensors import from_tensor, tensor_spec, to_tensors
+from recprep.transforms.core.wiring import Intake
 
 Tensors = Mapping[str, Tensor]
 
@@ -19,8 +22,8 @@ _FEW_STRINGS = 64
 
 
 class Signatures:
-    def __init__(self, program: Program, fields: Specs, context: Collection[str]) -> None:
-        self._program, self._fields, self._context = program, fields, context
+    def __init__(self, xp: Maths, program: Program, fields: Specs, context: Collection[str]) -> None:
+        self._xp, self._program, self._fields, self._context = xp, program, fields, context
         self.arguments = argument_names(self._fields)
         """Each field's argument."""
         self.transform_fn = self._traced(self._program, self._fields)
@@ -40,24 +43,12 @@ class Signatures:
         features, found = self._program, dict[str, Any]()
         once = {name: spec for name, spec in self._fields.items() if name in context}
         each = {name: spec for name, spec in self._fields.items() if name not in context}
-        needed, sides = {name: needs(column) for name, column in features.columns.items()}, {}
+        needed = {name: needs(column) for name, column in features.columns.items()}
         for side, fields in (("context", once), ("candidates", each)):
             if names := [name for name in needed if needed[name] <= fields.keys()]:
-                sides[side] = self._traced(features.only(names), fields)
-                found |= self._from_tensors(side, sides[side], fields)
-        mixed = [name for name in needed if needed[name] - once.keys() and needed[name] - each.keys()]
-        both = features.only(mixed)
-
-        def rank(fields: Tensors) -> Tensors:
-            rows, results = _row_count(fields[next(iter(each))]), dict[str, Tensor]()
-            if "context" in sides:
-                results |= _repeated(sides["context"]({name: fields[name] for name in once}), rows)
-            if "candidates" in sides:
-                results |= sides["candidates"]({name: fields[name] for name in each})
-            repeated = _repeated({name: fields[name] for name in once if name in both.inputs}, rows)
-            return results | _run(both, {**fields, **repeated})
-
-        return found | self._from_tensors("rank", _trace(rank, fields=self._specs(self._fields)), self._fields, once)
+                found |= self._from_tensors(side, self._traced(features.only(names), fields), fields)
+        rank = self._traced(replace(features, context=frozenset(once)), self._fields)
+        return found | self._from_tensors("rank", rank, self._fields, once)
 
     def _from_tensors(self, name: str, compute: Any, fields: Specs, once: Iterable[str] = ()) -> dict[str, Any]:
         """A signature, and its twin for JSON if it has a list or a half float."""
@@ -78,22 +69,35 @@ class Signatures:
         return {name: tensor_spec(spec, self.arguments[name]) for name, spec in fields.items()}
 
     def _traced(self, program: Program, fields: Specs) -> Any:
-        def transform(fields: Tensors) -> Tensors:
-            # A user's function takes every field, also those that have no bearing on the features wanted here.
-            lacking = {name: spec for name, spec in program.inputs.items() if name not in fields}
-            rows = _row_count(next(iter(fields.values()))) if lacking else None
-            return _run(program, {**fields, **_repeated(_absent(lacking), rows)})
+        # A user's function takes every field, also those that have no bearing on the features wanted here.
+        lacking = {name: spec for name, spec in program.inputs.items() if name not in fields}
+        program = replace(program, context=program.context.union(lacking))
+
+        def transform(given: Tensors) -> Tensors:
+            counted = next(given[name] for name in fields if name not in program.context)
+            rows = _row_count(counted) if program.context else None
+            tensors, outputs = {**given, **_absent(lacking)}, dict.fromkeys(program.columns)
+            results, _ = program.run(self._xp, lambda intake: _taken_in(self._xp, intake, tensors), True, rows)
+            for output, stack in results:
+                columns = to_tensors(stack, output.type)
+                outputs |= {name: columns[place] for name, place in output.places.items()}
+            return outputs
 
         return tf.function(transform, autograph=False).get_concrete_function(self._specs(fields))
 
 
-def _run(program: Program, fields: Tensors) -> dict[str, Tensor]:
-    batch = Batch(dict(fields.items()), serving=True)
-    for names in alike({name: spec for name, spec in program.inputs.items() if name in program.only_hashed}):
-        if 1 < len(names) <= _FEW_STRINGS:  # Copying strings into a stack takes twice as long as hashing them.
-            hashes = tf.stack([hashing.fingerprint(fields[name]) for name in names])
-            batch.unstack(names, Stack(tf.bitcast(hashes, tf.uint64)))
-    return program.run(batch)
+def _taken_in(xp: Maths, intake: Intake, tensors: Tensors) -> Stack:
+    """With its markers as absent values."""
+    parts = [tensors[name] for name in intake.names]
+    if intake.is_hashed and 1 < len(parts) <= _FEW_STRINGS:  # Copying strings takes twice as long as hashing them.
+        parts = [xp.fingerprint(part) for part in parts]
+        stack = Stack(xp.view(tf.stack(parts), "uint64"))
+    else:
+        stack = Stack(tf.stack(parts)) if len(parts) > 1 else from_tensor(xp, parts[0])
+    values = hashing.as_fingerprints(xp, stack.values) if intake.is_hashed else stack.values
+    if intake.type.dtype == "int64":  # A client that holds numbers as doubles can send this marker only rounded.
+        return Stack(values, xp.astype(values, "float64") == float(marker("int64")), stack.splits)
+    return Stack(values, equals(xp, values, marker(intake.type.dtype)), stack.splits)
 
 
 def _trace(function: Any, **specs: Any) -> Any:
@@ -110,7 +114,9 @@ def _parser(spec: Any) -> Any:
     if isinstance(spec, tf.RaggedTensorSpec):
         return tf.io.RaggedFeature(spec.dtype, row_splits_dtype=tf.int64)
     return tf.io.FixedLenFeature(
-        spec.shape[1:], spec.dtype, tf.constant([marker(spec.dtype)] * spec.shape[1], spec.dtype)
+        spec.shape[1:],
+        spec.dtype,
+        tf.constant([marker("bytes" if spec.dtype == tf.string else spec.dtype.name)] * spec.shape[1], spec.dtype),
     )
 
 
@@ -121,16 +127,3 @@ def _row_count(column: Tensor) -> Tensor:
 def _absent(fields: Specs) -> Tensors:
     """One row that has none of the fields."""
     return _parse([b""], fields) if fields else {}
-
-
-def _repeated(columns: Tensors, rows: Tensor) -> dict[str, Tensor]:
-    """Columns of one row, as `rows` rows."""
-    repeated = {}
-    for name, column in columns.items():
-        if isinstance(column, tf.RaggedTensor):
-            values = tf.reshape(_repeated({name: column.values[None]}, rows)[name], [-1])
-            splits = tf.range(rows + 1) * tf.size(column.values, tf.int64)
-            repeated[name] = tf.RaggedTensor.from_row_splits(values, splits, validate=False)
-        else:
-            repeated[name] = tf.gather(column, tf.zeros([rows], tf.int32))
-    return repeated

@@ -9,7 +9,7 @@ import pyarrow as pa
 from recprep.pipelines.sources.base import Chunk
 from recprep.schemas.config import TRAIN
 from recprep.schemas.errors import BadRow, DataError
-from recprep.transforms.core.lazy import Tensor
+from recprep.transforms.core import arrow
 from recprep.transforms.core.step import FILTERED, SPLIT, UNLABELLED
 from recprep.transforms.plan import Plan
 
@@ -20,7 +20,7 @@ PENDING, MERGED = "\0pending", "\0merged"
 class CheckedRows:
     plan: Plan
     chunk: Chunk
-    outputs: Mapping[str, Tensor] = field(default_factory=dict)
+    outputs: Mapping[str, np.ndarray] = field(default_factory=dict)
     bad_rows: dict[int, BadRow] = field(default_factory=dict)
     identity: Mapping[str, pa.Array] = field(default_factory=dict)
     """Each row's file, ordinal and file's split, as the row steps took them."""
@@ -33,7 +33,11 @@ class CheckedRows:
         """A column with one value a row; all false if the plan has no step that writes it."""
         if name not in self.outputs:
             return np.zeros(len(self.chunk), bool)
-        return np.asarray(self.outputs[name]).reshape(-1)
+        return self.outputs[name].reshape(-1)
+
+    def column(self, name: str) -> pa.Array:
+        values = self.outputs[name]
+        return arrow.from_values(arrow.from_numbers(values), values.shape[1] if values.ndim == 2 else 1)
 
     def good(self) -> np.ndarray:
         """True for the rows that are not bad, filtered, unlabelled, pending or merged."""

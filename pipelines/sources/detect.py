@@ -9,13 +9,13 @@ import numpy as np
 
 from recprep.pipelines import storage
 from recprep.pipelines.kernels import framing
-from recprep.pipelines.kernels.memory import address
 from recprep.pipelines.kernels.wire import DELIMITED, read_field
 from recprep.pipelines.sources.base import InputFile
 from recprep.pipelines.sources.files.damage import STREAM_DAMAGE
 from recprep.pipelines.sources.text.streams import decompressing
 from recprep.schemas.errors import DataError
 from recprep.schemas.inputs import Table
+from recprep.transforms.core.memory import address
 
 PARQUET, ARROW_FILE, ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
 AVRO, ORC = b"Obj\x01", b"ORC"

@@ -11,11 +11,11 @@ import numpy as np
 from recprep.pipelines import storage
 from recprep.pipelines.kernels import framing
 from recprep.pipelines.kernels.inflate import DAMAGE, inflating
-from recprep.pipelines.kernels.memory import address
 from recprep.pipelines.sources.base import CHUNK_BYTES, InputFile, Origins, Piece
 from recprep.pipelines.sources.files.damage import failed_checksum
 from recprep.schemas.errors import BadRow
 from recprep.schemas.manifest import UnreadRest
+from recprep.transforms.core.memory import address
 
 _STEP = 512 << 10  # Small enough that the checksum finds freshly inflated bytes in the cache.
 

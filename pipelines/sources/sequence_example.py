@@ -14,7 +14,6 @@ import pyarrow as pa
 
 from recprep.pipelines.kernels import example_parser as parser
 from recprep.pipelines.kernels.example_parser import COUNT, FEATURE_LIST, KIND, START, STOP
-from recprep.pipelines.kernels.memory import address
 from recprep.pipelines.kernels.names import Names
 from recprep.pipelines.sources.base import CHUNK_BYTES, Chunk, InputFile, Origins, Piece, Source, TableChunk
 from recprep.pipelines.sources.columns.conform import Entries, conform
@@ -24,6 +23,7 @@ from recprep.pipelines.sources.records import Records, cut_records, read_records
 from recprep.pipelines.sources.tfrecord import DTYPES, KIND_NAMES, KINDS, decode
 from recprep.schemas.errors import BadRow
 from recprep.schemas.features import VARIABLE, Field
+from recprep.transforms.core.memory import address
 
 _RECORDS = 4096
 _MALFORMED = BadRow("malformed record", None, "the record is not a tf.train.SequenceExample")

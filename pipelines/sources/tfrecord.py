@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from recprep.pipelines.kernels import example_parser as parser
 from recprep.pipelines.kernels import wire
 from recprep.pipelines.kernels.inflate import inflating
-from recprep.pipelines.kernels.memory import address
 from recprep.pipelines.sources.base import Chunk, InputFile, Piece, Source
 from recprep.pipelines.sources.columns.values import convert, without_nulls
 from recprep.pipelines.sources.files.required import refuse_misspelt
@@ -22,6 +21,7 @@ from recprep.pipelines.sources.survey import ExampleSurvey
 from recprep.schemas.errors import BadRow
 from recprep.schemas.features import VARIABLE, Field, RawDtype
 from recprep.transforms.core import arrow
+from recprep.transforms.core.memory import address
 
 _SURVEYED_RECORDS, _SURVEYED_BYTES = 1000, 1 << 20
 _LONG_RECORD = 8 << 10

@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 
 from recprep.pipelines import storage
-from recprep.pipelines.kernels.fingerprints import fingerprints
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.sources.base import Chunk
 from recprep.pipelines.sources.checked import CheckedRows
@@ -19,16 +18,13 @@ from recprep.pipelines.stages.read.guards import RejectBudget
 from recprep.pipelines.stages.read.units import READ, Unit
 from recprep.schemas.errors import BadRow
 from recprep.transforms.core import hashing
+from recprep.transforms.core.on_arrow import Computed
 from recprep.transforms.core.step import FILE, FILTERED, ORDINAL, SPLIT, UNLABELLED
-from recprep.transforms.core.traced import TracedProgram
 from recprep.transforms.rows.events import UNSEEN
 
 
 def check_rows(job: Job, unit: Unit, stage: str) -> Iterator[CheckedRows]:
-    program, size = (
-        job.shared("rows", lambda: TracedProgram(job.plan.rows, None, fingerprints)),
-        result_of(job, READ).size,
-    )
+    program, size = job.plan.rows, result_of(job, READ).size
     budget = job.shared(f"{stage} budget", lambda: RejectBudget(job.plan.config.max_rejected_fraction, size))
     fields = [name for name in program.inputs if name not in (FILE, ORDINAL, SPLIT)]
     files = [piece.file for piece in unit.pieces]
@@ -41,8 +37,8 @@ def check_rows(job: Job, unit: Unit, stage: str) -> Iterator[CheckedRows]:
         if len(chunk):
             resumed = unit.resumed and chunk.load([FILE, ORDINAL, SPLIT])
             checked.identity = resumed or _origin_columns(chunk, keys, splits)
-            outputs, faults = program({**chunk.load(fields), **checked.identity})
-            checked.outputs = {**outputs, **checked.outputs}
+            computed = Computed(program, {**chunk.load(fields), **checked.identity})
+            checked.outputs, faults = {**computed.arrays(), **checked.outputs}, computed.bad_rows
         left_out = checked.flag(FILTERED) | checked.flag(UNLABELLED)
         add_fates(job, checked)
         faults = due_faults(job, unit, checked, faults, left_out)

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from recprep.pipelines.kernels.fingerprints import fingerprints
 from recprep.pipelines.report.observe import Observer
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.sources.checked import CheckedRows
@@ -27,9 +26,9 @@ from recprep.pipelines.stages.state.pending import pending_rows
 from recprep.pipelines.stages.write import sinks
 from recprep.schemas.features import Schema
 from recprep.schemas.manifest import Shard
-from recprep.transforms.core import arrow
+from recprep.transforms.core.on_arrow import Computed
+from recprep.transforms.core.program import Program
 from recprep.transforms.core.step import ORDER, SAMPLED_OUT, SPLIT
-from recprep.transforms.core.traced import TracedProgram
 
 TRANSFORM = "transform"
 
@@ -85,8 +84,7 @@ def _gather(job: Job, results: Iterator[TransformedUnit | None]) -> Transformed:
 def _transform(job: Job, unit: Unit) -> TransformedUnit:
     plan, result = job.fitted_plan(), TransformedUnit(tally=Tally())
     observer = Observer(plan, job.path("samples"), unit.name, unit.size, result_of(job, READ).size)
-    features = job.shared("features", lambda: TracedProgram(plan.computed, plan.used_lengths, fingerprints))
-    schema, output = plan.schema, plan.config.output
+    features, schema, output = plan.computed, plan.schema, plan.config.output
     loaded = list(dict.fromkeys([*features.inputs, *plan.serving.sources]))  # The sample needs a stored table's key.
     pending = RunWriter(job.staged(STATE, PENDING_ROWS, unit.name), durable=True)
     with contextlib.ExitStack() as stack:
@@ -124,14 +122,15 @@ def _transform(job: Job, unit: Unit) -> TransformedUnit:
 
 
 def _finish_rows(
-    checked: CheckedRows, rows: np.ndarray, read: Mapping[str, pa.Array], features: TracedProgram, schema: Schema
+    checked: CheckedRows, rows: np.ndarray, read: Mapping[str, pa.Array], features: Program, schema: Schema
 ) -> pa.RecordBatch:
     """The stored columns of `rows`, and their `ORDER` if the plan has one."""
-    outputs, faults = features(read)
-    checked.reject({int(rows[row]): bad for row, bad in faults.items()})
-    columns = {name: arrow.to_column(outputs[name]) for name in schema.columns if name in outputs}
+    computed = Computed(features, read)
+    checked.reject({int(rows[row]): bad for row, bad in computed.bad_rows.items()})
+    outputs = computed.columns()
+    columns = {name: outputs[name] for name in schema.columns if name in outputs}
     names = [name for name in (*schema.columns, ORDER) if name not in columns and name in checked.outputs]
-    of_rows = pa.record_batch([arrow.to_column(checked.outputs[name]) for name in names], names)
+    of_rows = pa.record_batch([checked.column(name) for name in names], names)
     if names and len(rows) < len(of_rows):
         of_rows = of_rows.take(rows)
     return pa.record_batch(columns | dict(zip(names, of_rows.columns, strict=True)))

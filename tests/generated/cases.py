@@ -397,7 +397,11 @@ class Generator:
             self.config["tasks"]["next"] = {"feature": "target"}
             self.need("rows", "item")
             for join in self.config["joins"]:
-                if "table" not in join and {"sum", "mean"} & {each["op"] for each in join["aggregates"].values()}:
+                aggregates = join["aggregates"].values()
+                of_joins = any(
+                    self.scopes["rows"].get(each["of"], scope["id"]).by for each in aggregates if "of" in each
+                )
+                if "table" not in join and (of_joins or {"sum", "mean"} & {each["op"] for each in aggregates}):
                     join.setdefault("delay", "0s")
             leaking = {name for name, known in scope.items() if "item" in (name, *known.by)}
             is_leaky = self.chance(0.2)

@@ -602,6 +602,7 @@ class Job:
         last = min(
             (self.end(each["table"]) - milliseconds(each["within"]) for each in events.values()), default=math.inf
         )
+        self.may_wait = self.config.get("keep_state") and any(row["time"].value > last for row in log.rows)
         rows = [row for row in log.published() if row["time"].value <= last]
         rows = [row for row in rows if all(row[name].value is not None for name in events)]
         return self.sessions(rows) if "sessions" in self.config else rows
@@ -711,7 +712,7 @@ class Job:
             good = [row for at, row in enumerate(rows) if at not in lacking]
             if any("in" in tasks[name] and not any(self.input.label(row, name) for row in good) for name in logged):
                 raise Fails("an `in` that nothing meets")
-        if not self.input.published() or (not result and not config.get("keep_state")):
+        if not (self.input.published() or self.may_wait) or (not result and not config.get("keep_state")):
             raise Fails("no row to write")
         if (
             learns

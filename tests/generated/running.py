@@ -148,6 +148,20 @@ def serve(case, folder, requests):
     return [dict(zip(features, row, strict=True)) for row in zip(*features.values(), strict=True)]
 
 
+def transform(case, folder, requests):
+    """The features that the transformer gives for rows as they were logged. Its `rank` must agree with it."""
+    transformer = recprep.transformer(folder)
+    names = {stored: name for name, stored in case.renamed.items()}
+    columns = {stored: [request[names.get(stored, stored)] for request in requests] for stored in transformer.fields}
+    features = {name: as_rows(values) for name, values in transformer(columns).items()}
+    shared = transformer.fields[1::2]
+    own = {name: values for name, values in columns.items() if name not in shared}
+    ranked = transformer.rank({name: columns[name][0] for name in shared}, own)
+    repeated = transformer(own | {name: columns[name][:1] * len(requests) for name in shared})
+    np.testing.assert_equal(ranked, repeated)
+    return [dict(zip(features, row, strict=True)) for row in zip(*features.values(), strict=True)]
+
+
 def files_with(folder, value):
     """The files of a dataset that hold a text or a number, in any usual form."""
     forms = [str(value).encode()]

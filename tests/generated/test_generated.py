@@ -15,7 +15,7 @@ from recprep.pipelines.dataset.meanings import changes
 from recprep.pipelines.job.spec import JobSpec
 from recprep.tools.check import check_heads
 from tests.generated import reference, running
-from tests.generated.cases import MARKED, SPAN, generate
+from tests.generated.cases import MARKED, POOLS, SPAN, generate
 from tests.generated.changes import mutated, renamed, with_other_outcome
 
 QUICK, LONG = range(6), range(6, 40)
@@ -90,17 +90,20 @@ def assert_hides_marked_values(output, wanted):
     for value in MARKED:
         if not shown & {value, str(value).encode(), np.float32(value) if isinstance(value, int) else value}:
             files = [name for name in running.files_with(output, value) if not name.startswith("state/")]
-            is_listed = any(name.startswith("transform/fit/") and name.endswith(".arrow") for name in files)
+            # A condition's value is in the manifest if a vocabulary lists the values of its field.
+            listings = files
+            if files == ["manifest.json"]:
+                pool = next(pool for pool in POOLS.values() if value in pool)
+                listings = [name for other in pool if other in MARKED for name in running.files_with(output, other)]
+            is_listed = any(name.startswith("transform/fit/") and name.endswith(".arrow") for name in listings)
             assert not files or (is_listed and "vocabulary" in str(recprep.manifest(output).config)), value
 
 
 def assert_serves_raw_requests(case, output, wanted):
-    for row, served in zip(
-        wanted.values(),
-        running.serve(case, output, [each.request for each in wanted.values()]) if wanted else (),
-        strict=True,
-    ):
-        assert_same_columns(served, {name: row.columns[name] for name in served}, row.request)
+    requests = [each.request for each in wanted.values()]
+    for serve in (running.serve, running.transform) if wanted else ():
+        for row, served in zip(wanted.values(), serve(case, output, requests), strict=True):
+            assert_same_columns(served, {name: row.columns[name] for name in served}, row.request)
 
 
 def assert_equal_definitions_give_equal_values(case, spec, wanted, fit, chance, folder):

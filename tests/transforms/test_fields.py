@@ -12,8 +12,8 @@ import recprep
 from recprep.cli import execute
 from recprep.pipelines.sources.columns.conform import Entries, conform
 from recprep.schemas.config import Config
+from recprep.transforms.core.on_arrow import Computed
 from recprep.transforms.core.step import FILTERED, SPLIT
-from recprep.transforms.core.traced import TracedProgram
 from recprep.transforms.plan import compile_plan
 from tests.support import assert_serves, example, fields, read_all, run, write_records
 
@@ -30,8 +30,8 @@ def row_steps(declared, columns, **config):
     plan = compile_plan(Config.parse(config), None)
     read = {name: conform(Entries(pa.array(values)), plan.fields[name])[0] for name, values in columns.items()}
     zeros = pa.array(np.zeros(len(next(iter(read.values()))), np.int64))
-    outputs, bad_rows = TracedProgram(plan.rows)({name: read.get(name, zeros) for name in plan.rows.inputs})
-    return {name: np.ravel(tensor).tolist() for name, tensor in outputs.items()}, bad_rows
+    computed = Computed(plan.rows, {name: read.get(name, zeros) for name in plan.rows.inputs})
+    return {name: values.ravel().tolist() for name, values in computed.arrays().items()}, computed.bad_rows
 
 
 def kept(declared, values, op, value=()):

@@ -1,11 +1,10 @@
-"""Each step against NumPy."""
+"""Each step, on both backends, against plain NumPy."""
 
 from fractions import Fraction
 
 import ml_dtypes
 import numpy as np
 import pytest
-import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -15,9 +14,8 @@ from recprep.schemas.steps import DownsampleNegatives
 from recprep.transforms.core.absent import FillAbsent, IgnoreValue, UseDefault
 from recprep.transforms.core.column import derive
 from recprep.transforms.core.hashing import hash_text
-from recprep.transforms.core.program import Program, on_tensors
+from recprep.transforms.core.program import Program
 from recprep.transforms.core.sources import Given
-from recprep.transforms.core.step import Batch
 from recprep.transforms.core.types import INTEGER, ColumnType
 from recprep.transforms.features.downcast import Downcasting
 from recprep.transforms.features.extract import Extraction
@@ -28,6 +26,7 @@ from recprep.transforms.rows.identity import Identity
 from recprep.transforms.rows.rectify import Flipped, Rectification
 from recprep.transforms.rows.weights import WEIGHT, SourceWeight
 from tests.support import assert_same_bits
+from tests.transforms.backends import apply, run
 
 SHAPES = st.tuples(st.integers(1, 20), st.integers(1, 20))
 EDGES = st.sampled_from([65504, 65519.99, 65520, -65520, 255.5, 255.49, -0.5, -0.51, 2.5, 1, 3.3961775e38, 3.396e38])
@@ -38,15 +37,8 @@ FLOATS = st.one_of(
 ABSENT = MISSING["int64"]
 
 
-def run(program, serving=False, **columns):
-    batch = Batch({name: tf.constant(values) for name, values in columns.items()}, serving)
-    return {name: tensor.numpy() for name, tensor in program.run(batch).items()}, batch.faults
-
-
-def apply(operation, *columns, serving=False):
-    program = on_tensors(operation, *map(tf.constant, columns))
-    outputs, faults = run(program, serving, **{str(number): values for number, values in enumerate(columns)})
-    return outputs["result"], faults
+def misfits(operation, x):
+    return np.any([np.zeros(x.shape, bool), *apply(operation, x)[1]], axis=0)
 
 
 @given(arrays(np.int64, SHAPES, elements=st.sampled_from([ABSENT, -1, 0, 5])))
@@ -77,7 +69,7 @@ def test_rectification(rows):
     y, served, seen, engaged = np.array(table).T[:, :, None]
     out, faults = apply(Rectification(10), y, served, seen, engaged)
     flipped, _ = apply(Flipped(), y, out)
-    bad = np.any([where.numpy().any(axis=(0, 2)) for _, _, where in faults], axis=0)
+    bad = np.any([np.zeros(y.shape, bool), *faults], axis=(0, 2))
     for number, (label, served_at, *delays) in enumerate(rows):
         assert bad[number] == (label > 0 and served_at != start)
         if not bad[number]:
@@ -134,9 +126,9 @@ def test_a_slice_of_long_runs(dropped):
 def test_downcast_to_floats(dtype, x):
     step, expected = Downcasting(np.dtype(dtype).name), x.astype(dtype)
     misfit, numbers = np.isfinite(x) & np.isinf(expected), ~np.isnan(x)
-    out, ((_, _, where),) = apply(step, x)
-    assert_same_bits(where[0], misfit)
-    assert_same_bits(out[numbers], expected[numbers])
+    out, _ = apply(step, x)
+    assert_same_bits(misfits(step, x), misfit)
+    assert_same_bits(out[numbers & ~misfit], expected[numbers & ~misfit])
     assert np.isnan(out[~numbers]).all()
     clipped = np.where(misfit, np.sign(x) * float(ml_dtypes.finfo(dtype).max), x).astype(dtype)
     assert_same_bits(apply(step, x, serving=True)[0][numbers], clipped[numbers])
@@ -146,13 +138,12 @@ def test_downcast_to_floats(dtype, x):
 @given(FLOATS | arrays(np.int64, SHAPES, elements=st.integers(-3, 300)))
 def test_downcast_to_uint8_and_bool(x):
     rounded = np.rint(x)
-    assert_same_bits(apply(Downcasting("uint8"), x)[1][0][2][0], ~((rounded >= 0) & (rounded <= 255)))
+    assert_same_bits(misfits(Downcasting("uint8"), x), ~((rounded >= 0) & (rounded <= 255)))
     expected = np.nan_to_num(rounded).clip(0, 255).astype(np.uint8)
     assert_same_bits(apply(Downcasting("uint8", clip=True), x)[0], expected)
-    x = np.where(np.abs(x) < np.finfo(np.float32).tiny, 0, x)  # TensorFlow compares subnormals as zero.
-    out, ((_, _, where),) = apply(Downcasting("bool"), x)
-    assert_same_bits(out, x != 0)
-    assert_same_bits(where[0], (x != 0) & (x != 1))
+    is_zero = np.abs(x) < np.finfo(np.float32).tiny  # Subnormals count as zero.
+    assert_same_bits(apply(Downcasting("bool"), x)[0], ~is_zero)
+    assert_same_bits(misfits(Downcasting("bool"), x), ~is_zero & (x != 1))
 
 
 @given(st.integers(128, 255), st.integers(10, 44), st.integers(-2, 2))

@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from recprep.schemas.features import MISSING
-from recprep.transforms.core import arrow, hashing
+from recprep.transforms.core import hashing
+from recprep.transforms.core.on_arrow import to_stack
 from recprep.transforms.core.step import ORDER
 
 VOCABULARY = pa.schema({"token": pa.large_binary(), "count": pa.int64(), "id": pa.int64(), "key": pa.int64()})
@@ -40,7 +40,7 @@ class Analyzer(abc.ABC):
     """
 
     takes_nulls: ClassVar[bool] = False
-    """Whether `add` would do as well with a field as it was read, where an absent value is null and not `MISSING`."""
+    """Whether `add` would do as well with a field just as it was read, which may hold markers beside its nulls."""
 
     grows: ClassVar[bool] = False
     """Whether it adds to an earlier dataset's fit. If not, that fit stays as it was."""
@@ -51,8 +51,6 @@ class Analyzer(abc.ABC):
     entry: str
     options: Any
     dtype: str
-    fingerprints: arrow.StringsToNumbers
-    """`hashing.fingerprint` for Arrow strings."""
     earlier: Fitted | None = None
     """What an earlier dataset fitted, for an analyzer that `grows`."""
     excluded: Sequence[bytes] = ()
@@ -119,7 +117,8 @@ def _states(rows: pa.RecordBatch) -> Iterable[tuple[int, np.ndarray]]:
         yield region, numbers[1:].reshape(int(numbers[0]), -1)
 
 
-def as_table(column: pa.Array) -> tuple[np.ndarray, Any]:
-    """A column of numbers as `[rows, width]`, where a list's entries are rows; and what stands for an absent one."""
-    values = arrow.flat_values(column)[0].to_numpy()
-    return values.reshape(-1, getattr(column.type, "list_size", 1)), values.dtype.type(MISSING[values.dtype.name])
+def as_table(column: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """A column of numbers as `[rows, width]`, where a list's entries are rows; and which of them are absent."""
+    values, absent, _ = to_stack(column)
+    numbers = values[0].astype(np.int64) if values.dtype == bool else values[0]
+    return numbers, np.zeros(numbers.shape, bool) if absent is None else absent[0]

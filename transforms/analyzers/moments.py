@@ -20,9 +20,9 @@ class Moments(NumericAnalyzer):
     _total: np.ndarray | None = None
 
     def add(self, column: pa.Array) -> None:
-        values, marker = as_table(column)
+        values, absent = as_table(column)
         part = np.repeat([[0], [0], [0], [np.inf], [-np.inf]], values.shape[1], axis=1)
-        _measure(np.ascontiguousarray(values), marker, np.empty(_BLOCK), *part)
+        _measure(np.require(values, requirements="CAW"), absent, np.empty(_BLOCK), *part)
         self._total = part if self._total is None else self.merge_states([self._total, part])
 
     def state(self) -> np.ndarray:
@@ -57,7 +57,7 @@ class Range(Moments):
 
 @kernel
 def _measure(
-    values: np.ndarray, marker: Any, usable: np.ndarray, count: Any, mean: Any, squares: Any, low: Any, high: Any
+    values: np.ndarray, absent: np.ndarray, usable: np.ndarray, count: Any, mean: Any, squares: Any, low: Any, high: Any
 ) -> None:
     """Fills in a new state, in blocks of rows that stay in the cache while their columns are gone through."""
     for centred in (False, True):
@@ -66,7 +66,7 @@ def _measure(
                 seen, total, centre, least, most = 0, 0.0, mean[column], low[column], high[column]
                 for row in range(first, min(first + _BLOCK, len(values))):  # No branch, since gaps come at random.
                     usable[seen] = value = values[row, column]
-                    seen += (value != marker) & np.isfinite(value)
+                    seen += ~absent[row, column] & np.isfinite(value)
                 if centred:
                     for row in range(seen):
                         total += (usable[row] - centre) ** 2

@@ -23,8 +23,8 @@ class Quantiles(NumericAnalyzer):
     _levels: tuple[np.ndarray | None, ...] = ()
 
     def add(self, column: pa.Array) -> None:
-        values, marker = as_table(column)
-        values = np.where(np.isfinite(values) & (values != marker), values, np.nan)
+        values, absent = as_table(column)
+        values = np.where(np.isfinite(values) & ~absent, values, np.nan)
         values = values if self._waiting is None else np.concatenate([self._waiting, values])
         block = max(_BLOCK_VALUES // values.shape[1], _FEWEST_ROWS)
         while len(values) >= block:

@@ -15,7 +15,8 @@ from recprep.schemas.features import MISSING
 from recprep.transforms.analyzers.base import SUMMARY, VOCABULARY, Analyzer, Fitted
 from recprep.transforms.core import arrow, hashing
 from recprep.transforms.core.fit import next_id, vocabulary_salt
-from recprep.transforms.core.lazy import tf
+from recprep.transforms.core.maths.arrays import NumPyMaths
+from recprep.transforms.core.maths.fingerprints import fingerprints
 from recprep.transforms.core.step import ORDER
 
 _SIGN = np.int64(-(2**63))
@@ -44,11 +45,11 @@ class Vocabulary(Analyzer):
         marker = pa.scalar(MISSING["int64" if kind == pa.int64() else "bytes"], kind)
         distinct, counts = counted.filter(pc.not_equal(counted.field(0), marker)).flatten()
         if kind == pa.int64():
-            keys = arrow.to_numpy(hashing.fingerprint(tf.constant(distinct.to_numpy())))
+            keys = hashing.fingerprint(NumPyMaths, distinct.to_numpy())
             words = (distinct.to_numpy() ^ _SIGN).astype(">i8")  # As bytes that sort like the numbers.
             distinct = arrow.from_byte_ranges(words.view(np.uint8), np.arange(0, 8 * len(words) + 1, 8))
         else:
-            keys = self.fingerprints(distinct, None).view(np.int64)
+            keys = fingerprints(distinct)
         return pa.record_batch([keys ^ vocabulary_salt(self.entry), distinct, counts], SUMMARY)
 
     def merge(self, rows: pa.RecordBatch) -> pa.RecordBatch:

@@ -1,55 +1,22 @@
-"""Absent values: their markers, what counts as absent, defaults, and the zeros that are stored for the rest."""
+"""Absent values: what counts as absent, defaults, and the zeros that are stored for the rest."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from recprep.schemas.features import MISSING, Field, Scalar
-from recprep.transforms.core import hashing
+from recprep.schemas.features import Field, Scalar
 from recprep.transforms.core.column import Column, Literals, Operation, derive
-from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.step import Operands, Stack
+from recprep.transforms.core.maths import Array, Maths
+from recprep.transforms.core.stack import Marks, Stack, either, equals, like
+from recprep.transforms.core.step import Operands
 from recprep.transforms.core.types import ColumnType
 
 
-def marker(dtype: Any) -> Scalar:
-    return MISSING[{"string": "bytes", "float64": "float32"}.get(dtype.name, dtype.name)]
-
-
-def missing_value(dtype: Any) -> Tensor:
-    return tf.constant(marker(dtype), dtype)
-
-
-def equals(values: Tensor, value: Scalar) -> Tensor:
-    """A uint64 is a string that came in as its fingerprint."""
-    if values.dtype == tf.uint64:
-        return tf.equal(hashing.fingerprint(values), hashing.fingerprint(tf.constant(value)))
-    return tf.equal(values, tf.constant(value, values.dtype))
-
-
-def is_missing(values: Tensor) -> Tensor:
-    if values.dtype == tf.bool:
-        return tf.zeros_like(values)
-    return equals(values, MISSING["bytes"] if values.dtype == tf.uint64 else marker(values.dtype))
-
-
-def has_no_value(values: Tensor) -> Tensor:
-    """True where a value is absent or not finite."""
-    return is_missing(values) | ~tf.math.is_finite(values) if values.dtype.is_floating else is_missing(values)
-
-
-def is_no_key(values: Tensor) -> Tensor:
-    """True where a value is absent or an empty text, since a CSV file cannot tell the two apart."""
-    is_text = values.dtype in (tf.string, tf.uint64)
-    return is_missing(values) | equals(values, b"") if is_text else is_missing(values)
-
-
-def fill(values: Tensor, filler: Scalar | None = None) -> Tensor:
-    """Replaces absent values, by default with zero or empty bytes."""
-    if filler is None:
-        filler = b"" if values.dtype == tf.string else 0
-    return tf.where(is_missing(values), tf.constant(filler, values.dtype), values)
+def counts_as_missing(xp: Maths, values: Array, nulls: Sequence[Scalar], only_finite: bool) -> Marks:
+    """Which of a field's logged values are missing, in a file and in a request alike. See `Field.nulls`."""
+    found = either(~xp.isfinite(values) if only_finite else None, *(equals(xp, values, null) for null in nulls))
+    return None if found is None else xp.unless_empty(found)
 
 
 class Replacing(Operation):
@@ -69,16 +36,16 @@ class IgnoreValue(Replacing):
 
     value: Scalar
 
-    def compute(self, operands: Operands) -> Tensor | Stack:
-        if not operands.first.type.ragged:
-            return tf.where(self._kept(operands.values), operands.values, missing_value(operands.values.dtype))
-        (lists,) = operands.first.stack.unstack()
-        return Stack.of([tf.ragged.boolean_mask(lists, lists.with_values(self._kept(lists.values)))])
-
-    def _kept(self, values: Tensor) -> Tensor:
+    def compute(self, operands: Operands) -> Stack:
+        xp, stack = operands.xp, operands.first.stack
         if isinstance(self.value, float) and not math.isfinite(self.value):  # Reading has made these missing.
-            return ~has_no_value(values)
-        return ~equals(values, self.value)
+            ignored = operands.first.lacks_value()
+        else:
+            ignored = xp.unless_empty(stack.among_present(equals(xp, stack.values, self.value)))
+        if ignored is None or stack.splits is None:
+            return operands.result(stack.values, either(stack.absent, ignored))
+        kept = xp.flatnonzero(~xp.reshape(ignored, [-1]))
+        return stack.moved(lambda each: xp.take(each, kept, 1), xp.searchsorted(kept, stack.splits))
 
     @property
     def thresholds(self) -> Sequence[Scalar]:
@@ -97,8 +64,8 @@ class UseDefault(Replacing):
 
     value: Scalar
 
-    def compute(self, operands: Operands) -> Tensor:
-        return fill(operands.values, self.value)
+    def compute(self, operands: Operands) -> Stack:
+        return operands.result(operands.first.stack.filled(operands.xp, self.value))
 
     def constants(self, column: Column) -> Sequence[Scalar]:
         return [self.value]
@@ -114,8 +81,11 @@ class UseDefault(Replacing):
 class DefaultForEmpty(UseDefault):
     """Gives a key that is an empty text the default, which it would take in a CSV file."""
 
-    def compute(self, operands: Operands) -> Tensor:
-        return tf.where(equals(operands.values, b""), tf.constant(self.value), operands.values)
+    name = "default_for_empty"
+
+    def compute(self, operands: Operands) -> Array:
+        xp, values = operands.xp, operands.values
+        return xp.replace(values, equals(xp, values, b""), like(values, self.value))
 
     def definition(self) -> None:  # type: ignore[override]
         return None
@@ -130,11 +100,8 @@ class FillAbsent(Replacing):
 
     name = "zeros"
 
-    def compute(self, operands: Operands) -> Tensor:
-        if operands.values.dtype == tf.bool:
-            return operands.values
-        filled = fill(operands.values)
-        return tf.not_equal(filled, 0) if operands.first.type.dtype == "bool" else filled
+    def compute(self, operands: Operands) -> Stack:
+        return operands.result(operands.first.stack.filled(operands.xp))
 
     def unfilled(self, column: Column) -> Sequence[Column]:
         return column.inputs[0].unfilled

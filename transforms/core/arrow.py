@@ -1,16 +1,13 @@
-"""Arrow columns to tensors and back, with no Python a value."""
+"""The Arrow columns that sources yield and encoders take, and their buffers as NumPy arrays."""
 
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from recprep.schemas.features import MISSING, VARIABLE, Feature
-from recprep.transforms.core.lazy import Tensor, tf
-
-StringsToNumbers = Callable[[pa.Array, np.ndarray | None], np.ndarray]
-"""Called with strings and which of them are absent."""
+from recprep.schemas.features import VARIABLE
 
 _VALUE_TYPES = {
     "int64": pa.int64(),
@@ -71,54 +68,12 @@ def from_byte_ranges(data: Any, bounds: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, [None, pa.py_buffer(bounds), pa.py_buffer(data)])
 
 
-def to_tensor(column: pa.Array, spec: Feature, strings: StringsToNumbers | None = None) -> Tensor:
-    """A column as steps take it: nulls become `MISSING`, bools int64, and a vector is cut to the spec's length."""
-    values, splits, null = _flatten(column, spec)
-    as_text = spec.dtype == "bytes" and not strings
-    flat = _strings_to_tensor(values, null) if as_text else _to_numbers(values, null, strings)
-    if splits is not None:
-        return tf.RaggedTensor.from_row_splits(flat, splits, validate=False)
-    if not spec.scalar:
-        flat = tf.reshape(flat, [-1, _length(column)])
-    return _as_dtype(flat[:, : spec.length] if spec.length < _length(column) else flat, spec)
-
-
-def to_stack(columns: Sequence[pa.Array], spec: Feature, strings: StringsToNumbers | None = None) -> Tensor:
-    """`to_tensor` for several fixed-length columns of numbers, as `[columns, rows, length]`."""
-    parts = []
-    for column in columns:
-        values, _, null = _flatten(column, spec)
-        parts.append(_to_numbers(values, null, strings).reshape(-1, _length(column))[:, : spec.length])
-    return _as_dtype(np.stack(parts) if len(parts) > 1 else parts[0][None], spec)
-
-
-def _as_dtype(values: Any, spec: Feature) -> Tensor:
-    return tf.bitcast(values, tf.bfloat16) if spec.dtype == "bfloat16" else tf.convert_to_tensor(values)
-
-
-def _length(column: pa.Array) -> int:
-    return column.type.list_size if pa.types.is_fixed_size_list(column.type) else 1
-
-
-def _flatten(column: pa.Array, spec: Feature) -> tuple[pa.Array, np.ndarray | None, np.ndarray | None]:
-    """`flat_values`, and which of them are absent."""
-    values, splits = flat_values(column)
-    if spec.dtype == "float32" and pa.types.is_float64(values.type):  # It was read in full for a condition.
-        values = values.cast(pa.float32())
-    null = nulls(values)
-    if _length(column) > 1 and column.null_count:
-        null = np.repeat(nulls(column), _length(column)) | (False if null is None else null)
-    return values, splits, null
-
-
-def _to_numbers(values: pa.Array, null: np.ndarray | None, strings: StringsToNumbers | None) -> np.ndarray:
-    if strings:
-        return strings(values, null)
-    found = numbers(values.cast(pa.int64()) if pa.types.is_boolean(values.type) else values)
-    if null is None:
-        return found
-    marker = MISSING.get("float32" if found.dtype == np.float64 else found.dtype.name, 0)
-    return np.where(null, found.dtype.type(marker), found)
+def length_of(column: pa.Array) -> int:
+    """
+    >>> [length_of(pa.array([], arrow_type("int64", length))) for length in (1, 3, VARIABLE)]
+    [1, 3, -1]
+    """
+    return VARIABLE if pa.types.is_large_list(column.type) else getattr(column.type, "list_size", 1)
 
 
 def nulls(values: pa.Array) -> Any:
@@ -139,53 +94,39 @@ def absent_rows(columns: Mapping[str, pa.Array]) -> dict[str, np.ndarray]:
     for name, column in columns.items():
         if column.type.num_fields and column.values.null_count:
             values, splits = flat_values(column)
-            bounds = np.arange(len(column) + 1) * _length(column) if splits is None else splits
+            bounds = np.arange(len(column) + 1) * length_of(column) if splits is None else splits
             gaps = np.diff(np.searchsorted(np.flatnonzero(values.is_null()), bounds)) > 0
             found[f"{name}[]"] = gaps & ~found[name] if name in found else gaps
     return found
 
 
 def numbers(values: pa.Array) -> np.ndarray:
-    """A view of the values, with whatever lies under the nulls."""
-    dtype = np.dtype(values.type.to_pandas_dtype())
-    return np.frombuffer(values.buffers()[1] or b"", dtype, len(values), values.offset * dtype.itemsize)
+    """The values, with whatever lies under the nulls. It is a view, but for bools."""
+    data = values.buffers()[1] or b""
+    if values.type == pa.bool_():
+        bits = np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little")
+        return bits[values.offset : values.offset + len(values)].view(bool)
+    dtype = _numpy_dtype(values.type)
+    return np.frombuffer(data, dtype, len(values), values.offset * dtype.itemsize)
 
 
-def _strings_to_tensor(values: pa.Array, null: np.ndarray | None) -> Tensor:
-    data, bounds = byte_ranges(values)
-    marker: Any = MISSING["bytes"]
-    starts, sizes = bounds[:-1], np.diff(bounds)
-    if null is not None:
-        starts, sizes = np.where(null, len(data), starts), np.where(null, len(marker), sizes)
-    if not len(values):
-        return tf.zeros([0], tf.string)
-    return tf.raw_ops.Substr(input=tf.constant(b"".join([data.data, marker])), pos=starts, len=sizes)
+@functools.cache
+def _numpy_dtype(kind: pa.DataType) -> np.dtype:
+    return np.dtype(kind.to_pandas_dtype())
 
 
-def to_numpy(tensor: Tensor) -> np.ndarray:
-    """A numeric tensor's values without a copy. bfloat16 comes as its bits."""
-    return np.asarray(tf.bitcast(tensor, tf.uint16) if tensor.dtype == tf.bfloat16 else tensor)
+def from_numbers(values: np.ndarray, absent: np.ndarray | None = None) -> pa.Array:
+    """The inverse of `numbers`, for the values end to end. Unlike `pa.array`, it imports no pandas."""
+    flat = values.ravel()
+    data = np.packbits(flat, bitorder="little") if flat.dtype == bool else flat
+    return pa.Array.from_buffers(pa.from_numpy_dtype(flat.dtype), len(flat), [_validity(absent), pa.py_buffer(data)])
 
 
-def to_values(tensor: Tensor) -> pa.Array:
-    """A dense tensor's values end to end."""
-    if tensor.dtype != tf.string:
-        return pa.array(to_numpy(tensor).reshape(-1))
-    sizes = to_numpy(tf.strings.length(tensor)).reshape(-1)
-    bounds = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=bounds[1:])
-    return from_byte_ranges(tf.strings.reduce_join(tf.reshape(tensor, [-1]), axis=0).numpy(), bounds)
+def with_nulls(values: pa.Array, absent: np.ndarray) -> pa.Array:
+    """The same flat values, with nulls just where `absent` is true."""
+    validity = _validity(np.concatenate([np.zeros(values.offset, bool), absent]))
+    return pa.Array.from_buffers(values.type, len(values), [validity, *values.buffers()[1:]], offset=values.offset)
 
 
-def to_column(tensor: Tensor | np.ndarray) -> pa.Array:
-    if isinstance(tensor, np.ndarray):
-        return from_values(pa.array(tensor.reshape(-1)), tensor.shape[1] if tensor.ndim == 2 else 1)
-    if isinstance(tensor, tf.RaggedTensor):
-        return from_values(to_values(tensor.values), VARIABLE, to_numpy(tensor.row_splits))
-    return from_values(to_values(tensor), tensor.shape[1] if len(tensor.shape) == 2 else 1)
-
-
-def tensor_spec(spec: Feature, name: str | None = None) -> Any:
-    """What `to_tensor` gives for a field."""
-    dtype = {"bytes": "string", "bool": "int64"}.get(spec.dtype, spec.dtype)
-    return tf.RaggedTensorSpec([None, None], dtype, 1) if spec.ragged else tf.TensorSpec(spec.shape, dtype, name)
+def _validity(absent: np.ndarray | None) -> pa.Buffer | None:
+    return None if absent is None else pa.py_buffer(~np.packbits(absent, bitorder="little"))

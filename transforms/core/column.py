@@ -5,14 +5,15 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Scalar
 from recprep.schemas.names import suggest
 from recprep.transforms.core.fit import Fit
-from recprep.transforms.core.lazy import Tensor
-from recprep.transforms.core.step import Batch, Operand, Operands, Stack
+from recprep.transforms.core.maths import Array
+from recprep.transforms.core.stack import Stack
+from recprep.transforms.core.step import Operands
 from recprep.transforms.core.types import ColumnType
 
 MAX_DEPTH = 100
@@ -61,8 +62,11 @@ class Operation(abc.ABC):
         """The type of the column. Raises `ValueError` if the operation cannot take such inputs."""
 
     @abc.abstractmethod
-    def compute(self, operands: Operands) -> Tensor | Stack:
-        """The values, as `[columns, rows, length]`. It returns a `Stack` if it changes the lengths of lists."""
+    def compute(self, operands: Operands) -> Array | Stack:
+        """The values, as `[columns, rows, length]`, in terms of `operands.xp`.
+
+        Each is absent wherever one of the inputs is. An operation that knows better, or moves values, gives a `Stack`.
+        """
 
     @property
     def statistic(self) -> str | None:
@@ -134,24 +138,17 @@ class Operation(abc.ABC):
             return column.inputs[0].operation.cardinality(column.inputs[0], fit)
         return column.type.cardinality
 
-    def resources(self, fit: Fit) -> list[Any]:
-        """The tables and models that `compute` uses, for a SavedModel to track."""
-        return []
-
     def describe(self, names: str, others: Sequence[str]) -> str:
         """Its line in the printed plan; empty for an operation that only keeps the books."""
         return ""
 
-    def apply(self, columns: Sequence["Column"], batch: Batch) -> None:
-        """Computes some columns that differ only in their first input."""
-        like = columns[0]
-        stack = batch.stack([column.inputs[0] for column in columns])
-        first = Operand(stack, like.inputs[0].type, [column.name for column in columns])
-        others = [Operand(batch.stack([other]), other.type, [other.name]) for other in like.inputs[1:]]
-        result = self.compute(Operands(first, others, [column.entry for column in columns], batch))
-        if not isinstance(result, Stack):
-            result = Stack(result, stack.splits if like.type.ragged else None, like.type.scalar)
-        batch.unstack(columns, result)
+    def saved(self) -> Mapping[str, Any]:
+        """All that `restored` needs to make an operation that computes the same. Datasets record this."""
+        return {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}  # type: ignore[arg-type]
+
+    @classmethod
+    def restored(cls, saved: Mapping[str, Any]) -> Self:
+        return cls(**saved)
 
     @cached_property
     def identity(self) -> str:

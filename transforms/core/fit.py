@@ -1,6 +1,8 @@
 """What a job learned from the train split."""
 
-from collections.abc import Mapping
+import contextlib
+import threading
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -8,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from recprep.schemas.definitions import Definitions
-from recprep.schemas.features import MISSING
 from recprep.transforms.core import hashing
 from recprep.transforms.core.lazy import tf
+from recprep.transforms.core.maths import Array, Maths
 
 PADDING_ID, MISSING_ID, FIRST_ID = 0, 1, 2
+
+_BUILDING = threading.Lock()
 
 
 def vocabulary_salt(entry: str) -> int:
@@ -36,18 +40,17 @@ class Fit:
     """A local folder with tensorflow-transform's output for the user's `preprocessing_fn`."""
     definitions: Definitions | None = None
     """Those of the dataset that it comes from, where a caller must check that it fits other columns."""
+    _lookups: dict[Maths, Callable[[Array], Array]] = field(default_factory=dict, init=False, repr=False)
 
-    @cached_property
-    def table(self) -> Any:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fit, (self.statistics, self.keys, self.ids, self.function_folder, self.definitions)
+
+    def lookup(self, xp: Maths) -> Callable[[Array], Array]:
         """Key to id, and `FIRST_ID` for an unknown one. One table for all saves and loads far faster than one each."""
-        salts = np.array([vocabulary_salt(entry) for entry, found in self.statistics.items() if "tokens" in found])
-        with tf.init_scope(), tf.device("/CPU:0"):
-            markers = [
-                hashing.fingerprint(tf.constant(marker)).numpy() for marker in (MISSING["bytes"], MISSING["int64"])
-            ]
-            keys = np.concatenate([self.keys, *(salts ^ marker for marker in markers)])
-            ids = np.concatenate([self.ids, np.full(2 * len(salts), MISSING_ID)])
-            return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, ids), FIRST_ID)
+        with _BUILDING if xp not in self._lookups else contextlib.nullcontext():
+            if xp not in self._lookups:
+                self._lookups[xp] = xp.lookup(self.keys, self.ids, FIRST_ID)
+        return self._lookups[xp]
 
     @cached_property
     def function(self) -> Any:

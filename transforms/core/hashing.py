@@ -3,11 +3,14 @@
 import hashlib
 from collections.abc import Sequence
 
-from recprep.schemas.features import MISSING
-from recprep.transforms.core.lazy import Tensor, tf
+import numpy as np
+
+from recprep.transforms.core.maths import TEXT, Array, Maths
 
 TOKEN_DTYPES = ("int64", "bytes", "bool")
-STRING_FINGERPRINTS = 2**63 - 1
+
+_SHIFTS = np.uint64(30), np.uint64(27), np.uint64(31)
+_FACTORS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 
 
 def hash_text(*parts: object) -> int:
@@ -16,39 +19,34 @@ def hash_text(*parts: object) -> int:
     return int.from_bytes(digest, "little", signed=True)
 
 
-def mix(values: Tensor) -> Tensor:
+def mix(xp: Maths, values: Array) -> Array:
     """SplitMix64's output function: a one-to-one map of int64 in which every bit depends on every other."""
-    bits = tf.bitcast(values, tf.uint64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, None)):
-        bits = tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, tf.constant(shift, tf.uint64)))
-        if factor:
-            bits *= tf.constant(factor, tf.uint64)
-    return tf.bitcast(bits, tf.int64)
+    bits = xp.view(values, "uint64")
+    for shift, factor in zip(_SHIFTS, _FACTORS, strict=False):
+        bits = (bits ^ xp.right_shift(bits, shift)) * factor
+    return xp.view(bits ^ xp.right_shift(bits, _SHIFTS[-1]), "int64")
 
 
-def fingerprint(tokens: Tensor) -> Tensor:
-    """A well-spread int64 for each int64 or string. A uint64 is a string's fingerprint that was taken already."""
-    if tokens.dtype == tf.string:
-        return tf.strings.to_hash_bucket_fast(tokens, STRING_FINGERPRINTS)
-    return tf.bitcast(tokens, tf.int64) if tokens.dtype == tf.uint64 else mix(tokens)
+def fingerprint(xp: Maths, tokens: Array) -> Array:
+    """A well-spread int64 for each integer, bool or string. A uint64 is a fingerprint that was taken already."""
+    if tokens.dtype == np.uint64:
+        return xp.view(tokens, "int64")
+    return xp.fingerprint(tokens) if tokens.dtype == TEXT else mix(xp, xp.astype(tokens, "int64"))
 
 
-def as_fingerprints(tokens: Tensor) -> Tensor:
-    """Tokens as the uint64s that stand for strings. An absent integer becomes an absent string."""
-    prints = fingerprint(tokens)
-    if tokens.dtype == tf.int64:
-        prints = tf.where(tf.equal(tokens, MISSING["int64"]), fingerprint(tf.constant(MISSING["bytes"])), prints)
-    return tf.bitcast(prints, tf.uint64)
+def as_fingerprints(xp: Maths, tokens: Array) -> Array:
+    """The uint64s that can stand for the tokens, where nothing else is needed of them."""
+    return tokens if tokens.dtype == np.uint64 else xp.view(fingerprint(xp, tokens), "uint64")
 
 
-def combine(start: int, columns: Sequence[Tensor]) -> Tensor:
+def combine(xp: Maths, start: int, columns: Sequence[Array]) -> Array:
     """One hash of several columns, in which their order matters."""
-    hashes = tf.constant(start, tf.int64)
+    hashes = np.int64(start)
     for column in columns:
-        hashes = mix(tf.bitwise.bitwise_xor(hashes, fingerprint(column)))
+        hashes = mix(xp, fingerprint(xp, column) ^ hashes)
     return hashes
 
 
-def uniform(hashes: Tensor) -> Tensor:
+def uniform(xp: Maths, hashes: Array) -> Array:
     """A float64 in [0, 1) for each hash."""
-    return tf.cast(tf.bitwise.bitwise_and(hashes, 2**53 - 1), tf.float64) * 2.0**-53
+    return xp.astype(hashes & (2**53 - 1), "float64") * 2.0**-53

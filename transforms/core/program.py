@@ -1,34 +1,36 @@
-"""Columns lowered to steps. A step computes all the columns that have the same operation as one stack."""
+"""Some columns of the graph, to be computed together by either backend."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from recprep.schemas.features import VARIABLE, Feature
+from recprep.schemas.features import Feature
 from recprep.schemas.names import listed
-from recprep.transforms.core.ancestry import ancestors, computed_from
-from recprep.transforms.core.column import Column, Operation, derive
+from recprep.transforms.core.ancestry import ancestors
+from recprep.transforms.core.column import Column
 from recprep.transforms.core.fit import Fit
-from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.sources import Given, field_of, source_of
-from recprep.transforms.core.step import Batch, Specs
-from recprep.transforms.core.types import ColumnType
+from recprep.transforms.core.maths import Array, Maths
+from recprep.transforms.core.sources import field_of, source_of
+from recprep.transforms.core.stack import Stack, side_by_side
+from recprep.transforms.core.step import Fault, Operand, Operands, Run, Specs
+from recprep.transforms.core.wiring import Input, Intake, Output, Span, Step, Wiring
 
-
-@dataclass(frozen=True)
-class Step:
-    operation: Operation
-    columns: Sequence[Column]
+Results = list[tuple[Output, Stack]]
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """Computes the named `columns`, and nothing that they do not need."""
+    """Computes the named `columns`, and nothing that they do not need. Any number of threads may run it."""
 
     columns: Mapping[str, Column]
     fit: Fit = field(default_factory=Fit)
+    context: frozenset[str] = frozenset()
+    """The inputs that come with one row, which stands for every row."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Program, (self.columns, self.fit, self.context)
 
     def only(self, names: Iterable[str]) -> "Program":
         return replace(self, columns={name: self.columns[name] for name in names})
@@ -60,39 +62,12 @@ class Program:
         }
 
     @cached_property
+    def wiring(self) -> Wiring:
+        return Wiring(self.columns, self.context)
+
+    @property
     def steps(self) -> list[Step]:
-        """Columns are stacked by their distance from the outputs, so chains that end alike share their last steps."""
-        distances = dict.fromkeys(self.needed, 0)
-        for column in reversed(self.needed):
-            for each in computed_from(column):
-                distances[each] = max(distances[each], distances[column] + 1)
-        computed = [column for column in self.needed if not source_of(column)]
-        keys = {column: (distances[column], _likeness(column)) for column in computed}
-        groups: dict[Hashable, list[Column]] = defaultdict(list)
-        for column in computed:
-            groups[keys[column]].append(column)
-
-        ordered: dict[Hashable, Step] = {}
-
-        def add(key: Hashable) -> None:
-            if key not in ordered:
-                for each in (each for column in groups[key] for each in column.inputs if each in keys):
-                    add(keys[each])
-                ordered[key] = Step(groups[key][0].operation, groups[key])
-
-        for key in groups:
-            add(key)
-        return list(ordered.values())
-
-    @cached_property
-    def only_hashed(self) -> set[str]:
-        """The string inputs of which nothing but the fingerprint matters."""
-        in_clear = set(self.columns.values())
-        in_clear.update(
-            each for column in self.needed if not column.operation.only_hashes for each in computed_from(column)
-        )
-        strings = (source for source in self.sources if source.type.dtype == "bytes")
-        return {field_of(source).name for source in strings if source not in in_clear}
+        return self.wiring.steps
 
     def describe(self) -> list[str]:
         """Its lines in the printed plan. Steps that do the same to different columns share one."""
@@ -102,62 +77,33 @@ class Program:
         names = (listed(list(dict.fromkeys(column.name for column in columns))) for columns in lines.values())
         return list(filter(None, map(_in_words, names, lines.values())))
 
-    def resources(self) -> list[Any]:
-        """The tables and models that it uses, each once."""
-        return list({id(each): each for step in self.steps for each in step.operation.resources(self.fit)}.values())
+    def run(
+        self, xp: Maths, take_in: Callable[[Intake], Stack], serving: bool = False, rows: Array | None = None
+    ) -> tuple[Results, list[Fault]]:
+        """The outputs, and the checks that may have failed. With a `context`, it must be told the number of `rows`."""
+        run, wiring = Run(xp, self.fit, serving, []), self.wiring
 
-    def apply(self, tensors: Mapping[str, Tensor], serving: bool = False) -> dict[str, Tensor]:
-        return self.run(Batch(dict(tensors.items()), serving))
+        def stack_of(span: Span) -> Stack:
+            stack = stacks[span.stack]
+            if span.columns:
+                stack = stack.moved(lambda each: each[span.columns])
+            return stack.rows(xp, xp.arange(rows) * 0) if span.is_repeated else stack
 
-    def run(self, batch: Batch) -> dict[str, Tensor]:
-        """The outputs, from a batch that holds each input under its name."""
-        batch.fit = self.fit
-        for source in self.sources:
-            tensor = batch.tensors[field_of(source).name]
-            is_too_wide = tensor.dtype == tf.float64 and source.type.dtype == "float32"
-            batch.tensors[source] = tf.cast(tensor, tf.float32) if is_too_wide else tensor
-        for step in self.steps:
-            step.operation.apply(step.columns, batch)
-        return {name: batch.tensors[column] for name, column in self.columns.items()}
+        def operand(wanted: Input) -> Operand:
+            parts = list(map(stack_of, wanted.spans))
+            return Operand(side_by_side(xp, parts) if len(parts) > 1 else parts[0], wanted.type, wanted.names, xp)
+
+        with xp.running():
+            stacks: list[Any] = list(map(take_in, wiring.intakes))
+            for step in wiring.steps:
+                first, *others = map(operand, step.inputs)
+                for number in step.spent:
+                    stacks[number] = None
+                operands = Operands(xp, first, others, step.entries, run, step.kept)
+                result = step.operation.compute(operands)
+                stacks.append(result if isinstance(result, Stack) else operands.result(result, operands.absent()))
+            return [(output, stack_of(output.span)) for output in wiring.outputs], run.faults
 
 
 def _in_words(names: str, columns: Sequence[Column]) -> str:
     return columns[0].operation.describe(names, [other.name for other in columns[0].inputs[1:]])
-
-
-def _likeness(column: Column) -> Hashable:
-    """Equal for columns that one step can compute."""
-    first, *others = column.inputs
-    if first.type.ragged or not column.operation.stacks:
-        return column
-    return column.operation.identity, first.type, tuple(others)
-
-
-def alike(specs: Specs, apart: Mapping[str, Hashable] | None = None) -> list[list[str]]:
-    """Groups the names whose tensors can be stacked, and for which `apart` has the same value."""
-    groups: dict[Hashable, list[str]] = defaultdict(list)
-    for name, spec in specs.items():
-        groups[name if spec.ragged else spec, (apart or {}).get(name)].append(name)
-    return list(groups.values())
-
-
-def on_tensors(operation: Operation, *tensors: Tensor) -> Program:
-    """A program of one operation, whose output is `result`. Its inputs are like the tensors, and named "0", "1"..."""
-    inputs = []
-    for number, tensor in enumerate(tensors):
-        dtype: Any = "bytes" if tensor.dtype == tf.string else tensor.dtype.name
-        is_scalar = tensor.shape.rank == 1
-        length = 1 if is_scalar else VARIABLE if isinstance(tensor, tf.RaggedTensor) else tensor.shape[1]
-        inputs.append(Given.column(str(number), ColumnType(dtype, length, is_scalar)))
-    return Program({"result": derive(operation, *inputs)})
-
-
-def evaluate(operation: Operation, *columns: list[list[Any]]) -> list[Any]:
-    """What an operation makes of some rows, for examples and tests. Rows of unlike lengths are a list column."""
-    tensors = {}
-    for number, rows in enumerate(columns):
-        lists = tf.ragged.constant(rows)
-        lists = tf.cast(lists, tf.int64) if lists.dtype == tf.int32 else lists
-        tensors[str(number)] = lists.to_tensor() if len(set(map(len, rows))) == 1 else lists
-    result = on_tensors(operation, *tensors.values()).apply(tensors)["result"]
-    return list(result.to_list() if isinstance(result, tf.RaggedTensor) else result.numpy().tolist())

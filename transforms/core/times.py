@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.times import NEVER, RECENT_SECONDS
-from recprep.transforms.core.absent import is_missing
 from recprep.transforms.core.column import Column, require
-from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.maths import Array
+from recprep.transforms.core.stack import Marks, either
 from recprep.transforms.core.step import Operand, Operands
 
 _MICROSECONDS_FROM = 10**14
@@ -21,11 +21,11 @@ def require_time(key: str, name: str, columns: Mapping[str, Column]) -> Column:
     return column
 
 
-def is_no_time(values: Tensor) -> Tensor:
-    return is_missing(values) | tf.equal(values, NEVER)
+def lacks_time(times: Operand) -> Array:
+    return either(times.absent, times.values == NEVER)
 
 
-def require_milliseconds(operands: Operands, times: Operand, dated: bool = False, beside: str = "") -> Tensor:
+def require_milliseconds(operands: Operands, times: Operand, dated: bool = False, beside: str = "") -> Marks:
     """Fails the job on an integer that is plainly not milliseconds, and returns where there is one.
 
     A `TIME` was checked as it was read, and the largest int64 may stand for "never". Times that are only compared with
@@ -34,11 +34,11 @@ def require_milliseconds(operands: Operands, times: Operand, dated: bool = False
     """
     values = times.values
     if times.type.clock:
-        return tf.zeros_like(values, tf.bool)
+        return None
     wrong = (values >= (1 if dated else RECENT_SECONDS[0])) & (values < RECENT_SECONDS[1])
     wrong |= (values >= _COMPACT_TIMES[0]) & (values < _COMPACT_TIMES[1])
     wrong |= (values >= _MICROSECONDS_FROM) & (values < NEVER)
     others = f", so it cannot be compared with {beside}" if beside else ""
     escaped = others.replace("{", "{{").replace("}", "}}")
     operands.reject(times, wrong, "time unit", f"{{}} is not a time in milliseconds{escaped}; {_ADVICE}", fatal=True)
-    return wrong
+    return times.stack.among_present(wrong)

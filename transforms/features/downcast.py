@@ -1,5 +1,6 @@
 """Step 7: downcasting."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +9,8 @@ from recprep.schemas import steps
 from recprep.schemas.features import Dtype
 from recprep.transforms.core.column import Column, Operation, derive, require
 from recprep.transforms.core.fit import Fit
-from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.maths import Array, Maths
+from recprep.transforms.core.stack import equals
 from recprep.transforms.core.step import Operands
 from recprep.transforms.core.types import NUMBERS, ColumnType
 
@@ -20,7 +22,7 @@ _FLOAT_LIMITS = {"float16": (65504.0, 65520.0), "bfloat16": ((2 - 2**-7) * 2.0**
 class Downcasting(Operation):
     """Rounds to nearest even. A value that does not fit makes its row bad, or is clipped if asked, as at serving.
 
-    >>> from recprep.transforms.core.program import evaluate
+    >>> from recprep.transforms.core.on_arrow import evaluate
     >>> evaluate(Downcasting("uint8", clip=True), [[2.5, 300.0, -1.0]])
     [[2, 255, 0]]
     """
@@ -52,39 +54,39 @@ class Downcasting(Operation):
         """Without `clip`, which decides only whether a row is written."""
         return {"dtype": self.dtype}
 
-    def compute(self, operands: Operands) -> Tensor:
-        values = operands.values
-        if values.dtype == tf.bool or self.dtype == "float32":
-            return tf.cast(values, self.dtype)
+    def compute(self, operands: Operands) -> Array:
+        xp, first, values = operands.xp, operands.first, operands.values
+        if first.type.dtype == "bool" or self.dtype == "float32":
+            return xp.astype(values, self.dtype)
         if self.dtype == "bool":
-            clipped = values = tf.not_equal(values, 0)
-            misfit = values & tf.not_equal(operands.values, 1)
+            fitting = ~equals(xp, values, 0)
+            misfit = xp.unless_empty(fitting & (values != 1))
         elif self.dtype == "uint8":
-            values = tf.math.rint(values) if values.dtype.is_floating else values
-            misfit = ~((values >= 0) & (values <= 255))
-            clipped = values = tf.where(values > 0, tf.minimum(values, 255), 0)
+            values = xp.rint(values) if first.is_float else values
+            misfit = xp.unless_empty(~((values >= 0) & (values <= 255)))
+            fitting = values if misfit is None else xp.replace(xp.minimum(values, 255), ~(values > 0), 0)
         else:
             largest, overflow = _FLOAT_LIMITS[self.dtype]
-            values = values if values.dtype.is_floating else _round_to_odd(values)
-            size = tf.abs(values)
-            misfit = (size >= overflow) & (size < float("inf"))
-            clipped = tf.where(misfit, tf.sign(values) * largest, values)
-        if self.clip or operands.batch.serving:
-            return tf.cast(clipped, self.dtype)
-        detail = f"{{}} does not fit in {self.dtype}; choose a wider dtype, or set preprocess.downcast.clip"
-        operands.reject(operands.first, misfit, f"does not fit in {self.dtype}", detail)
-        return tf.cast(values, self.dtype)
+            values = values if first.is_float else _round_to_odd(xp, values)
+            size = xp.abs(values)
+            misfit = xp.unless_empty(size >= overflow)
+            misfit = None if misfit is None else misfit & (size < math.inf)
+            fitting = values if misfit is None else xp.where(misfit, xp.sign(values) * largest, values)
+        if misfit is not None and not (self.clip or operands.run.serving):
+            detail = f"{{}} does not fit in {self.dtype}; choose a wider dtype, or set preprocess.downcast.clip"
+            operands.reject(first, misfit, f"does not fit in {self.dtype}", detail)
+        return xp.astype(fitting, self.dtype)
 
     def describe(self, names: str, others: Sequence[str]) -> str:
         return f"downcast {names} to {self.dtype}{', clipping' if self.clip else ''}"
 
 
-def _round_to_odd(integers: Tensor) -> Tensor:
+def _round_to_odd(xp: Maths, integers: Array) -> Array:
     """The float32 from which a second rounding gives what one rounding of the integer would."""
-    exact, nearest = tf.cast(integers, tf.float64), tf.cast(integers, tf.float32)
-    rounded = tf.cast(nearest, tf.float64)
-    toward_zero = tf.bitcast(nearest, tf.int32) - tf.cast(tf.abs(rounded) > tf.abs(exact), tf.int32)
-    return tf.bitcast(tf.bitwise.bitwise_or(toward_zero, tf.cast(rounded != exact, tf.int32)), tf.float32)
+    exact, nearest = xp.astype(integers, "float64"), xp.astype(integers, "float32")
+    rounded = xp.astype(nearest, "float64")
+    toward_zero = xp.view(nearest, "int32") - xp.astype(xp.abs(rounded) > xp.abs(exact), "int32")
+    return xp.view(toward_zero | xp.astype(rounded != exact, "int32"), "float32")
 
 
 def downcast(config: steps.Downcast, columns: Mapping[str, Column]) -> dict[str, Column]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from recprep.schemas import steps
 from recprep.schemas.errors import ConfigError
 from recprep.transforms.core.column import Column, Operation, Places, derive, require
-from recprep.transforms.core.lazy import Tensor
+from recprep.transforms.core.stack import Stack
 from recprep.transforms.core.step import Operands
 from recprep.transforms.core.types import ColumnType
 
@@ -15,7 +15,7 @@ from recprep.transforms.core.types import ColumnType
 class Extraction(Operation):
     """Copies one column of a vector to a `[batch]` feature of the same dtype.
 
-    >>> from recprep.transforms.core.program import evaluate
+    >>> from recprep.transforms.core.on_arrow import evaluate
     >>> evaluate(Extraction(1), [[1, 2], [3, 4]])
     [2, 4]
     """
@@ -36,8 +36,8 @@ class Extraction(Operation):
         length = column.inputs[0].type.length
         return [derive(self, each) if each.type.length == length else each for each in column.inputs[0].unfilled]
 
-    def compute(self, operands: Operands) -> Tensor:
-        return operands.values[:, :, self.index : self.index + 1]
+    def compute(self, operands: Operands) -> Stack:
+        return operands.first.stack.moved(lambda each: each[:, :, self.index : self.index + 1])
 
     def describe(self, names: str, others: Sequence[str]) -> str:
         return f"extract column {self.index} as {names}"

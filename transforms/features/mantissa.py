@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from recprep.transforms.core.absent import is_missing
 from recprep.transforms.core.column import Column, Operation, derive, require
-from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.maths import Array
 from recprep.transforms.core.step import Operands
 from recprep.transforms.core.types import ColumnType
 
@@ -14,7 +13,7 @@ from recprep.transforms.core.types import ColumnType
 class MantissaMask(Operation):
     """Clears the lowest bits of each float32, so that it compresses better. NaN stays NaN.
 
-    >>> from recprep.transforms.core.program import evaluate
+    >>> from recprep.transforms.core.on_arrow import evaluate
     >>> evaluate(MantissaMask(22), [[1.75, float("nan")]])
     [[1.5, nan]]
     """
@@ -31,10 +30,11 @@ class MantissaMask(Operation):
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return first
 
-    def compute(self, operands: Operands) -> Tensor:
-        values = operands.values
-        masked = tf.bitcast(tf.bitwise.bitwise_and(tf.bitcast(values, tf.int32), -1 << self.bits), tf.float32)
-        return tf.where(tf.math.is_nan(values) | is_missing(values), values, masked)
+    def compute(self, operands: Operands) -> Array:
+        xp, values = operands.xp, operands.values
+        masked = xp.view(xp.view(values, "int32") & (-1 << self.bits), "float32")
+        is_nan = xp.unless_empty(xp.isnan(values))
+        return masked if is_nan is None else xp.where(is_nan, values, masked)
 
     def describe(self, names: str, others: Sequence[str]) -> str:
         return f"clear {self.bits} mantissa bits of {names}"

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from recprep.schemas.features import Feature
-from recprep.transforms.core.absent import is_missing, with_zeros
-from recprep.transforms.core.arrow import tensor_spec
+from recprep.transforms.core.absent import with_zeros
 from recprep.transforms.core.column import Column, Operation, derive
 from recprep.transforms.core.fit import Fit
 from recprep.transforms.core.functions import (
@@ -19,7 +18,9 @@ from recprep.transforms.core.functions import (
     upstream_ops,
 )
 from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.step import Batch, Operands, Specs
+from recprep.transforms.core.stack import Stack
+from recprep.transforms.core.step import Operands, Specs
+from recprep.transforms.core.tensors import from_tensor, tensor_spec, to_tensors
 from recprep.transforms.core.types import FLAG, ColumnType
 
 ENTRY = "preprocessing_fn"
@@ -39,8 +40,8 @@ class MarkMissing(Operation):
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return ColumnType("bool", first.length)
 
-    def compute(self, operands: Operands) -> Tensor:
-        return is_missing(operands.values)
+    def compute(self, operands: Operands) -> Stack:
+        return operands.result(operands.first.spelt_out(operands.first.absent))
 
 
 @dataclass(frozen=True)
@@ -125,16 +126,11 @@ class PreprocessingFn(Operation):
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return FLAG
 
-    def compute(self, operands: Operands) -> Tensor:
-        raise AssertionError("its inputs are not stacked")
-
-    def apply(self, columns: Sequence[Column], batch: Batch) -> None:
-        (call,) = columns
-        tensors = [batch.tensors[column] for column in call.inputs]
-        batch.tensors[call] = batch.fit.function.transform_fn(self.arguments(tensors))
-
-    def resources(self, fit: Fit) -> list[Any]:
-        return [fit.function]
+    def compute(self, operands: Operands) -> Stack:
+        function = operands.run.fit.function
+        with tf.device("/CPU:0"):
+            tensors = [to_tensors(each.stack, each.type)[0] for each in (operands.first, *operands.others)]
+            return Stack(operands.xp.tracked(function).transform_fn(self.arguments(tensors)))
 
     def definition(self) -> Mapping[str, Any]:
         return {"function": self.function.attribute, "code": self.code, "features": list(self.inputs)}
@@ -172,14 +168,11 @@ class FunctionOutput(Operation):
     def cardinality(self, column: Column, fit: Fit) -> int | None:
         return fit.statistics.get(ENTRY, {}).get("cardinalities", {}).get(self.output)
 
-    def compute(self, operands: Operands) -> Tensor:
-        raise AssertionError("its input is not stacked")
-
-    def apply(self, columns: Sequence[Column], batch: Batch) -> None:
-        (column,) = columns
-        tensor = batch.tensors[column.inputs[0]][f"out_{self.number}"]
-        tensor = tensor if self.spec.ragged else tf.ensure_shape(tensor, self.spec.shape)
-        batch.tensors[column] = tf.cast(tensor, tf.bool) if self.spec.dtype == "bool" else tensor
+    def compute(self, operands: Operands) -> Stack:
+        with tf.device("/CPU:0"):
+            tensor = operands.values[f"out_{self.number}"]
+            tensor = tensor if self.spec.ragged else tf.ensure_shape(tensor, self.spec.shape)
+            return from_tensor(operands.xp, tf.cast(tensor, tf.bool) if self.spec.dtype == "bool" else tensor)
 
     def definition(self) -> Mapping[str, Any]:
         return {"name": self.output}

@@ -11,19 +11,20 @@ from recprep.schemas import steps
 from recprep.schemas.errors import ConfigError
 from recprep.transforms.core import hashing
 from recprep.transforms.core.column import Column, Operation, Places, derive, require
-from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.maths import Array
+from recprep.transforms.core.stack import Stack
 from recprep.transforms.core.step import Operands
 from recprep.transforms.core.types import ColumnType
 
 ReadFile = Callable[[str], bytes]
-_SHORTEST_MEAN_RUN = 8  # Where kept and dropped columns come in runs, copying those beats gathering each value.
+_SHORTEST_MEAN_RUN = 16  # Where the kept columns come in runs, copying those beats gathering each value.
 
 
 @dataclass(frozen=True)
 class ColumnSlice(Operation):
     """Keeps the given columns of a vector. It looks at none beyond the last, so the input may be cut there.
 
-    >>> from recprep.transforms.core.program import evaluate
+    >>> from recprep.transforms.core.on_arrow import evaluate
     >>> evaluate(ColumnSlice((0, 2)), [[10, 11, 12, 13]])
     [[10, 12]]
     """
@@ -40,15 +41,21 @@ class ColumnSlice(Operation):
     def places(self, wanted: Places) -> Places:
         return frozenset(self.columns if wanted is None else (self.columns[place] for place in wanted))
 
-    def compute(self, operands: Operands) -> Tensor:
-        used = self.columns[-1] + 1
-        vectors = operands.values[0, :, :used]
-        kept = np.isin(np.arange(used), self.columns)
-        runs = np.diff(np.flatnonzero(np.diff(kept)) + 1, prepend=0, append=used)
-        if len(runs) * _SHORTEST_MEAN_RUN <= used:
-            first_kept = 0 if kept[0] else 1
-            return tf.concat(tf.split(vectors, runs, axis=1)[first_kept::2], axis=1)[None]
-        return tf.gather(vectors, self.columns, axis=1)[None]
+    def compute(self, operands: Operands) -> Stack:
+        xp, (columns, runs) = operands.xp, operands.once(self._runs)
+
+        def sliced(vectors: Array) -> Array:
+            if len(runs) * _SHORTEST_MEAN_RUN > len(columns):
+                return xp.take(vectors, columns, 2)
+            parts = [vectors[:, :, run] for run in runs]
+            return xp.concatenate(parts, 2) if len(parts) > 1 else parts[0]
+
+        return operands.first.stack.moved(sliced)
+
+    def _runs(self) -> tuple[np.ndarray, list[slice]]:
+        columns = np.array(self.columns)
+        runs = np.split(columns, np.flatnonzero(np.diff(columns) > 1) + 1)
+        return columns, [slice(int(run[0]), int(run[-1]) + 1) for run in runs]
 
     def definition(self) -> Mapping[str, Any]:
         return {"columns": selection_digest(self.columns)}

@@ -64,15 +64,18 @@ class Disclosure:
 
     def _shown_fields(self) -> set[Hashable]:
         stored = (column for column, places in self._readable.items() if places is None)
-        listed = (
-            source for source, users in self._listings.items() if any(not each.operation.fitting() for each in users)
-        )
+        listed = (source for source, users in self._listings.items() if any(map(_lists_all, users)))
         return {_field_behind(column) for column in (*stored, *listed)}
 
     def _every_column(self) -> Iterable[Column]:
         plan = self._plan
         of_logs = (column for log in plan.logs.values() for column in log.computed)
         return [*plan.rows.columns.values(), *plan.computed.columns.values(), *of_logs]
+
+
+def _lists_all(ids: Column) -> bool:
+    """A borrowed vocabulary does not count the column's tokens, and one with limits leaves some out."""
+    return bool(ids.operation.statistic) and not ids.operation.fitting()
 
 
 def _is_read(column: Column) -> bool:

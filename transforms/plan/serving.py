@@ -32,6 +32,8 @@ class ServingPlan:
     context: Sequence[str] = ()
     joins: Sequence[StoredJoin] = ()
     """Each after those that make its key."""
+    checks: Mapping[str, Column] = field(default_factory=dict)
+    """The columns that find bad rows. A NUL starts their names."""
 
     @property
     def fields(self) -> dict[str, Field]:
@@ -71,7 +73,8 @@ def compile_serving(graph: Graph, order: Sequence[str], erasure: Erasure) -> Ser
         raise ConfigError("serving.context: a request has none of these fields; name those that describe the user")
     if listed and len(context) == len(request):
         raise ConfigError("serving.context: it has every field; leave out those that describe a candidate")
-    return ServingPlan(request, context, joins)
+    checks = {f"\0check/{number}": check for number, check in enumerate(graph.computed.checks)}
+    return ServingPlan(request, context, joins, checks)
 
 
 def _require_storable(name: str, config: Config, lookups: Sequence[Lookup]) -> None:

@@ -1,5 +1,7 @@
 """Step 3: negative downsampling. Every positive row stays, and one in so many others at that many times the weight."""
 
+import functools
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,7 +10,8 @@ from recprep.schemas.errors import ConfigError
 from recprep.schemas.names import listed
 from recprep.transforms.core import hashing
 from recprep.transforms.core.column import Column, Operation, derive, require
-from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.maths import Array
+from recprep.transforms.core.stack import Stack
 from recprep.transforms.core.step import Operands
 from recprep.transforms.core.types import FLAG, ColumnType
 from recprep.transforms.rows.identity import Identity
@@ -27,10 +30,10 @@ class IsSampled(Operation):
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return FLAG
 
-    def compute(self, operands: Operands) -> Tensor:
-        inputs = [each.values for each in (operands.first, *operands.others)]
-        in_split = True if self.split is None else tf.equal(inputs.pop(), self.split)
-        return ~tf.reduce_any([is_positive(labels) for labels in inputs], 0) & in_split
+    def compute(self, operands: Operands) -> Stack:
+        inputs = [operands.first, *operands.others]
+        in_split = True if self.split is None else inputs.pop().values == self.split
+        return Stack(~functools.reduce(operator.or_, map(is_positive, inputs)) & in_split)
 
 
 @dataclass(frozen=True)
@@ -44,9 +47,8 @@ class SampledOut(Operation):
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return FLAG
 
-    def compute(self, operands: Operands) -> Tensor:
-        draws = hashing.uniform(operands.others[0].values)
-        return operands.values & (draws >= tf.constant(1 / self.multiplier, tf.float64))
+    def compute(self, operands: Operands) -> Array:
+        return operands.values & (hashing.uniform(operands.xp, operands.others[0].values) >= 1 / self.multiplier)
 
     def describe(self, names: str, others: Sequence[str]) -> str:
         return f"keep 1 in {self.multiplier:g} train rows without {names}, by {others[0]}"
@@ -63,8 +65,9 @@ class Reweigh(Operation):
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return first
 
-    def compute(self, operands: Operands) -> Tensor:
-        return operands.values * tf.where(operands.others[0].values, self.multiplier, 1.0)
+    def compute(self, operands: Operands) -> Array:
+        weights = operands.values
+        return operands.xp.where(operands.others[0].values, weights * self.multiplier, weights)
 
 
 def downsample_negatives(

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from recprep.schemas.joins import EVENT_TIMES
-from recprep.transforms.core.absent import is_missing, is_no_key, missing_value
 from recprep.transforms.core.column import Column, Operation, derive
-from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.maths import Array
+from recprep.transforms.core.stack import Stack, either
 from recprep.transforms.core.step import Operands
 from recprep.transforms.core.times import require_milliseconds
 from recprep.transforms.core.types import FLAG, INTEGER, ColumnType
@@ -29,10 +29,10 @@ class CheckTimes(Operation):
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return INTEGER
 
-    def compute(self, operands: Operands) -> Tensor:
+    def compute(self, operands: Operands) -> Array:
         times, values = operands.first, operands.values
         require_milliseconds(operands, times, beside=self.partners)
-        operands.reject(times, is_missing(values), "absent time", f"the time is absent; {_ADVICE}")
+        operands.reject_marked(times, times.absent, "absent time", f"the time is absent; {_ADVICE}")
         out_of_range = (values < EVENT_TIMES[0]) | (values > EVENT_TIMES[1])
         operands.reject(times, out_of_range, "time out of range", "{} ms is not a time between the years 1831 and 2387")
         return values
@@ -52,14 +52,14 @@ class HasKey(Operation):
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return FLAG
 
-    def compute(self, operands: Operands) -> Tensor:
+    def compute(self, operands: Operands) -> Stack:
         keys = [operands.first, *operands.others]
-        lacking = [is_no_key(key.values) for key in keys]
+        lacking = [key.lacks_key() for key in keys]
         if self.of_session:
             detail = f"the key of the session is absent; {_ADVICE}"
             for key, where in zip(keys, lacking, strict=True):
-                operands.reject(key, where, "absent key of the session", detail)
-        return ~tf.reduce_any(lacking, 0)
+                operands.reject_marked(key, where, "absent key of the session", detail)
+        return Stack(~operands.first.spelt_out(either(*lacking)))
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,9 @@ class OnlyWhere(Operation):
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return first
 
-    def compute(self, operands: Operands) -> Tensor:
-        return tf.where(operands.others[0].values, operands.values, missing_value(operands.values.dtype))
+    def compute(self, operands: Operands) -> Stack:
+        first, (condition,) = operands.first, operands.beside()
+        return operands.result(first.values, first.spelt_out(first.absent) | ~condition.values)
 
     def parents(self, column: Column) -> Sequence[Column]:
         return column.inputs[:1]
@@ -100,17 +101,18 @@ class LabelValue(Operation):
         label, *logged = column.inputs
         return derive(replace(self, dtype="float64"), label.in_full, *logged, name=column.name)
 
-    def compute(self, operands: Operands) -> Tensor:
-        absent = tf.concat([is_missing(other.values) for other in operands.others], 2)
-        values = tf.cast(operands.values, self.dtype)
-        if self.exact and operands.values.dtype.is_integer:
+    def compute(self, operands: Operands) -> Stack:
+        xp, label = operands.xp, operands.first
+        values = xp.astype(label.values, self.dtype)
+        if self.exact and label.type.dtype == "int64":
             detail = (
                 "a join takes a label as a float, which would round {}; give the task another name with `from`, "
                 "and let the join take the field"
             )
-            too_large = tf.abs(values) >= (2.0**24 if self.dtype == "float32" else 2.0**53)
-            operands.reject(operands.first, too_large, "inexact label", detail, fatal=True)
-        return tf.where(tf.reduce_any(absent, 2, keepdims=True), missing_value(values.dtype), values)
+            too_large = xp.abs(values) >= (2.0**24 if self.dtype == "float32" else 2.0**53)
+            operands.reject(label, too_large, "inexact label", detail, fatal=True)
+        lacking = [xp.any(other.absent, 2) for other in operands.others if other.absent is not None]
+        return Stack(values, either(xp.nowhere(values), *lacking) if lacking else None)
 
     def definition(self) -> Mapping[str, Any]:
         return {}

@@ -13,10 +13,10 @@ from recprep.schemas.features import TRUTHS, Field, Scalar
 from recprep.schemas.names import listed
 from recprep.schemas.times import RECENT_SECONDS, Clock
 from recprep.transforms.core import hashing
-from recprep.transforms.core.absent import is_missing
 from recprep.transforms.core.column import Column, Literals, Operation, derive
-from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.step import Operands
+from recprep.transforms.core.maths import Array
+from recprep.transforms.core.stack import Stack, either, text_fingerprint
+from recprep.transforms.core.step import Operand, Operands
 from recprep.transforms.core.times import require_milliseconds
 from recprep.transforms.core.types import FLAG, ColumnType
 
@@ -49,18 +49,26 @@ def needs_milliseconds(text: str, field: Field) -> bool:
     return _is_date(text, field) and abs(Clock().parse(text)) >= RECENT_SECONDS[1]
 
 
-def is_among(values: Tensor, wanted: Sequence[Scalar]) -> Tensor:
-    """By binary search, for strings among their fingerprints."""
-    if len(wanted) == 1:
-        return tf.equal(values, tf.constant(wanted[0], values.dtype))
-    key = hashing.fingerprint if values.dtype == tf.string else tf.identity
-    with tf.init_scope():
-        given = tf.constant(wanted, values.dtype)
-        keys, firsts = np.unique(key(given).numpy(), return_index=True)
-        ordered = given.numpy()[firsts]
-    flat = tf.reshape(values, [-1])
-    places = tf.searchsorted(keys[:-1], key(flat)) if len(keys) > 1 else [0]
-    return tf.reshape(tf.equal(flat, tf.gather(ordered, places)), tf.shape(values))
+def comparable(operand: Operand, literals: Sequence[Scalar]) -> Array:
+    """The operand's values in a dtype that can hold the literals. Strings are compared by their fingerprints."""
+    if operand.type.dtype == "bytes":
+        return hashing.fingerprint(operand.xp, operand.values)
+    has_fractions = not operand.is_float and any(isinstance(each, float) for each in literals)
+    return operand.xp.astype(operand.values, "float64") if has_fractions else operand.numbers
+
+
+def is_among(operands: Operands, wanted: Sequence[Scalar]) -> Array:
+    """Whether each of the first input's values is one of those wanted, by binary search."""
+    xp, values = operands.xp, comparable(operands.first, wanted)
+
+    def sort() -> np.ndarray:
+        numbers = [text_fingerprint(each) if isinstance(each, bytes) else each for each in wanted]
+        return np.unique(np.array(numbers, values.dtype.name))
+
+    ascending = operands.once(sort)
+    if len(ascending) == 1:
+        return values == ascending[0]
+    return values == xp.take(ascending, xp.count_reached(ascending[None, None, 1:], values))
 
 
 @dataclass(frozen=True)
@@ -68,6 +76,7 @@ class Meets(Operation):
     """Whether a value meets a condition. An absent value or NaN meets only `!=`, `not in` and `absent`."""
 
     name = "condition"
+    only_hashes = True
 
     op: str
     values: tuple[Scalar, ...]
@@ -90,20 +99,19 @@ class Meets(Operation):
     def excludes(self) -> bool:
         return self.op in EXCLUSIONS
 
-    def compute(self, operands: Operands) -> Tensor:
-        values = operands.values
-        absent = is_missing(values) | tf.math.is_nan(values) if values.dtype.is_floating else is_missing(values)
+    def compute(self, operands: Operands) -> Stack:
+        first = operands.first
+        absent = either(first.absent, operands.xp.isnan(first.values) if first.is_float else None)
         if self.op in ("absent", "present"):
-            return absent if self.op == "absent" else ~absent
-        if values.dtype.is_integer and any(isinstance(value, float) for value in self.values):
-            values = tf.cast(values, tf.float64)
+            return Stack(first.spelt_out(absent) if self.op == "absent" else ~first.spelt_out(absent))
         if self.op in ORDERINGS:
-            met = ~absent & ORDERINGS[self.op](values, tf.constant(self.values[0], values.dtype))
+            holds = ORDERINGS[self.op](comparable(first, self.values), self.values[0])
         else:
-            among = ~absent & is_among(values, self.values)
-            met = ~among if self.op in EXCLUSIONS else among
+            holds = is_among(operands, self.values)
+        holds = holds if absent is None else holds & ~absent
+        met = ~holds if self.op in EXCLUSIONS else holds
         # A filtered row's faults do not count, so a row with a time in another unit must stay.
-        return met | require_milliseconds(operands, operands.first, dated=True) if self.dated else met
+        return Stack(either(met, require_milliseconds(operands, first, dated=True)) if self.dated else met)
 
     def definition(self) -> Mapping[str, Any]:
         op = {"==": "in", "!=": "not in"}.get(self.op, self.op)
@@ -128,10 +136,10 @@ class AllOf(Operation):
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return FLAG
 
-    def compute(self, operands: Operands) -> Tensor:
+    def compute(self, operands: Operands) -> Array:
         met = operands.values
         for other in operands.others:
-            met &= other.values
+            met = met & other.values
         return ~met if self.negated else met
 
 

@@ -6,10 +6,9 @@ from typing import Any
 
 from recprep.schemas.names import listed
 from recprep.transforms.core import hashing
-from recprep.transforms.core.absent import is_missing
 from recprep.transforms.core.column import Column, Operation, derive, require
-from recprep.transforms.core.lazy import Tensor
 from recprep.transforms.core.sources import Given
+from recprep.transforms.core.stack import Stack
 from recprep.transforms.core.step import FILE, ORDINAL, Operands
 from recprep.transforms.core.types import INTEGER, ColumnType
 
@@ -33,13 +32,14 @@ class RowHash(Operation):
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return INTEGER
 
-    def compute(self, operands: Operands) -> Tensor:
+    def compute(self, operands: Operands) -> Stack:
         fields = [operands.first, *operands.others]
         if self.required:
             detail = "a field of `key_fields` is absent, so the row has no identity"
             for each in fields:
-                operands.reject(each, is_missing(each.values), "absent key", detail)
-        return hashing.combine(hashing.hash_text(self.seed, self.purpose), [each.values for each in fields])
+                operands.reject_marked(each, each.absent, "absent key", detail)
+        start = hashing.hash_text(self.seed, self.purpose)
+        return Stack(hashing.combine(operands.xp, start, [each.fingerprints() for each in fields]))
 
     def definition(self) -> Mapping[str, Any]:
         return {"seed": self.seed}

@@ -1,5 +1,6 @@
 """Checking labels, and making new ones by a threshold, a list of values or a function of the user's."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,40 +8,46 @@ from typing import Any
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Feature, Scalar
 from recprep.schemas.names import listed
-from recprep.transforms.core.absent import FillAbsent, has_no_value, is_missing, missing_value
+from recprep.transforms.core.absent import FillAbsent
 from recprep.transforms.core.column import Column, Literals, Operation, derive
 from recprep.transforms.core.fit import MISSING_ID
 from recprep.transforms.core.functions import UserFunction, blame, conform, upstream_ops
 from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.step import Operand, Operands, Stack
+from recprep.transforms.core.maths import Array
+from recprep.transforms.core.stack import Stack
+from recprep.transforms.core.step import Operand, Operands
+from recprep.transforms.core.tensors import from_tensor, to_tensors
 from recprep.transforms.core.types import FLAG, INTEGER, ColumnType
-from recprep.transforms.rows.filter import is_among
+from recprep.transforms.rows.filter import comparable, is_among
 
 
-def is_positive(labels: Tensor) -> Tensor:
+def is_positive(labels: Operand) -> Array:
     """Whether any of a row's values is above 0, as `[labels, rows, 1]`."""
-    return tf.reduce_any(labels if labels.dtype == tf.bool else labels > 0, axis=-1, keepdims=True)
+    return labels.xp.any(labels.stack.among_present(labels.numbers > 0), 2)
 
 
 def _reject_non_finite(operands: Operands, labels: Operand) -> None:
-    if labels.values.dtype.is_floating:
-        operands.reject(labels, ~tf.math.is_finite(labels.values), "non-finite label", "the label is {}")
+    if labels.is_float:
+        operands.reject(labels, ~operands.xp.isfinite(labels.values), "non-finite label", "the label is {}")
 
 
 @dataclass(frozen=True)
 class CheckLabel(FillAbsent):
     """A row whose label is absent, with no default, or is not finite, is bad."""
 
+    name = "checked_label"
+
     untyped: bool = False
     """Whether the label was declared as text, so that nobody chose to have it rounded to float32."""
 
-    def compute(self, operands: Operands) -> Tensor:
-        labels, values = operands.first, operands.values
+    def compute(self, operands: Operands) -> Stack:
+        labels, xp = operands.first, operands.xp
         if self.untyped:
             detail = "the label {} is too large to be exact; declare it INT64 if it is an id or a count, or else FLOAT"
-            operands.reject(labels, (tf.abs(values) >= 2**24) & ~has_no_value(values), "inexact label", detail, True)
+            size = xp.abs(labels.numbers)
+            operands.reject(labels, (size >= 2**24) & (size < math.inf), "inexact label", detail, fatal=True)
         detail = "the label is absent; if the log leaves out zeros, give it `default_val: 0`"
-        operands.reject(labels, is_missing(values), "absent label", detail)
+        operands.reject_marked(labels, labels.absent, "absent label", detail)
         _reject_non_finite(operands, labels)
         return super().compute(operands)
 
@@ -55,17 +62,17 @@ class CheckFeatureLabel(Operation):
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return FLAG
 
-    def compute(self, operands: Operands) -> Tensor:
-        values, splits = operands.values, operands.first.stack.splits
+    def compute(self, operands: Operands) -> Stack:
+        first, splits = operands.first, operands.first.stack.splits
         if splits is not None:
-            lacking = tf.equal(splits[1:], splits[:-1])[None, :, None]
-        elif operands.first.type.is_id:
-            lacking = tf.equal(values, MISSING_ID)
+            lacking = (splits[1:] == splits[:-1])[None, :, None]
+        elif first.type.is_id:
+            lacking = first.values == MISSING_ID
         else:
-            lacking = has_no_value(values)
+            lacking = first.spelt_out(first.lacks_value())
         detail = "the label is absent; give its field a `default_val`, or leave such rows out with a filter"
-        operands.reject(Operand(Stack(lacking), FLAG, operands.first.names), lacking, "absent label", detail)
-        return ~tf.reduce_any(lacking, 2, keepdims=True)
+        operands.reject_marked(first._replace(stack=Stack(lacking)), lacking, "absent label", detail)
+        return Stack(~operands.xp.any(lacking, 2))
 
 
 @dataclass(frozen=True)
@@ -82,9 +89,8 @@ class AtLeast(Operation):
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return ColumnType("int64", first.length)
 
-    def compute(self, operands: Operands) -> Tensor:
-        values = operands.values if operands.values.dtype.is_floating else tf.cast(operands.values, tf.float64)
-        return tf.cast(values >= tf.constant(self.threshold, values.dtype), tf.int64)
+    def compute(self, operands: Operands) -> Array:
+        return operands.xp.astype(comparable(operands.first, [float(self.threshold)]) >= self.threshold, "int64")
 
     def describe(self, names: str, others: Sequence[str]) -> str:
         return f"label {names} 1 from {self.threshold:g} on"
@@ -95,6 +101,7 @@ class Among(Operation):
     """An absent value stays absent."""
 
     name = "in"
+    only_hashes = True
 
     values: tuple[Scalar, ...]
     as_written: Literals
@@ -110,9 +117,8 @@ class Among(Operation):
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return INTEGER
 
-    def compute(self, operands: Operands) -> Tensor:
-        found = tf.cast(is_among(operands.values, self.values), tf.int64)
-        return tf.where(is_missing(operands.values), missing_value(tf.int64), found)
+    def compute(self, operands: Operands) -> Array:
+        return operands.xp.astype(is_among(operands, self.values), "int64")
 
     def definition(self) -> Mapping[str, Any]:
         return {"value": self.as_written}
@@ -157,16 +163,26 @@ class ComputeLabel(Operation):
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return ColumnType(self.spec.dtype, self.spec.length)
 
-    def compute(self, operands: Operands) -> Tensor:
-        (task,), rows = operands.first.names, tf.shape(operands.values)[1]
-        argument = operands.values[0]
-        if self.given:
-            argument = {name: tf.zeros([rows, spec.length], spec.dtype) for name, spec in self.given.items()}
-            inputs = (operands.first, *operands.others)
-            argument |= {name: each.values[0] for name, each in zip(self.used, inputs, strict=True)}
-        label = tf.reshape(_call(task, self.function, argument)[0], [1, rows, self.spec.length])
-        _reject_non_finite(operands, Operand(Stack(label), self.result(FLAG), [task]))
+    def compute(self, operands: Operands) -> Stack:
+        inputs = (operands.first, *operands.others)
+        with tf.device("/CPU:0"):
+            function = operands.once(lambda: self._traced(inputs))
+            label = from_tensor(operands.xp, function(*(to_tensors(each.stack, each.type)[0] for each in inputs)))
+        _reject_non_finite(operands, Operand(label, self.result(FLAG), operands.first.names, operands.xp))
         return label
+
+    def _traced(self, inputs: Sequence[Operand]) -> Any:
+        (task,) = inputs[0].names
+
+        def call(*tensors: Tensor) -> Tensor:
+            if not self.given:
+                return _call(task, self.function, tensors[0])[0]
+            rows = tf.shape(tensors[0])[0]
+            zeros = {name: tf.zeros([rows, spec.length], spec.dtype) for name, spec in self.given.items()}
+            return _call(task, self.function, zeros | dict(zip(self.used, tensors, strict=True)))[0]
+
+        specs = (tf.TensorSpec(each.type.shape, each.type.dtype) for each in inputs)
+        return tf.function(call, autograph=False).get_concrete_function(*specs)
 
     def definition(self) -> Mapping[str, Any]:
         return {"function": self.function.attribute, "code": self.code, "labels": self.given and list(self.used)}

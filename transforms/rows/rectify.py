@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from recprep.schemas import steps
-from recprep.transforms.core.absent import is_missing
 from recprep.transforms.core.column import Column, Operation, derive, require
-from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.stack import Stack, either
 from recprep.transforms.core.step import Operands
 from recprep.transforms.core.times import require_milliseconds, require_time
 from recprep.transforms.core.types import FLAG, NUMBERS, ColumnType
@@ -27,7 +26,7 @@ class Rectification(Operation):
 
     Its other inputs are the times of serving, impression and engagement.
 
-    >>> from recprep.transforms.core.program import evaluate
+    >>> from recprep.transforms.core.on_arrow import evaluate
     >>> evaluate(Rectification(10), [[1], [1]], [[5], [5]], [[6], [6]], [[14], [15]])
     [[1], [0]]
     """
@@ -43,15 +42,16 @@ class Rectification(Operation):
     def in_full(self, column: Column) -> Column:
         return derive(self, column.inputs[0].in_full, *column.inputs[1:], name=column.name)
 
-    def compute(self, operands: Operands) -> Tensor:
+    def compute(self, operands: Operands) -> Stack:
         for times in operands.others:
             require_milliseconds(operands, times)
-        labels, (served, *later) = operands.values, operands.others
-        seen, engaged = (is_missing(each.values) | (each.values < served.values + self.window_ms) for each in later)
-        unserved = tf.reduce_any(is_positive(labels), 0, keepdims=True) & (served.values <= 0)
-        operands.reject(served, unserved, "no served time", "a positive row's served time is absent or not above 0")
-        above_zero = labels if labels.dtype == tf.bool else labels > 0
-        return tf.where(above_zero & seen & engaged, labels, tf.zeros((), labels.dtype))
+        xp, labels, (served, *later) = operands.xp, operands.first, operands.others
+        start = served.stack.filled(xp)
+        seen, engaged = (either(each.absent, each.values < start + self.window_ms) for each in later)
+        unserved = xp.any(is_positive(labels), 0) & (start <= 0)
+        detail = "a positive row's served time is absent or not above 0"
+        operands.reject_marked(served, unserved, "no served time", detail)
+        return Stack(xp.replace(labels.values, ~((labels.numbers > 0) & seen & engaged), 0), labels.absent)
 
     def describe(self, names: str, others: Sequence[str]) -> str:
         return f"rectify {names} to {self.window_ms / 3_600_000:g} h after {others[0]}"
@@ -66,8 +66,8 @@ class Flipped(Operation):
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return FLAG
 
-    def compute(self, operands: Operands) -> Tensor:
-        return is_positive(operands.values) & ~is_positive(operands.others[0].values)
+    def compute(self, operands: Operands) -> Stack:
+        return Stack(is_positive(operands.first) & ~is_positive(operands.others[0]))
 
 
 def window_ms(config: steps.RectifyLabels) -> int:

@@ -6,28 +6,24 @@ from dataclasses import dataclass
 from recprep.schemas.features import Feature
 from recprep.transforms.core import hashing
 from recprep.transforms.core.column import Operation
-from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.stack import Stack
 from recprep.transforms.core.step import Operands
 from recprep.transforms.core.types import ColumnType
 
 KEY = Feature("int64", scalar=True)
 
 
-def keys_of(ids: Tensor) -> Tensor:
-    """A hash that cannot be run backwards, so that a field that is only hashed or dropped stays hidden.
-
-    Each of the mixes could be undone alone, but not once the value that went in is added to what came out.
-
-    >>> keys_of(tf.constant([[7], [7], [-1]], tf.int64)).numpy().tolist().count(7)
-    0
-    """
-    prints = tf.reshape(hashing.fingerprint(ids), [-1])
-    return hashing.mix(hashing.mix(prints)) + prints
-
-
 @dataclass(frozen=True)
 class KeepKey(Operation):
-    """Keeps the key of an id as it was logged, whatever the feature steps make of it. Serving lacks it."""
+    """Keeps the key of an id as it was logged, whatever the feature steps make of it. Serving lacks it.
+
+    The hash cannot be run backwards, so a field that is only hashed or dropped stays hidden. Each of the mixes could be
+    undone alone, but not once the value that went in is added to what came out.
+
+    >>> from recprep.transforms.core.on_arrow import evaluate
+    >>> evaluate(KeepKey(), [[7], [7], [-1]]).count(7)
+    0
+    """
 
     name = "sampler_key"
     only_hashes = True
@@ -36,8 +32,10 @@ class KeepKey(Operation):
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return ColumnType(KEY.dtype, scalar=True)
 
-    def compute(self, operands: Operands) -> Tensor:
-        return keys_of(operands.values)[None, :, None]
+    def compute(self, operands: Operands) -> Stack:
+        xp = operands.xp
+        prints = hashing.fingerprint(xp, operands.first.fingerprints())
+        return Stack(hashing.mix(xp, hashing.mix(xp, prints)) + prints)
 
     def describe(self, names: str, others: Sequence[str]) -> str:
         return f"keep {names} for the negative sampler"

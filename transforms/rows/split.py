@@ -1,5 +1,7 @@
 """Deciding each row's split, as an index into the plan's split names."""
 
+import functools
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -10,10 +12,10 @@ from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Scalar
 from recprep.schemas.names import listed
 from recprep.transforms.core import hashing
-from recprep.transforms.core.absent import is_missing, is_no_key, missing_value
 from recprep.transforms.core.column import Column, Operation, derive
-from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.maths import Array, Maths
 from recprep.transforms.core.sources import Given, field_like
+from recprep.transforms.core.stack import Stack, either, marker
 from recprep.transforms.core.step import SPLIT, Operands
 from recprep.transforms.core.times import require_milliseconds, require_time
 from recprep.transforms.core.types import FLAG, INTEGER, ColumnType
@@ -22,8 +24,11 @@ from recprep.transforms.rows.filter import literal, needs_milliseconds
 from recprep.transforms.rows.identity import Identity
 
 
-def _bounds_reached(values: Tensor, bounds: Sequence[Scalar]) -> Tensor:
-    return tf.reduce_sum(tf.cast(values >= tf.constant(bounds, values.dtype), tf.int64), axis=2, keepdims=True)
+def _bounds_reached(xp: Maths, values: Array, bounds: Sequence[Scalar]) -> Array:
+    reached = xp.astype(xp.nowhere(values), "int64")
+    for bound in bounds:
+        reached = reached + xp.astype(values >= bound, "int64")
+    return reached
 
 
 class Splitting(Operation):
@@ -42,14 +47,12 @@ class KeyHash(Splitting):
 
     seed: int
 
-    def compute(self, operands: Operands) -> Tensor:
-        hashes, keyless = [], []
-        for key in (operands.first, *operands.others):
-            keyless.append(is_no_key(key.values))
-            absent = hashing.fingerprint(missing_value(tf.string if key.type.dtype == "bytes" else tf.int64))
-            hashes.append(tf.bitcast(tf.where(keyless[-1], absent, hashing.fingerprint(key.values)), tf.uint64))
-        combined = hashing.combine(hashing.hash_text(self.seed, "split"), hashes)
-        return tf.where(tf.reduce_all(keyless, 0), missing_value(tf.int64), combined)
+    def compute(self, operands: Operands) -> Stack:
+        keys = (operands.first, *operands.others)
+        lacking = [key.spelt_out(key.lacks_key()) for key in keys]
+        prints = [key.fingerprints(where) for key, where in zip(keys, lacking, strict=True)]
+        hashes = hashing.combine(operands.xp, hashing.hash_text(self.seed, "split"), prints)
+        return Stack(hashes, operands.xp.unless_empty(functools.reduce(operator.and_, lacking)))
 
 
 @dataclass(frozen=True)
@@ -63,12 +66,14 @@ class SplitByHash(Splitting):
 
     fractions: tuple[tuple[str, float], ...]
 
-    def compute(self, operands: Operands) -> Tensor:
-        hashes = operands.values
-        for other in operands.others:
-            hashes = tf.where(is_missing(hashes), other.values, hashes)
+    def compute(self, operands: Operands) -> Stack:
+        xp, (hashes, absent, _) = operands.xp, operands.first.stack
+        if absent is not None and operands.others:
+            hashes = xp.where(absent, operands.others[0].values, hashes)
+        elif absent is not None:
+            hashes = xp.replace(hashes, absent, marker("int64"))
         shares = [share for _, share in self.fractions]
-        return _bounds_reached(hashing.uniform(hashes), list(accumulate(shares[:-1])))
+        return Stack(_bounds_reached(xp, hashing.uniform(xp, hashes), list(accumulate(shares[:-1]))))
 
     def definition(self) -> Mapping[str, Any]:
         return {"fractions": [list(each) for each in self.fractions]}
@@ -86,10 +91,11 @@ class SplitByTime(Splitting):
     cutoffs: tuple[Scalar, ...]
     as_written: tuple[str, ...]
 
-    def compute(self, operands: Operands) -> Tensor:
-        detail = "the time that decides the row's split is absent"
-        operands.reject(operands.first, is_missing(operands.values), "absent split time", detail)
-        return _bounds_reached(operands.values, self.cutoffs)
+    def compute(self, operands: Operands) -> Stack:
+        times, detail = operands.first, "the time that decides the row's split is absent"
+        operands.reject_marked(times, times.absent, "absent split time", detail)
+        splits = Stack(_bounds_reached(operands.xp, times.values, self.cutoffs), times.absent)
+        return Stack(splits.filled(operands.xp))
 
     def describe(self, names: str, others: Sequence[str]) -> str:
         return f"split where {names} reaches {', '.join(self.as_written)}"
@@ -107,10 +113,10 @@ class HasSplit(Operation):
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return FLAG
 
-    def compute(self, operands: Operands) -> Tensor:
+    def compute(self, operands: Operands) -> Stack:
         met = operands.values < self.count
         # A filtered row's faults do not count, so a row with a time in another unit must stay.
-        return met | require_milliseconds(operands, operands.others[0], dated=True) if self.dated else met
+        return Stack(either(met, require_milliseconds(operands, operands.others[0], dated=True)) if self.dated else met)
 
 
 @dataclass(frozen=True)
@@ -123,10 +129,10 @@ class SplitByRank(Splitting):
     test: int
     valid: int
 
-    def compute(self, operands: Operands) -> Tensor:
-        test_split = 2 if self.valid else 1
-        held_out = tf.where(operands.values < self.test, test_split, 1)
-        return tf.cast(tf.where(is_missing(operands.values), 0, held_out), tf.int64)
+    def compute(self, operands: Operands) -> Stack:
+        is_test_after_valid = (operands.values < self.test) & bool(self.valid)
+        held_out = Stack(1 + operands.xp.astype(is_test_after_valid, "int64"), operands.first.absent)
+        return Stack(held_out.filled(operands.xp))
 
     def describe(self, names: str, others: Sequence[str]) -> str:
         return f"split off the last {self.test} row(s) of each {listed(self.by)} as test, and {self.valid} as valid"

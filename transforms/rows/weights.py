@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.names import listed
 from recprep.schemas.steps import Task
-from recprep.transforms.core.absent import is_missing
 from recprep.transforms.core.column import Column, Operation, derive
-from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.stack import Stack
 from recprep.transforms.core.step import Operands
 from recprep.transforms.core.types import ColumnType
 from recprep.transforms.rows.labels import is_positive
@@ -22,7 +23,7 @@ _RATES = {"pos_downsampling_rate", "neg_downsampling_rate"}
 class SourceWeight(Operation):
     """Weighs a row by the inverse of the rate at which rows with its label were kept, times its second input.
 
-    >>> from recprep.transforms.core.program import evaluate
+    >>> from recprep.transforms.core.on_arrow import evaluate
     >>> evaluate(SourceWeight(1.0, 0.25), [[1], [0]])
     [1.0, 4.0]
     """
@@ -35,15 +36,16 @@ class SourceWeight(Operation):
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return WEIGHT
 
-    def compute(self, operands: Operands) -> Tensor:
-        weights = tf.where(is_positive(operands.values), 1 / self.positive_rate, 1 / self.negative_rate)
+    def compute(self, operands: Operands) -> Stack:
+        xp, by_label = operands.xp, np.array([1 / self.negative_rate, 1 / self.positive_rate], np.float32)
+        weights = xp.take(by_label, xp.astype(is_positive(operands.first), "int64"))
         for given in operands.others:
-            factor, reason = tf.cast(given.values, tf.float32), "bad sample weight"
-            operands.reject(given, is_missing(given.values), reason, "the weight is absent or not finite")
-            unusable = ~tf.math.is_finite(factor) | (factor < 0)
+            factor, reason = xp.astype(given.values, "float32"), "bad sample weight"
+            operands.reject_marked(given, given.absent, reason, "the weight is absent or not finite")
+            unusable = ~xp.isfinite(factor) | (factor < 0)
             operands.reject(given, unusable, reason, "the weight is {}, but must be finite and not negative")
-            weights *= factor
-        return weights
+            weights = weights * factor
+        return Stack(weights)
 
     def describe(self, names: str, others: Sequence[str]) -> str:
         times = f", times {others[0]}" if others else ""

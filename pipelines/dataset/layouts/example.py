@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from recprep.pipelines.dataset.layouts.example_format import encoding
 from recprep.pipelines.kernels import framing, wire
-from recprep.pipelines.kernels.memory import address, copy, kernel, peek32, peek64, poke32, poke64
 from recprep.pipelines.kernels.wire import delimited_size, varint_size, write_delimited, write_varint
 from recprep.schemas.features import Feature, Schema
 from recprep.transforms.core import arrow
+from recprep.transforms.core.memory import address, copy, kernel, peek32, peek64, poke32, poke64
 
 _BLOCK_BYTES = 1 << 20
 _TILE = 32

@@ -64,7 +64,8 @@ def _checked(data: bytes, checksum: bytes) -> bytes:
 
 
 def _examples(stream: Any, shard: Shard) -> Iterator[Records]:
-    from recprep.pipelines.kernels import framing, memory  # Numba is slow to import.
+    from recprep.pipelines.kernels import framing
+    from recprep.transforms.core import memory  # Numba is slow to import.
 
     rest = np.empty(0, np.uint8)
     step = min(max(_CHUNK_ROWS * shard.raw_bytes // shard.rows, _CHUNK_BYTES), 16 * _CHUNK_BYTES)

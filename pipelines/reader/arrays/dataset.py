@@ -11,12 +11,12 @@ from recprep.pipelines.reader.arrays.rows import Rows, ahead
 from recprep.pipelines.reader.arrays.shards import item_features
 from recprep.pipelines.reader.arrays.tables import Ragged, count, cut, final
 from recprep.pipelines.reader.days import Folders
-from recprep.pipelines.reader.maths import NumPyMaths
 from recprep.pipelines.reader.mixture import Sources
 from recprep.pipelines.reader.negatives.sampler import Sampler
 from recprep.pipelines.reader.outputs import Batch
 from recprep.pipelines.reader.plan import ReadPlan
 from recprep.schemas.errors import ConfigError
+from recprep.transforms.core.maths.arrays import NumPyMaths
 
 
 class Arrays:

@@ -8,9 +8,9 @@ from recprep.pipelines.dataset.layouts.example_format import encoding
 from recprep.pipelines.dataset.layouts.records import Records
 from recprep.pipelines.kernels import example_parser as parser
 from recprep.pipelines.kernels import wire
-from recprep.pipelines.kernels.memory import address
 from recprep.pipelines.reader.arrays.tables import Column, Table, bounds, held_dtype, shaped, strings
 from recprep.schemas.features import Feature
+from recprep.transforms.core.memory import address
 
 _KINDS = {"int64_list": wire.INT64_LIST, "float_list": wire.FLOAT_LIST}
 

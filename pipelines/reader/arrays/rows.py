@@ -13,10 +13,10 @@ from recprep.pipelines.reader.arrays.shards import read_rows
 from recprep.pipelines.reader.arrays.tables import Table, count, cut, gather, join
 from recprep.pipelines.reader.files import checked_paths
 from recprep.pipelines.reader.lanes import Lanes
-from recprep.pipelines.reader.maths import NumPyMaths
 from recprep.pipelines.reader.plan import ReadPlan
 from recprep.pipelines.reader.streams import Streams
 from recprep.pipelines.reader.windows import Epoch
+from recprep.transforms.core.maths.arrays import NumPyMaths
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recprep.pipelines.reader.maths import NumPyMaths
 from recprep.schemas.features import Feature
+from recprep.transforms.core.maths.arrays import NumPyMaths
 
 _LONG_ROW = 64
 

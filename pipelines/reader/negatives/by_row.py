@@ -1,7 +1,7 @@
 """What depends on each row's own item and user."""
 
-from recprep.pipelines.reader.maths import Array, Maths
 from recprep.pipelines.reader.negatives.stored import ItemLists
+from recprep.transforms.core.maths import Array, Maths
 
 _USER = 1 << 32
 

@@ -7,7 +7,7 @@ ends. Without replacement, an item that is drawn joins the excluded ones.
 
 import numpy as np
 
-from recprep.pipelines.reader.maths import Array, Maths
+from recprep.transforms.core.maths import Array, Maths
 
 _ROUNDS = (4, 32)
 """The draws of each round, for each item that is wanted."""

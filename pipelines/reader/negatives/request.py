@@ -8,7 +8,6 @@ import numpy as np
 
 from recprep.pipelines import storage
 from recprep.pipelines.reader.days import Day
-from recprep.pipelines.reader.maths import Array, Maths
 from recprep.pipelines.reader.negatives.stored import read_index
 from recprep.pipelines.reader.options import Options
 from recprep.pipelines.reader.outputs import Columns
@@ -16,6 +15,7 @@ from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Schema
 from recprep.schemas.output import TRAIN
 from recprep.schemas.sampler import COUNT, HARD_INDICES, HARD_NEGATIVES, LOG_Q, NEGATIVES, Draws
+from recprep.transforms.core.maths import Array, Maths
 
 
 @dataclass(frozen=True)

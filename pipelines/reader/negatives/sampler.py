@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
-from recprep.pipelines.reader.maths import Array, Maths
+import numpy as np
+
 from recprep.pipelines.reader.negatives.by_row import hard_negatives, mask
 from recprep.pipelines.reader.negatives.draws import Distribution, log_shares
 from recprep.pipelines.reader.negatives.request import Request
@@ -11,6 +12,7 @@ from recprep.pipelines.reader.options import Options
 from recprep.pipelines.reader.outputs import Columns
 from recprep.schemas.features import Feature, Schema
 from recprep.schemas.sampler import HARD_INDICES, ITEM_KEY, LOG_Q, MASK, USER_KEY
+from recprep.transforms.core.maths import Array, Maths
 
 ItemFeatures = Callable[[Schema, dict[str, Feature], Iterable[bytes]], Callable[[Array], Columns]]
 """From a stored schema, some of its columns and `columnar` records, makes a function that gives those of some rows."""
@@ -23,14 +25,14 @@ class Sampler:
         self._xp, self._request, self._key = xp, request, options.key("negatives")
         index = read_index(folder := request.folder)
         items, self._draws = read_items(folder, index.items), index.draws
-        self._item_numbers, log_q = xp.numbering(items["key"]), items["log_q"]
+        self._item_numbers, log_q = _numbering(xp, items["key"]), items["log_q"]
         self._distribution = Distribution(xp, log_q, items["keep"], items["alias"], index.draws.replacement)
         self._log_q = xp.asarray(log_shares(log_q, request.count, index.draws.replacement))
         columns = {name: index.features.columns[name] for name in request.features}
         records = read_records(folder, index.features)
         self._features = item_features(index.features.layout, columns, records) if columns else lambda _: {}
         users, self._lists = read_users(xp, folder, index.users, len(log_q)) if index.users else (None, {})
-        self._user_numbers = None if users is None else xp.numbering(users)
+        self._user_numbers = None if users is None else _numbering(xp, users)
 
     def add(self, features: Columns, columns: Columns, number: Array, replica: Array) -> Columns:
         """`features` with the negatives for a replica's part of global batch `number`. `columns` has the rows' keys."""
@@ -49,3 +51,8 @@ class Sampler:
 
     def _describe(self, items: Array) -> Columns:
         return self._features(items) | {LOG_Q: self._xp.take(self._log_q, items)}
+
+
+def _numbering(xp: Maths, keys: np.ndarray) -> Callable[[Array], Array]:
+    """Finds keys among `keys`. An unknown one gets the number after the last."""
+    return xp.lookup(keys, np.arange(len(keys)), len(keys))

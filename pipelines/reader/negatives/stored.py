@@ -10,9 +10,10 @@ import numpy as np
 from recprep.pipelines import storage
 from recprep.pipelines.dataset.layouts.columnar_format import RECORD_FOOTER, RECORD_HEADER, Block, array_numbers
 from recprep.pipelines.dataset.layouts.damage import REMEDY
-from recprep.pipelines.reader.maths import Array, Maths, NumPyMaths
 from recprep.schemas.errors import DatasetError
 from recprep.schemas.sampler import FOLDER, INDEX, INDEX_VERSION, SamplerIndex, StoredTable
+from recprep.transforms.core.maths import Array, Maths
+from recprep.transforms.core.maths.arrays import NumPyMaths
 
 # A batch's users have far more positives than it has rows. `gather` pays by the block, and has a fast case for 20.
 _BLOCK_ITEMS = {"positives": 20, "hard": 1}

@@ -4,13 +4,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from recprep.pipelines.reader.maths import Array
 from recprep.pipelines.reader.negatives.sampler import Sampler
 from recprep.pipelines.reader.options import Options
 from recprep.pipelines.reader.plan import ReadPlan
 from recprep.pipelines.reader.schedule import LOOK_BATCHES
 from recprep.pipelines.reader.tf.columnar import item_features
-from recprep.pipelines.reader.tf.maths import GraphMaths, int64
 from recprep.pipelines.reader.tf.rows import Rows
 from recprep.pipelines.reader.tf.tables import (
     Dataset,
@@ -23,6 +21,8 @@ from recprep.pipelines.reader.tf.tables import (
     without_autograph,
 )
 from recprep.pipelines.reader.tf.zeros import zeros
+from recprep.transforms.core.maths import Array
+from recprep.transforms.core.maths.graph import GraphMaths, int64
 
 _SEEKS_PER_SERVICE_TASK = 4
 

@@ -3,9 +3,9 @@
 import tensorflow as tf
 
 from recprep.pipelines.dataset.layouts.damage import REMEDY, WRONG_TAIL
-from recprep.pipelines.reader.maths import Array
-from recprep.pipelines.reader.tf.maths import require
 from recprep.pipelines.reader.tf.tables import Dataset, untuned
+from recprep.transforms.core.maths import Array
+from recprep.transforms.core.maths.graph import require
 
 
 def check_size(path: Array, size: Array) -> tf.Operation:

@@ -16,10 +16,10 @@ import tensorflow as tf
 
 from recprep.pipelines.dataset.layouts.columnar_format import INTEGER_WIDTHS, ITEM_BYTES, array_numbers, roles
 from recprep.pipelines.dataset.layouts.damage import REMEDY
-from recprep.pipelines.reader.maths import Array
-from recprep.pipelines.reader.tf.maths import require
 from recprep.pipelines.reader.tf.tables import Dataset, Table, take, tf_dtype, unpack_rows, with_rows
 from recprep.schemas.features import Feature, Schema
+from recprep.transforms.core.maths import Array
+from recprep.transforms.core.maths.graph import require
 
 _MAX_GROUPED_LENGTH = 16
 _MAX_LOOSE_COLUMNS = 4

@@ -6,9 +6,9 @@ import numpy as np
 import tensorflow as tf
 
 from recprep.pipelines.dataset.layouts.example_format import encoding
-from recprep.pipelines.reader.maths import Array
 from recprep.pipelines.reader.tf.tables import Dataset, Table, unpack_rows
 from recprep.schemas.features import Feature
+from recprep.transforms.core.maths import Array
 
 _LISTS = {"int64_list": tf.int64, "float_list": tf.float32, "bytes_list": tf.string}
 _BITS_OF_BYTE = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little").astype(bool)

@@ -5,13 +5,13 @@ import os
 import tensorflow as tf
 
 from recprep.pipelines.reader.lanes import Lanes
-from recprep.pipelines.reader.maths import Array
 from recprep.pipelines.reader.plan import ReadPlan
 from recprep.pipelines.reader.streams import Streams
-from recprep.pipelines.reader.tf.maths import GraphMaths
 from recprep.pipelines.reader.tf.shards import MemoryReader, ShardReader
 from recprep.pipelines.reader.tf.tables import Dataset, Table, count, counter, take, threads
 from recprep.pipelines.reader.windows import Epoch
+from recprep.transforms.core.maths import Array
+from recprep.transforms.core.maths.graph import GraphMaths
 
 _ALL = 1 << 40
 _RUN_BYTES = 4 << 20

@@ -13,14 +13,14 @@ from recprep.pipelines import storage
 from recprep.pipelines.dataset.layouts.columnar_format import BLOCK_BYTES, row_bytes
 from recprep.pipelines.dataset.layouts.damage import WRONG_ROWS, check_shard
 from recprep.pipelines.reader.files import checked_paths
-from recprep.pipelines.reader.maths import Array
 from recprep.pipelines.reader.plan import ReadPlan
 from recprep.pipelines.reader.tf.checks import check_size, check_tail, message
 from recprep.pipelines.reader.tf.layouts import Layouts
-from recprep.pipelines.reader.tf.maths import int64, require
 from recprep.pipelines.reader.tf.tables import Dataset, Decoder, Table, count, cut, without_autograph
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.manifest import Shard
+from recprep.transforms.core.maths import Array
+from recprep.transforms.core.maths.graph import int64, require
 
 _TABLE_BYTES = 1 << 20  # Every lane holds one.
 _BLOCKS = {"example": 0, "columnar": BLOCK_BYTES, "parquet": 2 * BLOCK_BYTES}

@@ -4,9 +4,9 @@ from typing import Any, Protocol
 
 import tensorflow as tf
 
-from recprep.pipelines.reader.maths import Array
 from recprep.pipelines.reader.outputs import Columns
 from recprep.schemas.features import Feature
+from recprep.transforms.core.maths import Array
 
 Table = dict[str, Array]
 """Dense tensors with one entry a row along their first axis. What they hold is their `Decoder`'s business."""

@@ -3,14 +3,14 @@
 import numpy as np
 import tensorflow as tf
 
-from recprep.pipelines.reader.maths import Array
 from recprep.pipelines.reader.negatives.request import Request
 from recprep.pipelines.reader.options import Options
 from recprep.pipelines.reader.outputs import Columns, arrange
-from recprep.pipelines.reader.tf.maths import GraphMaths
 from recprep.pipelines.reader.tf.tables import Dataset, tf_dtype
 from recprep.schemas.features import Schema, weight_column
 from recprep.schemas.sampler import HARD_INDICES, LOG_Q, MASK
+from recprep.transforms.core.maths import Array
+from recprep.transforms.core.maths.graph import GraphMaths
 
 
 def zeros(schema: Schema, options: Options, negatives: Request | None) -> Dataset:

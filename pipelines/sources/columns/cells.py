@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from recprep.pipelines.kernels.memory import address, copy_loosely, kernel
 from recprep.pipelines.sources.text.scan import SLACK, as_bytes, find_text, look_ahead
 from recprep.schemas.errors import DataError
 from recprep.transforms.core import arrow
+from recprep.transforms.core.memory import address, copy_loosely, kernel
 
 _MAX_BYTES = 1000 << 20  # Spans are int32, and reach into the mirror.
 

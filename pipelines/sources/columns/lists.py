@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recprep.pipelines.kernels.memory import address, peek8
 from recprep.pipelines.sources.columns.cells import Cells
 from recprep.schemas.errors import BadRow
 from recprep.schemas.features import Field
 from recprep.transforms.core.compiled import kernel
+from recprep.transforms.core.memory import address, peek8
 
 _SCALA = r"(WrappedArray|ArraySeq|ArrayBuffer)\("
 SCALA_LIST = rf"{_SCALA}.*\)"

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recprep.pipelines.kernels.memory import address, kernel, peek8, peek64
 from recprep.pipelines.sources.columns.cells import Cells
 from recprep.pipelines.sources.columns.dates import parse_times
 from recprep.pipelines.sources.text.scan import SPACE, look_ahead, skip_blanks
 from recprep.schemas.features import TRUTHS, Field
 from recprep.transforms.core import arrow
+from recprep.transforms.core.memory import address, kernel, peek8, peek64
 
 EMPTY, FINE, NOT_A_NUMBER, FRACTION, TOO_LARGE, ROUNDED, NOT_A_TIME, WRONG_UNIT = range(8)
 """What became of a value."""
@@ -76,7 +76,7 @@ def with_decimal_point(cells: Cells, mark: str) -> Cells:
 def _parse_slowly(text: bytes, field: Field) -> tuple[float, int]:
     text, floats = text.strip().lower().replace("\N{MINUS SIGN}".encode(), b"-"), field.dtype == "float32"
     if floats and _NOT_FINITE.fullmatch(text):
-        return float(text), EMPTY if field.only_finite else FINE
+        return float(text), FINE
     if text in MISSING_WORDS:
         return 0, EMPTY
     word = text.decode(errors="replace")

@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow.compute as pc
 
-from recprep.pipelines.kernels.memory import address
 from recprep.pipelines.sources.columns import numerals
 from recprep.pipelines.sources.columns.cells import Cells
 from recprep.pipelines.sources.columns.dates import parse_formatted, parse_times
 from recprep.pipelines.sources.columns.numerals import EMPTY, FINE, NOT_A_NUMBER, NOT_A_TIME, WRONG_UNIT
-from recprep.schemas.times import LAST_SECOND, NEVER, PER_SECOND, Clock, is_compact_date, is_recent
+from recprep.schemas.times import LAST_SECOND, NEVER, PER_SECOND, Clock, is_compact_date, is_recent, milliseconds
+from recprep.transforms.core.memory import address
 
 _SPREADSHEET_DAYS = 36_526, 51_136  # The years 2000 to 2039, as a spreadsheet stores dates.
 _MISSING = b"(?i)^\\s*(%s)\\s*$" % b"|".join(numerals.MISSING_WORDS).replace(b"\\", b"\\\\")
@@ -49,7 +49,7 @@ def times_of_numbers(numbers: np.ndarray, states: np.ndarray, clock: Clock) -> n
         times = np.rint(numbers.clip(-1e22, 1e22) * (1e6 / ticks)).clip(-9e18, 9e18).astype(np.int64) // 1000
     else:
         numbers = numbers.astype(np.int64, copy=False)
-        times = numbers * 1000 if ticks == 1 else numbers // (ticks // 1000)
+        times = milliseconds(numbers, clock.unit)
     fine = states == FINE
     if not (fine & ~is_recent(numbers, clock.unit)).any() and numbers.max(initial=0) < NEVER:
         return times

@@ -24,6 +24,10 @@ from recprep.schemas.errors import BadRow
 from recprep.schemas.features import Field
 from recprep.schemas.times import Clock
 from recprep.transforms.core import arrow
+from recprep.transforms.core.absent import counts_as_missing
+from recprep.transforms.core.maths.arrays import NumPyMaths
+from recprep.transforms.core.on_arrow import to_stack
+from recprep.transforms.core.stack import either
 
 TOTAL = "((grand |sub)?totals?|sum|summe|gesamt):?"
 _BYTES = arrow.arrow_type("bytes", 1)
@@ -56,11 +60,13 @@ def without_null_values(text: pa.Array | Cells, null_values: Sequence[str]) -> p
 
 def without_nulls(values: pa.Array, field: Field) -> pa.Array:
     """For converted values, so that `null_values: [-999]` also takes `-999.0`, and a stored number."""
-    if not field.nulls:
+    if not (field.nulls or field.only_finite):
         return values
-    rounded = values.cast(pa.float32()) if field.compared else values
-    listed = pc.is_in(rounded, pa.array(field.nulls, rounded.type))
-    return pc.if_else(listed, None, values) if listed.true_count else values
+    found, absent, _ = to_stack(values)
+    with np.errstate(over="ignore"):
+        rounded = found.astype(np.float32) if field.compared else found
+        missing = counts_as_missing(NumPyMaths, rounded, field.nulls, field.only_finite)
+    return values if missing is None else arrow.with_nulls(values, either(absent, missing).ravel())
 
 
 def convert(
@@ -77,7 +83,7 @@ def convert(
     elif pa.types.is_null(values.type):
         return pa.nulls(len(values), kind), {}
     elif values.type == kind and not (field.clock or field.compared):
-        return finite_or_null(values) if field.only_finite else values, {}
+        return values, {}
     elif is_text(values.type):
         return (values.cast(kind), {}) if field.dtype == "bytes" else convert(as_cells(values), field, splits)
     elif pa.types.is_decimal(values.type):  # Its digits are exact, and a float's are not.
@@ -102,11 +108,6 @@ def convert(
         detail = f"{shown} {_problem(state, field, str(shown))}"
         problems[row] = BadRow(_REASONS.get(state, "wrong kind"), field.name, detail, fatal=bool(state == WRONG_UNIT))
     return pa.Array.from_buffers(kind, len(states), [validity(states == FINE), pa.py_buffer(numbers)]), problems
-
-
-def finite_or_null(floats: pa.Array) -> pa.Array:
-    finite = np.isfinite(arrow.numbers(floats))
-    return floats if finite.all() else pc.if_else(finite, floats, None)
 
 
 def _problem(state: int, field: Field, shown: str) -> str:
@@ -164,7 +165,6 @@ def _convert_numbers(values: pa.Array, field: Field) -> tuple[np.ndarray, np.nda
         numbers = stored.astype(np.float32 if floats else np.int64)  # A uint64 keeps its bits.
     if stored.dtype.kind == "f" and floats and not np.isfinite(numbers).all():
         states[np.isinf(numbers) & np.isfinite(stored)] = TOO_LARGE
-        states[~np.isfinite(stored) & field.only_finite] = EMPTY
     elif stored.dtype.kind == "f" and not floats:
         states[stored != np.trunc(stored)] = FRACTION
         states[np.abs(stored) > 2.0 ** (np.finfo(stored.dtype).nmant + 1)] = ROUNDED

@@ -4,7 +4,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recprep.pipelines.kernels.memory import address, kernel
 from recprep.pipelines.kernels.names import Names, find_name
 from recprep.pipelines.sources.base import InputFile
 from recprep.pipelines.sources.columns.cells import Cells
@@ -15,6 +14,7 @@ from recprep.pipelines.sources.text.source import HEAD_ROWS, TextSource
 from recprep.schemas.errors import BadRow
 from recprep.schemas.features import Field
 from recprep.transforms.core import arrow
+from recprep.transforms.core.memory import address, kernel
 
 BETWEEN_PAIRS, IN_PAIR = "\x02", "\x03"
 _IN_PAIR = ord(IN_PAIR)

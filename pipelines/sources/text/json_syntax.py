@@ -1,7 +1,7 @@
 """JSON's grammar as kernels. Each `skip_` gives the position after what it passed, or `INVALID`."""
 
-from recprep.pipelines.kernels.memory import kernel, peek8, poke8
 from recprep.pipelines.sources.text.scan import QUOTE, as_bytes, find, skip_blanks, starts_with
+from recprep.transforms.core.memory import kernel, peek8, poke8
 
 INVALID = -1
 MAX_DEPTH = 62

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from recprep.pipelines.kernels.memory import address, kernel, peek8
 from recprep.pipelines.kernels.names import Names, find_name
 from recprep.pipelines.sources.columns.cells import Cells
 from recprep.pipelines.sources.text import json_syntax as syntax
 from recprep.pipelines.sources.text.json_syntax import COMMA, INVALID, NULL, OPEN_ARRAY, OPEN_OBJECT, skip_value
 from recprep.pipelines.sources.text.scan import QUOTE, look_ahead, skip_blanks
+from recprep.transforms.core.memory import address, kernel, peek8
 
 
 def members(objects: Cells, names: Sequence[str]) -> tuple[dict[str, Cells], np.ndarray]:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from recprep.pipelines.kernels.memory import kernel, peek8
 from recprep.pipelines.sources.text.scan import CR, LF, QUOTE, SPACE, closing_quote, find, starts_with, without_padding
+from recprep.transforms.core.memory import kernel, peek8
 
 MAX_ROW_BYTES = 16 << 20
 

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recprep.pipelines import storage
-from recprep.pipelines.kernels.memory import address
 from recprep.pipelines.sources.base import InputFile, Origins, Piece
 from recprep.pipelines.sources.columns.cells import Cells
 from recprep.pipelines.sources.files.damage import STREAM_DAMAGE, failed_checksum
@@ -19,6 +18,7 @@ from recprep.pipelines.sources.text.scan import LF, QUOTE, SLACK, SPACE, separat
 from recprep.pipelines.sources.text.streams import decompressing, open_text
 from recprep.schemas.errors import DataError
 from recprep.schemas.manifest import UnreadRest
+from recprep.transforms.core.memory import address
 
 MAX_TITLE_ROWS = 20
 _STEP = 1 << 20

@@ -7,8 +7,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from recprep.pipelines.kernels.memory import kernel, peek8, prefetch
 from recprep.schemas.formats import WHITESPACE
+from recprep.transforms.core.memory import kernel, peek8, prefetch
 
 SLACK = 64
 LF, CR, TAB, SPACE, QUOTE, BACKSLASH = b'\n\r\t "\\'

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from recprep.pipelines.kernels.memory import address, kernel, peek8, poke8
 from recprep.pipelines.sources.columns.cells import Cells
 from recprep.pipelines.sources.text import scan
 from recprep.pipelines.sources.text.scan import (
@@ -20,6 +19,7 @@ from recprep.pipelines.sources.text.scan import (
 )
 from recprep.schemas.errors import BadRow
 from recprep.schemas.formats import WHITESPACE
+from recprep.transforms.core.memory import address, kernel, peek8, poke8
 
 MAX_COLUMNS = 1 << 17
 _STRAY = -1

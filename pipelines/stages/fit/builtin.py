@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from recprep.pipelines.dataset import fit_files
-from recprep.pipelines.kernels.fingerprints import fingerprints
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.stages.fit.earlier import earlier_fit, earlier_statistics
 from recprep.pipelines.stages.fit.train_rows import train_rows
@@ -25,10 +24,9 @@ from recprep.pipelines.stages.shuffle.runs import Run, RunReader, RunWriter, wri
 from recprep.schemas.errors import DataError
 from recprep.transforms.analyzers import ANALYZERS
 from recprep.transforms.analyzers.base import Analyzer
-from recprep.transforms.core import arrow
+from recprep.transforms.core.on_arrow import Computed
 from recprep.transforms.core.program import Program
 from recprep.transforms.core.sources import field_of, source_of
-from recprep.transforms.core.traced import TracedProgram
 from recprep.transforms.plan.passes import Analysis
 
 _HELD_BYTES = 96 << 20
@@ -72,7 +70,6 @@ def _analyzers(job: Job, number: int, with_earlier: bool = True) -> list[Analyze
             entry,
             each.options,
             each.dtype,
-            fingerprints,
             earlier_fit(job, entry) if with_earlier else None,
             [
                 token if isinstance(token, bytes) else str(token).encode()
@@ -93,10 +90,10 @@ def _summarize(number: int, job: Job, unit: Unit) -> Summaries:
     writer, analyzers = RunWriter(job.path("summaries", _name(number), unit.name)), _analyzers(job, number, False)
     total, analyses = 0, _analyses(job, number)
     for count, stored in train_rows(job, unit, fields, f"fit {number + 1}" if number else "fit"):
-        total, computed = total + count, program(stored)[0] if program else {}
+        total, computed = total + count, Computed(program, stored).columns() if program else {}
         for analyzer, (entry, analysis) in zip(analyzers, analyses.items(), strict=True):
             for name in _input_names(entry, analysis):
-                analyzer.add(stored[untouched[name]] if name in untouched else arrow.to_column(computed[name]))
+                analyzer.add(stored[untouched[name]] if name in untouched else computed[name])
         if sum(analyzer.held_bytes for analyzer in analyzers) >= _HELD_BYTES:
             _spill(writer, unit, ((n, each) for n, each in enumerate(analyzers) if each.held_bytes))
     _spill(writer, unit, enumerate(analyzers) if total else ())
@@ -112,7 +109,7 @@ def _input_names(entry: str, analysis: Analysis) -> list[str]:
     return [f"{entry}/{number}" for number in range(len(analysis.columns))]
 
 
-def _compile(job: Job, number: int) -> tuple[TracedProgram | None, dict[str, str]]:
+def _compile(job: Job, number: int) -> tuple[Program | None, dict[str, str]]:
     """The program of the statistics' inputs, and the fields of those that are counted just as they are read."""
     untouched, computed = {}, {}
     for entry, analysis in _analyses(job, number).items():
@@ -123,7 +120,7 @@ def _compile(job: Job, number: int) -> tuple[TracedProgram | None, dict[str, str
                 computed[name] = column
     if not computed:
         return None, untouched
-    return TracedProgram(Program(computed, fit_files.read_fit(job.fit_folder)), job.plan.used_lengths), untouched
+    return Program(computed, fit_files.read_fit(job.fit_folder)), untouched
 
 
 def _gather(number: int, job: Job, results: Iterator[Summaries]) -> Grouped:

@@ -8,7 +8,8 @@ import pyarrow as pa
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.stages.read.units import Unit
 from recprep.pipelines.stages.rows import check_rows
-from recprep.transforms.core.traced import TracedProgram
+from recprep.transforms.core.on_arrow import Computed
+from recprep.transforms.core.program import Program
 from recprep.transforms.plan.passes import checks_without_fit
 
 
@@ -18,12 +19,12 @@ def train_rows(job: Job, unit: Unit, fields: Sequence[str], stage: str) -> Itera
     for checked in check_rows(job, unit, stage):
         rows = checked.train_rows()
         if checks and len(rows):
-            rows = np.delete(rows, list(checks(checked.chunk.load(checks.inputs, rows))[1]))
+            rows = np.delete(rows, list(Computed(checks, checked.chunk.load(list(checks.inputs), rows)).bad_rows))
         if len(rows):
             yield len(rows), checked.chunk.load(fields, rows)
 
 
-def _checks(job: Job) -> TracedProgram | None:
+def _checks(job: Job) -> Program | None:
     """Without `ignore_data_errors` such a row fails the job, so there is no need to look for it."""
     program = checks_without_fit(job.plan.computed) if job.plan.config.ignore_data_errors else None
-    return TracedProgram(program, job.plan.used_lengths) if program and program.outputs else None
+    return program if program and program.outputs else None

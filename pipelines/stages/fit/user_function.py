@@ -20,8 +20,8 @@ from recprep.pipelines.stages.fit.train_rows import train_rows
 from recprep.pipelines.stages.read.units import units_of
 from recprep.schemas.features import VARIABLE
 from recprep.transforms.core import arrow
+from recprep.transforms.core.on_arrow import Computed
 from recprep.transforms.core.program import Program
-from recprep.transforms.core.traced import TracedProgram
 from recprep.transforms.features.preprocessing_fn import ENTRY, PreprocessingFn
 
 
@@ -57,10 +57,10 @@ def _function_of(job: Job) -> PreprocessingFn:
     return job.plan.function.operation
 
 
-def _inputs_of(job: Job) -> TracedProgram:
+def _inputs_of(job: Job) -> Program:
     assert job.plan.function, "the plan has no preprocessing_fn"
     columns = dict(zip(_function_of(job).argument_specs(), job.plan.function.inputs, strict=True))
-    return TracedProgram(Program(columns, fit_files.read_fit(job.fit_folder)), job.plan.used_lengths)
+    return Program(columns, fit_files.read_fit(job.fit_folder))
 
 
 def _call(job: Job, inputs: dict[str, Any]) -> Any:
@@ -76,14 +76,14 @@ def _train_batches(grouped: Any, job: Any) -> Any:
     (_, (unit,)), function = grouped, _function_of(job)
     with job.attempt.task():
         program = job.shared(ENTRY, lambda: _inputs_of(job))
-        for _, columns in train_rows(job, unit, program.inputs, "fit preprocessing_fn"):
-            outputs = program(columns)[0]
-            tensors = function.arguments([outputs[key] for key in function.argument_specs()])
-            yield pa.record_batch({key: _as_lists(arrow.to_column(tensor)) for key, tensor in tensors.items()})
+        for _, columns in train_rows(job, unit, list(program.inputs), "fit preprocessing_fn"):
+            outputs = Computed(program, columns).columns()
+            yield pa.record_batch({key: _as_lists(outputs[key]) for key in function.argument_specs()})
 
 
 def _as_lists(column: pa.Array) -> pa.Array:
     values, splits = arrow.flat_values(column)
+    values = values.cast(pa.int64()) if values.type == pa.bool_() else values
     even = np.arange(len(column) + 1) * (len(values) // len(column))
     return arrow.from_values(values, VARIABLE, even if splits is None else splits)
 

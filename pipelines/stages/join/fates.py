@@ -12,8 +12,8 @@ from recprep.pipelines.stages.join.times import last_settled_time, time_text, to
 from recprep.pipelines.stages.read.units import Unit
 from recprep.pipelines.stages.state.index import earlier_state
 from recprep.schemas.errors import BadRow
+from recprep.transforms.core.on_arrow import Computed
 from recprep.transforms.core.step import FILTERED, UNLABELLED
-from recprep.transforms.core.traced import TracedProgram
 from recprep.transforms.keyed.measures import flags
 from recprep.transforms.keyed.records import EARLIEST
 from recprep.transforms.keyed.sessions import CLOSES, ENDED, LIST, OPEN
@@ -23,12 +23,11 @@ from recprep.transforms.rows.events import LATE, TIME, UNSEEN
 
 def check_log_rows(job: Job, log: Log, unit: Unit, chunk: JoinedChunk, sees_all: bool) -> CheckedRows:
     """The good rows are those that a sort is sent."""
-
-    def trace() -> TracedProgram | None:
-        return TracedProgram(checks) if (checks := log.checks(sees_all)).outputs else None
-
-    checked, program = CheckedRows(job.plan, chunk), job.shared(f"checks {log.number} {sees_all}", trace)
-    outputs, faults = program(chunk.load(program.inputs)) if program and len(chunk) else ({}, {})
+    program = job.shared(f"checks {log.number} {sees_all}", lambda: log.checks(sees_all))
+    checked, outputs, faults = CheckedRows(job.plan, chunk), {}, {}
+    if len(chunk):
+        computed = Computed(program, chunk.load(list(program.inputs)))
+        outputs, faults = computed.arrays(), computed.bad_rows
     checked.outputs = outputs | ({FILTERED: outputs[UNSEEN]} if sees_all and UNSEEN in outputs else {})
     if not (sees_all or log.name):
         add_fates(job, checked)

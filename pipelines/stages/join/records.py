@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recprep.pipelines.kernels.fingerprints import fingerprints
 from recprep.pipelines.sources.base import Chunk
 from recprep.pipelines.sources.checked import refuse_bad_rows
 from recprep.transforms.core import arrow
 from recprep.transforms.core.column import Column
+from recprep.transforms.core.maths.fingerprints import fingerprints
+from recprep.transforms.core.on_arrow import Computed
 from recprep.transforms.core.program import Program
 from recprep.transforms.core.sources import field_of, source_of
-from recprep.transforms.core.traced import TracedProgram, with_nulls
 from recprep.transforms.keyed.ageing import with_room
 from recprep.transforms.keyed.measures import OWN, by_side, flags
 from recprep.transforms.keyed.records import HASH, KEY, POSITION, pack_key, with_order
@@ -38,21 +38,20 @@ def place_of(position: int) -> tuple[int, int]:
 
 
 class ColumnReader:
-    """Some columns of a log, with a null for an absent value. Those that come as they were read skip TensorFlow."""
+    """Some columns of a log, with a null for an absent value."""
 
     def __init__(self, columns: Mapping[str, Column]) -> None:
         self._inputs = list(Program(columns).inputs)
         self._untouched = {name: column for name, column in columns.items() if source_of(column)}
-        changed = Program({name: column for name, column in columns.items() if name not in self._untouched})
-        self._specs, self._program = changed.outputs, TracedProgram(changed) if changed.columns else None
+        self._changed = Program({name: column for name, column in columns.items() if name not in self._untouched})
 
     def __call__(self, chunk: Chunk, rows: np.ndarray | None = None) -> dict[str, pa.Array]:
         read = chunk.load(self._inputs, rows)
-        computed, faults = self._program(read) if self._program else ({}, {})
+        computed = Computed(self._changed, read)
         # No other pass computes a `where`, and so sees that it compares a date with a time in another unit.
-        bad_rows = {at if rows is None else int(rows[at]): bad for at, bad in faults.items()}
+        bad_rows = {at if rows is None else int(rows[at]): bad for at, bad in computed.bad_rows.items()}
         refuse_bad_rows(chunk, bad_rows, tolerant=True)
-        columns = {name: with_nulls(each, self._specs[name]) for name, each in computed.items()}
+        columns = computed.columns()
         # A float that a condition sees in full is read as a float64 for all its uses.
         return columns | {name: read[field_of(each).name].cast(_type(each)) for name, each in self._untouched.items()}
 
@@ -76,7 +75,7 @@ def keys_of(fields: Sequence[pa.Array]) -> tuple[dict[str, pa.Array], np.ndarray
         rows = np.flatnonzero(np.all([flags(field.is_valid()) for field in fields], axis=0))
         fields = [field.take(rows) for field in fields]
     key = pack_key(fields)
-    hashes = {} if key.type == pa.int64() else {HASH: pa.array(fingerprints(key).view(np.int64))}
+    hashes = {} if key.type == pa.int64() else {HASH: pa.array(fingerprints(key))}
     return {KEY: key} | hashes, rows
 
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from recprep.pipelines.kernels.fingerprints import fingerprints
 from recprep.pipelines.sources.base import Piece
 from recprep.pipelines.sources.tables import Matcher, Part, TableSource
 from recprep.schemas.errors import DataError
 from recprep.transforms.core import arrow
+from recprep.transforms.core.maths.fingerprints import fingerprints
 
 
 def tables_of(rows: Iterable[Any], names: Sequence[str]) -> list[pa.Table]:

@@ -27,9 +27,9 @@ from recprep.pipelines.stages.shuffle.merge import KeyRange, merged
 from recprep.pipelines.stages.shuffle.runs import SUBORDER, RunWriter
 from recprep.schemas.errors import BadRow, ConfigError
 from recprep.schemas.features import weight_column
-from recprep.transforms.core import arrow
+from recprep.transforms.core.on_arrow import Computed
+from recprep.transforms.core.program import Program
 from recprep.transforms.core.step import ORDER
-from recprep.transforms.core.traced import TracedProgram
 
 _BY_ORIGIN, _BY_KEY = "origin", "key"
 _PLACE, _PROBLEM = "\0place", "\0problem"
@@ -112,7 +112,7 @@ def _staged(job: Job, table: pa.Table, group: str) -> Iterator[pa.RecordBatch]:
             origins = table[ORIGIN][done : done + len(chunk)].combine_chunks().cast(ORIGIN_TYPE).flatten()
             keys = dict(zip((ORDER, SUBORDER, _PLACE), origins, strict=True))
         else:
-            keys = {ORDER: arrow.to_column(job.shared("identity", lambda: _identity(job))(columns)[0][ORDER])}
+            keys = Computed(job.shared("identity", lambda: _identity(job)), columns).columns()
             keys[SUBORDER] = content_hashes(columns.values())  # Several rows may have one key.
         done += len(chunk)
         yield pa.record_batch(columns | keys | {_PROBLEM: pa.array(problems, pa.string())})
@@ -139,13 +139,13 @@ def _with_splits(job: Job, pieces: Sequence[Piece]) -> list[Piece]:
     return list(pieces)
 
 
-def _identity(job: Job) -> TracedProgram:
+def _identity(job: Job) -> Program:
     if not job.plan.config.key_fields:
         raise ConfigError(
             f"key_fields: rows from a PCollection have no file or ordinal, so name the fields that identify one, "
             f"or keep the column {ORIGIN!r} that ReadRows gives them"
         )
-    return TracedProgram(job.plan.rows.only([ORDER]))
+    return job.plan.rows.only([ORDER])
 
 
 def _finish(_: Any, job: Any, runs: Any, *accounts: Any) -> Any:

@@ -3,16 +3,16 @@
 import numpy as np
 import pyarrow as pa
 
-from recprep.pipelines.kernels.memory import kernel
 from recprep.pipelines.sources.base import Chunk
 from recprep.pipelines.stages.sampler.tables import SamplerTable, refuse
 from recprep.schemas.errors import DataError
 from recprep.transforms.core import arrow
 from recprep.transforms.core.absent import without_ignored
 from recprep.transforms.core.ancestry import substitute
+from recprep.transforms.core.memory import kernel
+from recprep.transforms.core.on_arrow import Computed
 from recprep.transforms.core.program import Program
 from recprep.transforms.core.sources import field_of
-from recprep.transforms.core.traced import TracedProgram
 from recprep.transforms.plan import Plan
 from recprep.transforms.plan.sampler import SamplerPlan
 
@@ -34,15 +34,15 @@ class ItemFeatures:
         self.fields = [plan.fields[name] for name in program.inputs if name in attributes]
         # A `preprocessing_fn` takes every feature, also those that have no bearing on the outputs wanted here.
         self._absent = {name: spec for name, spec in program.inputs.items() if name not in attributes}
-        self._program = TracedProgram(program, plan.used_lengths)
+        self._program = program
 
     def __call__(self, chunk: Chunk, rows: np.ndarray) -> pa.RecordBatch:
         absent = {
             name: pa.nulls(len(rows), arrow.arrow_type(spec.dtype, spec.length)) for name, spec in self._absent.items()
         }
-        outputs, faults = self._program(chunk.load([field.name for field in self.fields], rows) | absent)
-        refuse(chunk, {int(rows[at]): bad for at, bad in faults.items()})
-        return pa.record_batch({name: arrow.to_column(outputs[name]) for name in self.columns})
+        computed = Computed(self._program, chunk.load([field.name for field in self.fields], rows) | absent)
+        refuse(chunk, {int(rows[at]): bad for at, bad in computed.bad_rows.items()})
+        return pa.record_batch(computed.columns()).select(list(self.columns))
 
 
 def log_probabilities(table: SamplerTable, weights: np.ndarray, sampler: SamplerPlan) -> np.ndarray:

@@ -14,17 +14,17 @@ from recprep.pipelines.sources.detect import detect_format
 from recprep.pipelines.stages.read.guards import read_unchanged
 from recprep.pipelines.stages.sampler.listing import table_of
 from recprep.schemas.errors import BadRow, DataError
-from recprep.schemas.features import Feature, Field
+from recprep.schemas.features import Field
 from recprep.schemas.inputs import Table
 from recprep.schemas.sampler import ITEM_KEY, MAX_EDGES, MAX_ITEMS, MAX_USERS, USER_KEY
-from recprep.transforms.core import arrow
 from recprep.transforms.core.absent import with_rules
-from recprep.transforms.core.lazy import Tensor
+from recprep.transforms.core.column import derive
+from recprep.transforms.core.on_arrow import Computed
 from recprep.transforms.core.program import Program
 from recprep.transforms.core.sources import Given
 from recprep.transforms.core.types import ColumnType
 from recprep.transforms.plan.sampler import SamplerPlan
-from recprep.transforms.rows.sampler_keys import keys_of
+from recprep.transforms.rows.sampler_keys import KeepKey
 
 ITEM, USER, WEIGHT = "<itemid>", "<userid>", "<weight>"
 """The roles of columns. They are also the columns' names in EasyRec's tables, where no attribute can have them."""
@@ -80,8 +80,9 @@ class SamplerTable:
             refuse(chunk, chunk.bad_rows)
             for role, field in self._roles.items():
                 values = _checked(chunk, role, field, columns[field.name])
-                values = _as_in_rows(self._item_id, values) if role == ITEM else values
-                parts[role].append((values if role == WEIGHT else keys_of(values).numpy())[rows])
+                if role != WEIGHT:
+                    values = _keys(self._item_id if role == ITEM else field, values)
+                parts[role].append(values[rows])
             each_chunk(chunk, rows)
         if not total:
             raise DataError(f"{self}: it has no rows")
@@ -132,13 +133,13 @@ def _spelt(field: Field, table: Table) -> Field:
     return replace(field, decimal=decimal, null_values=(*table.null_values, *field.null_values))
 
 
-def _as_in_rows(field: Field, ids: Tensor) -> Tensor:
+def _keys(field: Field, ids: pa.Array) -> np.ndarray:
     """A row's key is taken after `ignore_val` and `default_val`, and must still find the row's own item."""
     column = Given.column(ITEM, ColumnType(field.dtype))
-    return Program({ITEM: with_rules(column, field)}).apply({ITEM: ids})[ITEM]
+    return Computed(Program({ITEM: derive(KeepKey(), with_rules(column, field))}), {ITEM: ids}).arrays()[ITEM]
 
 
-def _checked(chunk: Chunk, role: str, field: Field, column: pa.Array) -> np.ndarray | Tensor:
+def _checked(chunk: Chunk, role: str, field: Field, column: pa.Array) -> np.ndarray | pa.Array:
     if field.default is not None:
         column = column.fill_null(field.default)
     if column.null_count:
@@ -146,7 +147,7 @@ def _checked(chunk: Chunk, role: str, field: Field, column: pa.Array) -> np.ndar
         row = column.is_null().index(True).as_py()
         refuse(chunk, {row: BadRow("absent", field.name, f"the {what} is missing. Give it one, or remove the row")})
     if role != WEIGHT:
-        return arrow.to_tensor(column, Feature(field.dtype))
+        return column
     weights = column.to_numpy().copy()
     for row in np.flatnonzero(~np.isfinite(weights) | (weights < 0))[:1]:
         detail = f"the weight is {weights[row]:g}, but must be a finite number of at least 0"

@@ -195,11 +195,14 @@ def test_an_excluded_user_leaves_the_state_and_late_rows_are_bad(days, tmp_path)
     [
         ({"keep_state": False}, "keep_state: .* would be lost"),
         ({"joins": [*DAILY["joins"], {"by": "user", "aggregates": {"n": {"op": "count"}}}]}, "joins.2: this is new"),
-        ({"seed": 1, "splits": {"fractions": {"train": 0.5, "test": 0.5}, "key": "user"}}, "seed: it is 1, but 0"),
+        (
+            {"seed": 1, "splits": {"fractions": {"train": 0.5, "test": 0.5}, "key": "user"}},
+            "splits: the config has a split by a key",
+        ),
         ({"joins": DAILY["joins"][1:]}, "joins.0: this is gone"),
         (
             {"tasks": {"clicked": {"events": DAILY["tasks"]["clicked"]["events"] | {"within": "4s"}}}},
-            "tasks.clicked.events",
+            r"tasks.clicked: the config has join \(op flag, within 4s\)",
         ),
         (
             {
@@ -207,9 +210,9 @@ def test_an_excluded_user_leaves_the_state_and_late_rows_are_bad(days, tmp_path)
                     "clicks": {"input_fields": [LOG[0], LOG[1] | {"timezone": "+01:00"}, *LOG[2:]], "time": "time"}
                 }
             },
-            r"tables.clicks.input_fields: 'time': it is int64, timezone \+01:00, but int64 in",
+            r"the config has read \(field time, table clicks, timezone \+01:00\)",
         ),
-        ({"input_fields": fields(id="FLOAT", time="TIME", user="STRING", item="INT64")}, "input_fields: 'id'"),
+        ({"input_fields": fields(id="FLOAT", time="TIME", user="STRING", item="INT64")}, "field id, dtype float32"),
     ],
 )
 def test_a_change_that_the_state_does_not_fit_is_refused_by_key(days, tmp_path, changes, message):

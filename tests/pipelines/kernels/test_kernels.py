@@ -13,13 +13,11 @@ from hypothesis import strategies as st
 
 from recprep.pipelines.dataset.layouts.example import ExampleEncoder
 from recprep.pipelines.kernels import checksum, framing
-from recprep.pipelines.kernels.fingerprints import fingerprints
-from recprep.pipelines.kernels.memory import address, kernel
 from recprep.pipelines.sources.base import InputFile, Piece
 from recprep.pipelines.sources.tfrecord import TFRecordSource
 from recprep.schemas.features import Feature, Field, Schema
-from recprep.transforms.core import hashing
-from recprep.transforms.core.arrow import arrow_type, to_tensor
+from recprep.transforms.core.arrow import arrow_type
+from recprep.transforms.core.memory import address, kernel
 from tests.support import example, write_records
 
 INTS = st.integers(-(2**63), 2**63 - 1) | st.integers(0, 300)
@@ -57,15 +55,6 @@ def by_protobuf(record):
 def test_checksum(size, start):
     data = np.random.default_rng(size).integers(0, 256, size + start, np.uint8)[start:]
     assert checksum.crc32c(address(data), size) == google_crc32c.value(data.tobytes())
-
-
-@given(st.lists(st.none() | st.binary(max_size=40)))
-def test_fingerprints_are_tensorflows(tokens):
-    column = pa.array([b"skipped", *tokens, *(bytes(range(200, 200 + size)) for size in range(40))], pa.large_binary())[
-        1:
-    ]
-    expected = hashing.fingerprint(to_tensor(column, Feature("bytes", scalar=True)))
-    assert fingerprints(column, np.array(column.is_null())).tolist() == expected.numpy().tolist()
 
 
 @given(INTS)

@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from recprep.schemas.model import Section
-from recprep.transforms.core.absent import has_no_value
 from recprep.transforms.core.fit import FIRST_ID, MISSING_ID
-from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.maths.arrays import NumPyMaths
+from recprep.transforms.core.stack import Stack
 from recprep.transforms.core.step import Operands
 from recprep.transforms.core.types import ColumnType
 from recprep.transforms.features.operations.link import Link, ids
@@ -18,7 +18,7 @@ from recprep.transforms.features.operations.link import Link, ids
 class Bucketize(Link):
     """Ids: 0 padding, 1 missing or not finite, 2 below the first boundary, and one more from each boundary on.
 
-    >>> from recprep.transforms.core.program import evaluate
+    >>> from recprep.transforms.core.on_arrow import evaluate
     >>> evaluate(Bucketize(Bucketize.Options(boundaries=[0.7])), [[0.1], [0.7], [float("nan")]])
     [[2], [3], [1]]
     """
@@ -45,16 +45,20 @@ class Bucketize(Link):
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return ids(first, FIRST_ID + (self.options.quantiles or len(self.options.boundaries) + 1))
 
-    def compute(self, operands: Operands) -> Tensor:
+    def compute(self, operands: Operands) -> Stack:
         # A float32 is compared with float32 boundaries, so that 0.7 in the data is not below 0.7 in the config.
-        values = operands.values if operands.values.dtype.is_floating else tf.cast(operands.values, tf.float64)
-        features, _, length = values.shape
+        xp, first = operands.xp, operands.first
+        values = xp.flushed(first.values) if first.is_float else xp.astype(first.values, "float64")
+        buckets = xp.count_reached(operands.once(lambda: self._boundaries(operands)), values)
+        return operands.result(Stack(buckets + FIRST_ID, first.lacks_value()).filled(xp, MISSING_ID))
+
+    def _boundaries(self, operands: Operands) -> np.ndarray:
         if self.options.boundaries:
-            table = np.array([self.options.boundaries])
+            table = np.array([[self.options.boundaries]])
         else:
-            columns = [found for each in operands.statistics for found in each["boundaries"]]
-            table = np.array([found + [np.inf] * (self.options.quantiles - len(found)) for found in columns])
-        by_column = tf.reshape(tf.transpose(values, [0, 2, 1]), [len(table), -1])
-        buckets = tf.searchsorted(tf.constant(table, values.dtype), by_column, "right", tf.int64)
-        buckets = tf.transpose(tf.reshape(buckets, [features, length, -1]), [0, 2, 1])
-        return tf.where(has_no_value(operands.values), tf.constant(MISSING_ID, tf.int64), buckets + FIRST_ID)
+            fitted = [each["boundaries"] for each in operands.statistics]
+            table = np.array(
+                [[own + [np.inf] * (self.options.quantiles - len(own)) for own in each] for each in fitted]
+            )
+        with np.errstate(over="ignore"):
+            return NumPyMaths.flushed(table.astype(np.float32)) if operands.first.is_float else table

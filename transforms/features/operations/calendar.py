@@ -2,24 +2,28 @@
 
 import bisect
 import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
 
 from recprep.schemas.model import Section
 from recprep.schemas.times import Timezone, zone
-from recprep.transforms.core.absent import missing_value
 from recprep.transforms.core.column import Column
-from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.maths import Array, Maths
+from recprep.transforms.core.stack import Stack
 from recprep.transforms.core.step import Operands
-from recprep.transforms.core.times import is_no_time, require_milliseconds
+from recprep.transforms.core.times import lacks_time, require_milliseconds
 from recprep.transforms.core.types import ColumnType
 from recprep.transforms.features.operations.link import Link
 
 _DAY = 86_400
 _DAYS_IN_400_YEARS = 146_097
+_FIRST_DAYS = np.arange(400 * 12).astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
+"""Of each month of the 400 years from 1970, after which the calendar repeats."""
 _ZONE_DAYS = 47_482
 """From 1970 to 2100. Outside, a zone keeps its first or last offset."""
 
@@ -46,6 +50,7 @@ def offset_changes(timezone: str) -> tuple[list[int], list[int]]:
     return changes, [daily[0], *(daily[day + 1] for day in days)]
 
 
+@dataclass(frozen=True)
 class Calendar(Link):
     """The hour from 0, the weekday from 0 for Monday, the day from 1 or the month from 1."""
 
@@ -53,6 +58,9 @@ class Calendar(Link):
     summary = "A time's hour, weekday, day or month."
     accepts = ("int64",)
     by_position = True
+
+    offsets: Any = field(default=None, repr=False)
+    """For a restored one: its zone's `offset_changes` as the job knew them, which a server may know otherwise."""
 
     class Options(Section):
         part: Literal["hour", "weekday", "day", "month"] = Field(
@@ -71,21 +79,25 @@ class Calendar(Link):
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return ColumnType("int64", first.length)
 
-    def compute(self, operands: Operands) -> Tensor:
-        require_milliseconds(operands, operands.first, dated=True)
-        seconds = tf.reshape(operands.values, [-1]) // 1000
-        changes, offsets = offset_changes(self.options.timezone)
-        periods = tf.searchsorted(tf.constant(changes, tf.int64), seconds, "right") if changes else 0
-        seconds += tf.gather(tf.constant(offsets, tf.int64), periods)
-        parts = tf.reshape(self._part(seconds), tf.shape(operands.values))
-        return tf.where(is_no_time(operands.values), missing_value(tf.int64), parts)
+    def saved(self) -> Mapping[str, Any]:
+        return {**super().saved(), "offsets": offset_changes(self.options.timezone)}
 
-    def _part(self, seconds: Tensor) -> Tensor:
+    def compute(self, operands: Operands) -> Stack:
+        require_milliseconds(operands, operands.first, dated=True)
+        xp, seconds = operands.xp, operands.values // 1000
+        changes, offsets = operands.once(self._zone)
+        seconds += xp.take(offsets, xp.count_reached(changes, seconds)) if changes.size else offsets[0]
+        return operands.result(self._part(xp, seconds), lacks_time(operands.first))
+
+    def _zone(self) -> tuple[np.ndarray, np.ndarray]:
+        changes, offsets = self.offsets or offset_changes(self.options.timezone)
+        return np.array([[changes]], np.int64), np.array(offsets, np.int64)
+
+    def _part(self, xp: Maths, seconds: Array) -> Array:
         if self.options.part == "hour":
-            return seconds // 3600 % 24
+            return xp.remainder(seconds // 3600, 24)
         if self.options.part == "weekday":
-            return (seconds // _DAY + 3) % 7
-        firsts = tf.constant(np.arange(400 * 12).astype("datetime64[M]").astype("datetime64[D]").astype(np.int64))
-        days = seconds // _DAY % _DAYS_IN_400_YEARS
-        months = tf.searchsorted(firsts, days, "right", out_type=tf.int64) - 1
-        return 1 + (months % 12 if self.options.part == "month" else days - tf.gather(firsts, months))
+            return xp.remainder(seconds // _DAY + 3, 7)
+        days = xp.remainder(seconds // _DAY, _DAYS_IN_400_YEARS)
+        months = xp.count_reached(_FIRST_DAYS[None, None], days) - 1
+        return 1 + (xp.remainder(months, 12) if self.options.part == "month" else days - xp.take(_FIRST_DAYS, months))

@@ -1,12 +1,13 @@
 """`clip`."""
 
+import operator
 from typing import Self
 
 from pydantic import Field, model_validator
 
 from recprep.schemas.model import Section
-from recprep.transforms.core.absent import is_missing
-from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.maths import Array, Maths
+from recprep.transforms.core.stack import Stack
 from recprep.transforms.core.step import Operands
 from recprep.transforms.core.types import ColumnType
 from recprep.transforms.features.operations.link import Arithmetic
@@ -40,13 +41,17 @@ class Clip(Arithmetic):
             return ColumnType("int64", first.length, clock=first.clock)
         return super().result(first)
 
-    def compute(self, operands: Operands) -> Tensor:
+    def compute(self, operands: Operands) -> Array | Stack:
         if self._stays_whole(operands.first.type):
-            return tf.where(is_missing(operands.values), operands.values, self.formula(operands.values, operands))
+            return self._clipped(operands.xp, operands.first.numbers, int)
         return super().compute(operands)
 
-    def formula(self, numbers: Tensor, operands: Operands) -> Tensor:
-        for bound, limit in ((self.options.min, tf.maximum), (self.options.max, tf.minimum)):
+    def formula(self, numbers: Array, operands: Operands) -> Array:
+        return self._clipped(operands.xp, numbers, float)
+
+    def _clipped(self, xp: Maths, numbers: Array, kind: type) -> Array:
+        """Libraries differ on which zero is the larger of 0.0 and -0.0, so this does not use their `maximum`."""
+        for bound, is_beyond in ((self.options.min, operator.lt), (self.options.max, operator.gt)):
             if bound is not None:
-                numbers = limit(numbers, numbers.dtype.as_numpy_dtype(bound))
+                numbers = xp.replace(numbers, is_beyond(numbers, kind(bound)), kind(bound))
         return numbers

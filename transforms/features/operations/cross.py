@@ -6,13 +6,14 @@ from pydantic import Field
 
 from recprep.schemas.model import Names, Section
 from recprep.transforms.core import hashing
-from recprep.transforms.core.absent import is_missing, missing_value
 from recprep.transforms.core.fit import FIRST_ID
-from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.stack import Stack
 from recprep.transforms.core.step import Operands
 from recprep.transforms.core.types import ColumnType
 from recprep.transforms.features.operations.hash import hash_ids
 from recprep.transforms.features.operations.link import Buckets, Link, ids
+
+_START = hashing.hash_text("cross")
 
 
 class Cross(Link):
@@ -38,11 +39,7 @@ class Cross(Link):
             return ids(first, FIRST_ID + self.options.buckets)
         return ColumnType("int64", first.length)
 
-    def compute(self, operands: Operands) -> Tensor:
-        others = operands.beside()
-        missing = is_missing(operands.values)
-        for other in others:
-            missing |= is_missing(other)
-        tokens = hashing.combine(hashing.hash_text("cross"), [operands.values, *others])
-        tokens = tf.where(missing, missing_value(tf.int64), tokens)
-        return hash_ids(tokens, self.options.buckets) if self.options.buckets else tokens
+    def compute(self, operands: Operands) -> Stack:
+        parts = [operands.values, *(other.values for other in operands.beside())]
+        tokens = operands.result(hashing.combine(operands.xp, _START, parts), operands.absent())
+        return hash_ids(operands.xp, tokens, self.options.buckets) if self.options.buckets else tokens

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from recprep.schemas.model import Name, Section
-from recprep.transforms.core.absent import missing_value
-from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.stack import Stack
 from recprep.transforms.core.step import Operands
-from recprep.transforms.core.times import is_no_time, require_milliseconds
+from recprep.transforms.core.times import lacks_time, require_milliseconds
 from recprep.transforms.core.types import ColumnType
 from recprep.transforms.features.operations.link import Link
 
@@ -31,9 +30,10 @@ class Elapsed(Link):
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return ColumnType("float32", first.length)
 
-    def compute(self, operands: Operands) -> Tensor:
+    def compute(self, operands: Operands) -> Stack:
         for operand in (operands.first, *operands.others):
             require_milliseconds(operands, operand)
-        (until,) = operands.beside()
-        seconds = tf.cast(tf.cast(until - operands.values, tf.float64) / 1000, tf.float32)
-        return tf.where(is_no_time(operands.values) | is_no_time(until), missing_value(tf.float32), seconds)
+        xp, (until,) = operands.xp, operands.beside()
+        # The graph optimizer may turn a division by a constant into this product, so it is never left the choice.
+        seconds = xp.astype(xp.astype(until.values - operands.values, "float64") * 0.001, "float32")
+        return operands.result(seconds, lacks_time(operands.first) | lacks_time(until))

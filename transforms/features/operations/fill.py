@@ -7,9 +7,8 @@ from pydantic import Field, model_validator
 
 from recprep.schemas.features import Scalar, parse_value
 from recprep.schemas.model import Section, Value
-from recprep.transforms.core.absent import has_no_value
 from recprep.transforms.core.column import Column, Literals
-from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.stack import Stack
 from recprep.transforms.core.step import Operands
 from recprep.transforms.core.types import NUMBERS, ColumnType
 from recprep.transforms.features.operations.link import Link
@@ -38,9 +37,11 @@ class Fill(Link):
         self._filler(first.dtype)
         return first
 
-    def compute(self, operands: Operands) -> Tensor:
-        filler = tf.constant(self._filler(operands.first.type.dtype), operands.values.dtype)
-        return tf.where(has_no_value(operands.values), filler, operands.values)
+    def compute(self, operands: Operands) -> Stack:
+        first = operands.first
+        return operands.result(
+            Stack(first.values, first.lacks_value()).filled(operands.xp, self._filler(first.type.dtype))
+        )
 
     def constants(self, column: Column) -> Sequence[Scalar]:
         return [self._filler(column.type.dtype)]
@@ -53,10 +54,10 @@ class IsMissing(Link):
     name = "is_missing"
     summary = "True where the value is missing."
     accepts = Fill.accepts
-    by_position = True
+    by_position = only_hashes = True
 
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return ColumnType("bool", first.length)
 
-    def compute(self, operands: Operands) -> Tensor:
-        return tf.cast(has_no_value(operands.values), tf.int64)
+    def compute(self, operands: Operands) -> Stack:
+        return operands.result(operands.first.spelt_out(operands.first.lacks_value()))

@@ -4,19 +4,17 @@ from pydantic import Field
 
 from recprep.schemas.model import Section
 from recprep.transforms.core import hashing
-from recprep.transforms.core.absent import missing_value
 from recprep.transforms.core.fit import FIRST_ID, MISSING_ID
-from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.maths import Maths
+from recprep.transforms.core.stack import Stack
 from recprep.transforms.core.step import Operands
 from recprep.transforms.core.types import ColumnType
 from recprep.transforms.features.operations.link import Buckets, Link, ids
 
 
-def hash_ids(tokens: Tensor, buckets: int) -> Tensor:
-    fingerprints = hashing.fingerprint(tokens)
-    marker = missing_value(tf.int64 if tokens.dtype == tf.int64 else tf.string)
-    missing = tf.equal(fingerprints, hashing.fingerprint(marker))
-    return tf.where(missing, tf.constant(MISSING_ID, tf.int64), fingerprints % buckets + FIRST_ID)
+def hash_ids(xp: Maths, tokens: Stack, buckets: int) -> Stack:
+    found = xp.remainder(hashing.fingerprint(xp, tokens.values), buckets) + FIRST_ID
+    return Stack(Stack(found, tokens.absent).filled(xp, MISSING_ID), None, tokens.splits)
 
 
 class Hash(Link):
@@ -33,5 +31,5 @@ class Hash(Link):
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return ids(first, FIRST_ID + self.options.buckets)
 
-    def compute(self, operands: Operands) -> Tensor:
-        return hash_ids(operands.values, self.options.buckets)
+    def compute(self, operands: Operands) -> Stack:
+        return hash_ids(operands.xp, operands.first.stack, self.options.buckets)

@@ -3,15 +3,15 @@
 import abc
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field
 
 from recprep.schemas.model import Section
-from recprep.transforms.core.absent import has_no_value, missing_value
 from recprep.transforms.core.column import Column, Operation, derive
-from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.maths import Array
+from recprep.transforms.core.stack import Stack, either
 from recprep.transforms.core.step import Operands
 from recprep.transforms.core.types import NUMBERS, ColumnType
 
@@ -26,7 +26,7 @@ class NoOptions(Section):
 
 @dataclass(frozen=True)
 class Link(Operation):
-    """An operation that a chain can name. An absent value stays `MISSING` unless it gives it a value or an id."""
+    """An operation that a chain can name. An absent value stays absent unless it gives it a value or an id."""
 
     options: Any
 
@@ -86,6 +86,13 @@ class Link(Operation):
         """The options that differ from their defaults, so that a later release may add more."""
         return dict(self.options.model_dump(mode="json", by_alias=True, exclude_defaults=True))
 
+    def saved(self) -> Mapping[str, Any]:
+        return {"options": self.stated()}
+
+    @classmethod
+    def restored(cls, saved: Mapping[str, Any]) -> Self:
+        return cls(**{**saved, "options": cls.Options.parse(saved["options"])})
+
     def definition(self) -> Mapping[str, Any]:
         """The names of `others` are left out, since its inputs say what those are."""
         names = (list(self.others), *self.others) if self.others else ()
@@ -109,21 +116,24 @@ class Finished:
 class Arithmetic(Link):
     """An operation from numbers to float32.
 
-    It is computed in float64 and rounded once. TensorFlow's float32 functions differ in the last bit between their
-    vector and scalar code, which would make a feature depend on its row's place in the batch.
+    It is computed in float64 and rounded once. Functions of float32 differ in the last bit between libraries, and
+    between their vector and scalar code, which would make a feature depend on its row's place in the batch.
     """
 
     @abc.abstractmethod
-    def formula(self, numbers: Tensor, operands: Operands) -> Tensor:
+    def formula(self, numbers: Array, operands: Operands) -> Array:
         """`numbers` is float64. A result that is NaN counts as missing, and an infinite one is the largest float32."""
 
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return ColumnType("float32", first.length)
 
-    def compute(self, operands: Operands) -> Tensor:
-        results = self.formula(tf.cast(operands.values, tf.float64), operands)
-        rounded = tf.cast(tf.clip_by_value(results, -_LARGEST, _LARGEST), tf.float32)
-        return tf.where(has_no_value(operands.values) | tf.math.is_nan(results), missing_value(tf.float32), rounded)
+    def compute(self, operands: Operands) -> Array | Stack:
+        xp, first = operands.xp, operands.first
+        results = self.formula(
+            xp.astype(xp.flushed(first.values) if first.is_float else first.values, "float64"), operands
+        )
+        rounded = xp.flushed(xp.minimum(xp.maximum(xp.astype(results, "float32"), -_LARGEST), _LARGEST))
+        return operands.result(rounded, either(first.lacks_value(), xp.unless_empty(xp.isnan(results))))
 
 
 def ids(first: ColumnType, cardinality: int | None) -> ColumnType:

@@ -1,8 +1,16 @@
 """`log1p`."""
 
-from recprep.transforms.core.lazy import Tensor, tf
+import math
+
+import numpy as np
+
+from recprep.transforms.core.maths import Array
+from recprep.transforms.core.stack import Stack
 from recprep.transforms.core.step import Operands
 from recprep.transforms.features.operations.link import Arithmetic
+
+_NEAR_A_TIE, _ITS_LOG = 8.472636222839355, float(np.float32(math.log1p(8.472636222839355)))
+"""The one float32 whose result TensorFlow's vector code rounds otherwise than its scalar code and the C library do."""
 
 
 class Log1p(Arithmetic):
@@ -10,5 +18,7 @@ class Log1p(Arithmetic):
     summary = "`sign(x) * log(1 + abs(x))`."
     reversible = by_position = True
 
-    def formula(self, numbers: Tensor, operands: Operands) -> Tensor:
-        return tf.sign(numbers) * tf.math.log1p(tf.abs(numbers))
+    def formula(self, numbers: Array, operands: Operands) -> Array:
+        xp, sizes = operands.xp, operands.xp.abs(numbers)
+        logs = Stack(xp.log1p(sizes), xp.unless_empty(sizes == _NEAR_A_TIE)).filled(xp, _ITS_LOG)
+        return logs if xp.unless_empty(numbers < 0) is None else xp.where(numbers < 0, -logs, logs)

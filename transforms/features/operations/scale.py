@@ -1,12 +1,12 @@
 """`z_score` and `min_max`, with a statistic for each column of a vector."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from recprep.transforms.core.lazy import Tensor
+from recprep.transforms.core.maths import Array
 from recprep.transforms.core.step import Operands
 from recprep.transforms.features.operations.link import Arithmetic
 
@@ -19,11 +19,15 @@ class Scale(Arithmetic):
     @abc.abstractmethod
     def origin_and_spread(self, statistics: Mapping[str, Any]) -> tuple[Any, Any]: ...
 
-    def formula(self, numbers: Tensor, operands: Operands) -> Tensor:
-        fitted = np.array([self.origin_and_spread(each) for each in operands.statistics], np.float64)
+    def formula(self, numbers: Array, operands: Operands) -> Array:
+        origin, factor = operands.once(lambda: self._origin_and_factor(operands.statistics))
+        return (numbers - origin) * factor
+
+    def _origin_and_factor(self, statistics: Sequence[Mapping[str, Any]]) -> tuple[np.ndarray, np.ndarray]:
+        """The graph optimizer may turn a division by a constant into a product, so it is never left the choice."""
+        fitted = np.array([self.origin_and_spread(each) for each in statistics], np.float64)
         origin, spread = fitted[:, :1], fitted[:, 1:]
-        # The graph optimizer may turn a division by a constant into this product, so it is never left the choice.
-        return (numbers - origin) * np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+        return origin, np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
 
 
 class ZScore(Scale):

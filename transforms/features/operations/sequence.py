@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import Field
 
 from recprep.schemas.model import Name, Section
 from recprep.transforms.core.column import Column, Operation, derive
-from recprep.transforms.core.lazy import Tensor, tf
-from recprep.transforms.core.step import Operand, Operands, Stack
+from recprep.transforms.core.maths import Array
+from recprep.transforms.core.stack import Stack, like, zero
+from recprep.transforms.core.step import Operand, Operands
 from recprep.transforms.core.types import FLAG, NUMBERS, ColumnType
 from recprep.transforms.features.operations.link import Finished, Link
 
@@ -38,8 +40,12 @@ class Cut(Link):
         return first
 
     def compute(self, operands: Operands) -> Stack:
-        (lists,), length = operands.first.stack.unstack(), self.options.length
-        return Stack.of([lists[:, :length] if self.options.keep == "first" else lists[:, -length:]])
+        xp, lists = operands.xp, operands.first.stack
+        starts, ends = lists.splits[:-1], lists.splits[1:]
+        if xp.unless_empty(ends - starts > self.options.length) is None:
+            return lists
+        lengths = xp.minimum(ends - starts, self.options.length)
+        return lists.entries(xp, starts if self.options.keep == "first" else ends - lengths, lengths)
 
     def definition(self) -> Mapping[str, Any]:
         return {"length": self.options.length, "keep": self.options.keep}
@@ -62,7 +68,7 @@ class Cut(Link):
 class Pad(Operation):
     """Fills up lists with zeros.
 
-    >>> from recprep.transforms.core.program import evaluate
+    >>> from recprep.transforms.core.on_arrow import evaluate
     >>> evaluate(Pad(3, "left"), [[7, 8], []])
     [[0, 7, 8], [0, 0, 0]]
     """
@@ -80,14 +86,23 @@ class Pad(Operation):
         """A longer list is expected to have padding, but one of a single entry then has no value at all."""
         return [column, column.inputs[0]] if self.length == 1 else [column]
 
-    def compute(self, operands: Operands) -> Tensor:
-        (lists,) = operands.first.stack.unstack()
-        starts, ends = lists.row_splits[:-1, None], lists.row_splits[1:, None]
-        places = tf.range(self.length, dtype=tf.int64)
-        places += starts if self.side == "right" else ends - self.length
-        after_a_zero = tf.concat([tf.zeros([1], lists.dtype), lists.values], 0)
-        padded = tf.gather(after_a_zero, tf.where((places >= starts) & (places < ends), places + 1, 0))
-        return tf.ensure_shape(padded, [None, self.length])[None]
+    def compute(self, operands: Operands) -> Stack:
+        xp, lists = operands.xp, operands.first.stack
+        starts, ends = lists.splits[:-1, None], lists.splits[1:, None]
+        if self.side == "right":
+            places = starts + np.arange(1, self.length + 1)
+            is_real = places <= ends
+        else:
+            places = ends + np.arange(1 - self.length, 1)
+            is_real = places > starts
+        places = places * xp.astype(is_real, "int64")
+
+        def padded(entries: Array) -> Array:
+            """Place 0 holds a zero, and the entries follow it."""
+            filler = xp.constant([like(entries, zero(entries))], entries.dtype)
+            return xp.take(xp.concatenate([filler, xp.reshape(entries, [-1])]), places)[None]
+
+        return lists.moved(padded)
 
     def describe(self, names: str, others: Sequence[str]) -> str:
         return f"pad {names} on the {self.side}"
@@ -99,12 +114,13 @@ class RealEntries(Operation):
 
     name = "mask"
     has_origin = False
+    only_hashes = True
 
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return ColumnType("bool", first.length)
 
-    def compute(self, operands: Operands) -> Tensor:
-        return tf.ones_like(operands.values, tf.int64)
+    def compute(self, operands: Operands) -> Stack:
+        return operands.result(~operands.xp.nowhere(operands.values))
 
 
 @dataclass(frozen=True)
@@ -119,10 +135,11 @@ class EvenLengths(Operation):
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return FLAG
 
-    def compute(self, operands: Operands) -> Tensor:
-        splits = tf.stack([each.stack.splits for each in (operands.first, *operands.others)])
+    def compute(self, operands: Operands) -> Stack:
+        xp = operands.xp
+        splits = xp.stack([each.stack.splits for each in (operands.first, *operands.others)])
         lengths = (splits[:, 1:] - splits[:, :-1])[:, :, None]
-        uneven = tf.not_equal(lengths, lengths[:1])
+        uneven = lengths != lengths[:1]
         detail = f"it has {{}} entries, unlike the parallel list {self.features[0]!r}"
-        operands.reject(Operand(Stack(lengths), FLAG, self.features), uneven, "uneven parallel lists", detail)
-        return ~tf.reduce_any(uneven, 0, keepdims=True)
+        operands.reject(Operand(Stack(lengths), FLAG, self.features, xp), uneven, "uneven parallel lists", detail)
+        return Stack(~xp.any(uneven, 0))

@@ -9,8 +9,8 @@ from pydantic import Field, PositiveInt, model_validator
 from recprep.schemas.model import Name, Section
 from recprep.transforms.core import hashing
 from recprep.transforms.core.column import Column, derive
-from recprep.transforms.core.fit import FIRST_ID, Fit, next_id, vocabulary_salt
-from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.fit import FIRST_ID, MISSING_ID, Fit, next_id, vocabulary_salt
+from recprep.transforms.core.stack import Stack
 from recprep.transforms.core.step import Operands
 from recprep.transforms.core.types import ColumnType
 from recprep.transforms.features.operations.link import Buckets, Link, ids
@@ -76,16 +76,18 @@ class Vocabulary(Link):
     def first_listed_id(self) -> int:
         return FIRST_ID + self.options.oov_buckets
 
-    def compute(self, operands: Operands) -> Tensor:
-        fingerprints = hashing.fingerprint(operands.values)
-        salts = np.array([vocabulary_salt(entry or "") for entry in operands.entries]).reshape(-1, 1, 1)
-        found = operands.batch.fit.table.lookup(tf.bitwise.bitwise_xor(fingerprints, salts))
-        if self.options.oov_buckets == 1:
-            return found
-        return tf.where(tf.equal(found, FIRST_ID), fingerprints % self.options.oov_buckets + FIRST_ID, found)
+    def compute(self, operands: Operands) -> Stack:
+        xp, buckets = operands.xp, self.options.oov_buckets
+        salts = operands.once(lambda: np.array([[[vocabulary_salt(entry or "")]] for entry in operands.entries]))
+        prints = hashing.fingerprint(xp, operands.values)
+        found = operands.run.fit.lookup(xp)(prints ^ salts)
+        if buckets > 1:
+            found = xp.where(found == FIRST_ID, xp.remainder(prints, buckets) + FIRST_ID, found)
+        return operands.result(Stack(found, operands.first.absent).filled(xp, MISSING_ID))
 
-    def resources(self, fit: Fit) -> list[Any]:
-        return [fit.table]
+    def saved(self) -> Mapping[str, Any]:
+        """A borrowed one has its lender's options, which no config may give beside `of`."""
+        return {"options": {key: value for key, value in self.stated().items() if key != "of"}}
 
     def definition(self) -> Mapping[str, Any]:
         return {key: value for key, value in self.stated().items() if key == "oov_buckets"}

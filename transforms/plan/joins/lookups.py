@@ -122,8 +122,8 @@ class Events:
         """
         found: dict[str, list[str]] = defaultdict(list)
         for each in self.filter:
-            picks_days = each.field == self.scope.time or self.scope[each.field].type.clock
-            picks_days = picks_days or any(map(_DAY.match, each.value))
+            is_time = each.field == self.scope.time or self.scope[each.field].type.clock
+            picks_days = is_time or any(map(_DAY.match, each.value))
             if each.op not in (*EXCLUSIONS, "present") and not picks_days:
                 found[f"{each.field} {'in' if each.op == '==' else each.op}"] += each.value
         return tuple((condition, Literals(values)) for condition, values in found.items())

@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recprep import ConfigError
-from recprep.pipelines.reader.maths import NumPyMaths
 from recprep.pipelines.reader.negatives.draws import Distribution
-from recprep.pipelines.reader.tf.maths import GraphMaths
 from recprep.pipelines.stages.sampler.items import alias_table
+from recprep.transforms.core.maths.arrays import NumPyMaths
+from recprep.transforms.core.maths.graph import GraphMaths
 
 WEIGHTS = st.lists(st.sampled_from([0, 1e-12, 0.1, 1, 1, 3, 1e9]), min_size=1, max_size=30).filter(any)
 

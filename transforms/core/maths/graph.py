@@ -1,12 +1,14 @@
-"""The operations of `reader.maths` as TensorFlow ops."""
+"""The array operations as TensorFlow ops. `arrays` says what each does."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from recprep.pipelines.reader.maths import Array
+from recprep.transforms.core.maths import Array
+from recprep.transforms.core.tensors import as_tensor
 
 
 def int64(value: Any) -> Array:
@@ -30,10 +32,73 @@ class GraphMaths:
     cumsum = staticmethod(tf.cumsum)
     astype = staticmethod(tf.cast)
     cond = staticmethod(tf.cond)
+    abs = staticmethod(tf.abs)
+    sign = staticmethod(tf.sign)
+    rint = staticmethod(tf.math.rint)
+    isfinite = staticmethod(tf.math.is_finite)
+    isnan = staticmethod(tf.math.is_nan)
+    log1p = staticmethod(tf.math.log1p)
+    view = staticmethod(tf.bitcast)
+    remainder = staticmethod(tf.math.floormod)
+    running = staticmethod(contextlib.nullcontext)
 
     def __init__(self, portable: bool = False) -> None:
         """`portable` graphs can be sent to another process."""
         self._portable = portable
+        self.resources: dict[int, Any] = {}
+        """The tables, variables and models that its ops use, for a SavedModel to track."""
+
+    @staticmethod
+    def constant(values: Sequence[Any], dtype: Any) -> Array:
+        return tf.constant(np.array(values, tf.as_dtype(dtype).as_numpy_dtype))
+
+    def variable(self, values: Array) -> Callable[[], Array]:
+        """Unlike a constant, it does not count against the 2 GB of a graph."""
+        with tf.init_scope():
+            return self.tracked(tf.Variable(as_tensor(values), trainable=False)).value
+
+    def tracked(self, resource: Any) -> Any:
+        self.resources[id(resource)] = resource
+        return resource
+
+    @staticmethod
+    def flushed(floats: Array) -> Array:
+        return floats
+
+    @staticmethod
+    def any(marks: Array, axis: int) -> Array:
+        return marks if marks.shape[axis] == 1 else tf.reduce_any(marks, axis, keepdims=True)
+
+    @staticmethod
+    def nowhere(values: Array) -> Array:
+        return tf.zeros_like(values, tf.bool)
+
+    @staticmethod
+    def unless_empty(marks: Array) -> Array:
+        return marks
+
+    @staticmethod
+    def replace(values: Array, marks: Array, value: Any) -> Array:
+        return tf.where(marks, tf.constant(np.array(value, values.dtype.as_numpy_dtype)), values)
+
+    @staticmethod
+    def count_reached(bounds: np.ndarray, values: Array) -> Array:
+        (columns, _, length), table = values.shape, bounds.reshape(-1, bounds.shape[2])
+        by_column = tf.reshape(tf.transpose(values, [0, 2, 1]), [len(table), -1])
+        counts = tf.searchsorted(table, by_column, "right", tf.int64)
+        return tf.transpose(tf.reshape(counts, [columns, length, -1]), [0, 2, 1])
+
+    @staticmethod
+    def fingerprint(texts: Array) -> Array:
+        return tf.strings.to_hash_bucket_fast(texts, 2**63 - 1)
+
+    @staticmethod
+    def from_tensor(tensor: Any) -> Array:
+        return tensor
+
+    @staticmethod
+    def require(condition: Array, message: str) -> None:
+        require(tf.reduce_all(condition), message)
 
     @staticmethod
     def arange(*bounds: Array) -> Array:
@@ -44,8 +109,8 @@ class GraphMaths:
         return tf.size(values, tf.int64)
 
     @staticmethod
-    def concatenate(parts: list[Array]) -> Array:
-        return tf.concat(parts, 0)
+    def concatenate(parts: list[Array], axis: int = 0) -> Array:
+        return tf.concat(parts, axis)
 
     @staticmethod
     def take(values: Array, places: Array, axis: int = 0) -> Array:
@@ -89,10 +154,12 @@ class GraphMaths:
             validate_indices=False,
         )
 
-    def numbering(self, keys: np.ndarray) -> Callable[[Array], Array]:
+    def lookup(self, keys: np.ndarray, values: np.ndarray, default: int) -> Callable[[Array], Array]:
         # TensorFlow frees only an anonymous table when it is dropped, but sends only a named one to another process.
-        rows = tf.lookup.KeyValueTensorInitializer(keys, self.arange(len(keys)))
-        return tf.lookup.StaticHashTable(rows, len(keys), experimental_is_anonymous=not self._portable).lookup
+        with tf.init_scope(), tf.device("/CPU:0"):
+            rows = tf.lookup.KeyValueTensorInitializer(keys, values)
+            table = tf.lookup.StaticHashTable(rows, default, experimental_is_anonymous=not self._portable)
+        return self.tracked(table).lookup
 
     @staticmethod
     def uniform(count: Array, key: Array, counter: Array) -> Array:

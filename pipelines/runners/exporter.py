@@ -1,0 +1,68 @@
+"""A process that loads TensorFlow while the job runs, and then exports its graph.
+
+Only the export needs TensorFlow, which takes seconds to import. A thread would hold the GIL for most of them.
+"""
+
+import contextlib
+import importlib
+import multiprocessing
+import os
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future
+from functools import partial
+from typing import Any, TypeVar
+
+import loky
+
+from recprep.pipelines.runners import own_process
+from recprep.pipelines.runners.failures import RERUN, JobFailed
+
+T = TypeVar("T")
+
+_ENVIRONMENT = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}  # It would take TensorFlow for a leak, and start again.
+
+
+@contextlib.contextmanager
+def started() -> Iterator[Executor | None]:
+    """None where this process has TensorFlow already, or may have no children."""
+    if "tensorflow" in sys.modules or multiprocessing.current_process().daemon:
+        yield None
+        return
+    process = loky.ProcessPoolExecutor(1, initializer=_start, initargs=(os.getpid(),), env=_ENVIRONMENT)
+    try:
+        process.submit(int)  # It starts with its first task.
+        yield process
+    finally:
+        process.shutdown(kill_workers=True)
+
+
+def begin(process: Executor | None, task: Callable[..., T], *arguments: Any) -> Callable[[], T]:
+    """Returns a function that waits for the task's result. Without a process, that function does the task."""
+    if not process:
+        return partial(task, *arguments)
+    with _deaths():
+        return partial(_result, process.submit(task, *arguments))
+
+
+def _result(future: Future[T]) -> T:
+    with _deaths():
+        return future.result()
+
+
+@contextlib.contextmanager
+def _deaths() -> Iterator[None]:
+    try:
+        yield
+    except loky.BrokenProcessPool as error:
+        problem = "The process that exports the serving graph died, perhaps for want of memory"
+        raise JobFailed(f"{problem}. {RERUN}") from error
+
+
+def _start(driver: int) -> None:
+    own_process.serve(driver)
+    with open(os.devnull, "wb") as nowhere:  # TensorFlow's chatter. What goes wrong arrives as an exception.
+        os.dup2(nowhere.fileno(), 2)
+    own_process.import_lean("tensorflow")
+    for module in ("export", "both"):
+        importlib.import_module(f"recprep.pipelines.serving.{module}")

@@ -1,0 +1,57 @@
+"""Writes a dataset's two ways of serving, the SavedModel and the transformer's steps, and checks each on a sample."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from recprep.pipelines import storage
+from recprep.pipelines.report.sample import Sample
+from recprep.pipelines.serving import parity
+from recprep.pipelines.serving.requests import placeholders, reading
+from recprep.pipelines.serving.tables import Table, with_tables
+from recprep.pipelines.serving.transformer.request import RequestField
+from recprep.pipelines.serving.transformer.saved import SavedSteps
+from recprep.schemas.features import Field
+from recprep.schemas.manifest import Manifest
+from recprep.transforms.core.column import Column
+from recprep.transforms.core.program import Program
+from recprep.transforms.plan import Plan
+from recprep.transforms.plan.serving import StoredJoin
+
+
+class Exported(NamedTuple):
+    arguments: dict[str, str]
+    """Each field's argument of `tensors`."""
+    at: float
+    """When the graph was written, and its check began."""
+
+
+def served_columns(plan: Plan, read_table: Callable[[StoredJoin], Table]) -> Mapping[str, Column]:
+    """The features and their checks, with the stored tables in place of their joins."""
+    program = Program({**plan.features.columns, **plan.serving.checks}, plan.features.fit)
+    return with_tables(program, [(join, read_table(join)) for join in plan.serving.joins])
+
+
+def write_graph(
+    plan: Plan, columns: Mapping[str, Column], folder: str, manifest: Manifest, sample: Sample | None
+) -> Exported:
+    from recprep.pipelines.serving.export import export_graph  # The one step of a job that loads TensorFlow.
+
+    exported = Exported(export_graph(plan, columns, folder), time.time())
+    if sample:
+        parity.check_graph(folder, manifest.model_copy(update={"serving_inputs": exported.arguments}), plan, sample)
+    return exported
+
+
+def write_steps(plan: Plan, columns: Mapping[str, Column], folder: str, sample: Sample | None) -> None:
+    if plan.config.preprocess.preprocessing_fn:
+        return
+    fields = {}
+    for name, field in plan.serving.fields.items():
+        plain = Field(name, field.dtype, field.length, separator=field.separator, clock=field.clock)
+        fields[name] = RequestField(plain, placeholders(field), field.default if field.keeps_absent else None)
+    steps = SavedSteps(fields, plan.serving.context, reading(plan, columns, from_signature=False).columns)
+    for name, content in steps.to_files().items():
+        storage.write(f"{folder}/{name}", content)
+    if sample:
+        parity.check_transformer(folder, plan, sample)

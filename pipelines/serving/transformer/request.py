@@ -1,0 +1,167 @@
+"""A caller's lists, NumPy arrays or Arrow columns as the columns that a source would give."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recprep.pipelines.reader.arrays.tables import Ragged, bounds
+from recprep.pipelines.sources.columns.conform import conform
+from recprep.pipelines.sources.columns.nested import follow
+from recprep.pipelines.sources.columns.values import WrongType, is_text
+from recprep.schemas.errors import DataError
+from recprep.schemas.features import MISSING, VARIABLE, Field, Scalar
+from recprep.schemas.names import listed, suggest
+from recprep.transforms.core import arrow
+from recprep.transforms.core.types import ColumnType
+
+Request = Any
+"""A mapping from each field to its rows' values, an Arrow table or batch, or a DataFrame."""
+
+_UNFIT = (pa.ArrowException, OverflowError, TypeError, ValueError)
+_PLAIN_TYPES = {dtype: arrow.arrow_type(dtype, 1) for dtype in ("int64", "float32", "bytes")}
+_CAST_SAFELY = {
+    "int64": {pa.int32()},
+    "float32": {pa.float64()},
+    "bytes": {pa.string(), pa.large_string(), pa.binary(), pa.string_view()},
+}
+
+
+@dataclass(frozen=True)
+class RequestField:
+    field: Field
+    """With no rules for missing values, which are steps."""
+    placeholders: tuple[Scalar, ...] = ()
+    """The numbers that stand for a missing bool or time."""
+    in_their_place: Scalar | None = None
+    """Their value, for a field whose None stands for no event."""
+
+    def column(self, given: Any) -> pa.Array:
+        """Whatever a Parquet file may hold for the field will do."""
+        field = self.field
+        try:
+            entries = follow(_as_arrow(given, field), ())
+        except _UNFIT as error:
+            raise DataError(f"The request's {field.name!r} cannot be read: {error}") from None
+        if field.clock and not is_text(entries.values.type):
+            field = replace(field, clock=replace(field.clock, format=None))
+        values, is_placeholder = entries.values, None
+        if (field.clock or field.dtype == "bool") and pa.types.is_signed_integer(values.type):
+            values = values.cast(pa.int64())
+            is_placeholder = np.isin(arrow.numbers(values), self.placeholders) & np.asarray(values.is_valid())
+            values = pc.if_else(is_placeholder | (arrow.numbers(values) == MISSING["int64"]), None, values)
+        try:
+            column, bad_rows = conform(entries._replace(values=values), field)
+        except WrongType:
+            wanted = "a time" if field.clock else field.dtype
+            raise DataError(f"The request's {field.name!r} holds {values.type}, which cannot be {wanted}") from None
+        for row in sorted(bad_rows):
+            raise DataError(bad_rows[row].describe(f"The request's row {row}"))
+        if self.in_their_place is None or is_placeholder is None or len(is_placeholder) != len(column):
+            return column
+        return pc.if_else(is_placeholder, pa.scalar(self.in_their_place).cast(column.type), column)
+
+
+def columns_of(request: Request, names: Sequence[str]) -> dict[str, Any]:
+    """The named fields as they were given. Others are ignored."""
+    if isinstance(request, pa.RecordBatch | pa.Table):
+        request = dict(zip(request.schema.names, request.columns, strict=True))
+    elif not hasattr(request, "keys"):
+        raise DataError(f"A request must be a dict of each field's values, not a {type(request).__name__}")
+    try:
+        return {name: request[name] for name in names}
+    except KeyError:
+        lacking = [name for name in names if name not in request]
+        others = (str(name) for name in request.keys() if name not in names)  # noqa: SIM118
+        raise DataError(
+            f"The request lacks {listed(list(map(repr, lacking)))}; give None where a value is missing."
+            f"{suggest(lacking[0], others)}"
+        ) from None
+
+
+def count_rows(columns: Mapping[str, Any]) -> int:
+    """The number of rows, which all the columns must have."""
+    if all(issubclass(kind, list | pa.Array) for kind in set(map(type, columns.values()))):
+        counts = list(map(len, columns.values()))
+    else:
+        counts = [_count(name, column) for name, column in columns.items()]
+    if counts.count(counts[0]) < len(counts):
+        name, count = next(pair for pair in zip(columns, counts, strict=True) if pair[1] != counts[0])
+        raise DataError(f"The request's {name!r} has {count} row(s), but its {next(iter(columns))!r} has {counts[0]}")
+    return counts[0]
+
+
+def _count(name: str, column: Any) -> int:
+    if isinstance(column, Ragged):
+        return len(column.lengths)
+    if not isinstance(column, str | bytes | Mapping | set):
+        with contextlib.suppress(TypeError):
+            return len(column)
+    raise DataError(f"The request's {name!r} must be a list with a value for each row, not {column!r:.60}")
+
+
+def end_to_end(columns: Sequence[Any], kind: ColumnType) -> pa.Array | None:
+    """Several fields of single values as one column, in a few calls. None if they need `RequestField.column`."""
+    wanted = _PLAIN_TYPES.get(kind.dtype)
+    if not wanted or kind.clock or kind.length != 1:
+        return None
+    forms = set(map(type, columns))
+    try:
+        if forms == {list}:
+            # Told the type, Arrow would cut the fraction off a float that is given for an integer.
+            joined = pa.array(list(chain.from_iterable(columns)), None if kind.dtype == "int64" else wanted)
+        elif forms == {np.ndarray} and len({column.dtype for column in columns}) == 1:
+            joined = pa.array(np.concatenate(columns))
+        elif forms == {pa.ChunkedArray}:
+            joined = pa.concat_arrays([chunk for column in columns for chunk in column.chunks])
+        else:
+            joined = pa.concat_arrays(columns)
+    except _UNFIT:
+        return None
+    if joined.type == wanted:
+        return joined
+    return joined.cast(wanted) if joined.type in _CAST_SAFELY[kind.dtype] else None
+
+
+def _as_arrow(given: Any, field: Field) -> pa.Array:
+    if isinstance(given, pa.Array):
+        return given
+    if isinstance(given, pa.ChunkedArray):
+        return given.combine_chunks()
+    if isinstance(given, Ragged):
+        splits = bounds(np.asarray(given.lengths))
+        if splits[-1] != len(given.values) or (np.diff(splits) < 0).any():
+            raise ValueError(f"its lengths do not divide its {len(given.values)} values")
+        return arrow.from_values(_as_arrow(given.values, field), VARIABLE, splits)
+    if getattr(given, "ndim", 1) > 1 or hasattr(given, "numpy"):
+        given = np.asanyarray(given)
+    if getattr(given, "ndim", 1) > 1:
+        return pa.FixedSizeListArray.from_arrays(_as_arrow(given.ravel(), field), given[:1].size or 1)
+    if field.clock and len({each.tzinfo is None for each in _datetimes(given)}) > 1:
+        raise ValueError("some of its times have a zone and some have none")
+    try:
+        converted = pa.array(given, from_pandas=field.dtype != "float32")
+    except OverflowError:  # An unsigned id keeps its bits, as in the files.
+        return _as_arrow(_signed(given), field)
+    return _as_arrow(converted, field)
+
+
+def _datetimes(given: Any) -> Iterator[datetime]:
+    for each in given if isinstance(given, list | tuple) else ():
+        yield from [each] if isinstance(each, datetime) else _datetimes(each)
+
+
+def _signed(given: Any) -> Any:
+    if isinstance(given, list | tuple | np.ndarray):
+        return list(map(_signed, given))
+    if not isinstance(given, int):
+        return given
+    if not -(2**63) <= given < 2**64:
+        raise ValueError(f"{given} does not fit in 64 bits")
+    return given - 2**64 if given >= 2**63 else given

@@ -1,0 +1,151 @@
+"""Runs a program on Arrow columns, with NumPy."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, get_args
+
+import numpy as np
+import pyarrow as pa
+
+from recprep.schemas.errors import BadRow
+from recprep.schemas.features import VARIABLE, Dtype
+from recprep.transforms.core import arrow
+from recprep.transforms.core.column import Operation, derive
+from recprep.transforms.core.maths import TEXT, Array
+from recprep.transforms.core.maths.arrays import NumPyMaths
+from recprep.transforms.core.maths.fingerprints import fingerprints
+from recprep.transforms.core.maths.texts import Texts
+from recprep.transforms.core.program import Program, Results
+from recprep.transforms.core.sources import Given
+from recprep.transforms.core.stack import Stack, either, equals, marker
+from recprep.transforms.core.step import Fault
+from recprep.transforms.core.types import ColumnType
+from recprep.transforms.core.wiring import Intake
+
+_MARKED = ("int64", "float32", "float64", "bytes")
+_DTYPES: dict[Any, Dtype] = {arrow.arrow_type(dtype, 1): dtype for dtype in get_args(Dtype)}
+
+
+class Computed:
+    """A program's outputs for every row, and the first fault of each bad row."""
+
+    def __init__(self, program: Program, columns: Mapping[str, pa.Array], serving: bool = False) -> None:
+        def take_in(intake: Intake) -> Stack:
+            parts = [_as_dtype(columns[name], intake.type) for name in intake.names]
+            return taken_in(pa.concat_arrays(parts) if len(parts) > 1 else parts[0], intake)
+
+        self._results: Results
+        self._results, faults = program.run(NumPyMaths, take_in, serving)
+        self.bad_rows = bad_rows_of(faults)
+
+    def columns(self) -> dict[str, pa.Array]:
+        """With a null for each absent value."""
+        return {name: to_column(stack) for name, stack, _ in self.stacks()}
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """For outputs that are numbers of a fixed length. An absent value is zero."""
+        filled = ((name, stack.filled(NumPyMaths)[0], kind) for name, stack, kind in self.stacks())
+        return {name: values[:, 0] if kind.scalar else values for name, values, kind in filled}
+
+    def stacks(self) -> Iterator[tuple[str, Stack, ColumnType]]:
+        return by_name(self._results)
+
+
+def by_name(results: Results) -> Iterator[tuple[str, Stack, ColumnType]]:
+    """Each output by itself."""
+    for output, (values, absent, splits) in results:
+        for name, at in output.places.items():
+            own = slice(at, at + 1)
+            yield name, Stack(values[own], None if absent is None else absent[own], splits), output.type
+
+
+def _as_dtype(column: pa.Array, kind: ColumnType) -> pa.Array:
+    """A float that a condition sees in full is read as a float64 for all its uses."""
+    if kind.dtype == "float32" and pa.types.is_float64(getattr(column.type, "value_type", column.type)):
+        return column.cast(arrow.arrow_type("float32", arrow.length_of(column)))
+    return column
+
+
+def taken_in(joined: pa.Array, intake: Intake) -> Stack:
+    """The stack of an intake, from its columns end to end. A marker is absent too."""
+    values, absent, splits = to_stack(joined, len(intake.names), intake.is_hashed)
+    if intake.type.dtype in _MARKED:
+        absent = either(absent, NumPyMaths.unless_empty(equals(NumPyMaths, values, marker(intake.type.dtype))))
+    return Stack(values, absent, splits)
+
+
+def to_stack(joined: pa.Array, count: int = 1, is_hashed: bool = False) -> Stack:
+    """From `count` columns end to end. Numbers are not copied."""
+    flat, splits, length, absent = joined, None, 1, arrow.nulls(joined)
+    if joined.type.num_fields:
+        (flat, splits), length = arrow.flat_values(joined), max(arrow.length_of(joined), 1)
+        absent = either(arrow.nulls(flat), None if absent is None or splits is not None else absent.repeat(length))
+    shape = count, -1, length
+    return Stack(_array(flat, is_hashed).reshape(shape), None if absent is None else absent.reshape(shape), splits)
+
+
+def _array(flat: pa.Array, is_hashed: bool) -> Array:
+    if is_hashed:
+        return fingerprints(flat).view(np.uint64)
+    if flat.type == pa.large_binary():
+        return Texts(flat)
+    numbers = arrow.numbers(flat)
+    if numbers.dtype != np.uint16:
+        return numbers
+    import ml_dtypes
+
+    return numbers.view(ml_dtypes.bfloat16)
+
+
+def to_column(stack: Stack) -> pa.Array:
+    """The inverse of `to_stack`, for one column. Nothing but zeros lies under its nulls."""
+    values, absent, splits = stack
+    if values.dtype == TEXT:
+        flat = values.to_arrow(absent)
+    else:
+        filled = stack.filled(NumPyMaths)
+        is_bfloat16 = filled.dtype.kind == "V"
+        flat = arrow.from_numbers(filled.view(np.uint16) if is_bfloat16 else filled, absent)
+    return arrow.from_values(flat, values.shape[2] if splits is None else VARIABLE, splits)
+
+
+def bad_rows_of(faults: Sequence[Fault]) -> dict[int, BadRow]:
+    bad_rows: dict[int, BadRow] = {}
+    for fault in faults:
+        described = _describe(fault)
+        bad_rows = bad_rows | described if fault.fatal else described | bad_rows
+    return bad_rows
+
+
+def _describe(fault: Fault) -> dict[int, BadRow]:
+    (values, _, splits), names = fault.operand.stack, fault.operand.names
+    columns, places = np.nonzero(fault.where.any(axis=2))
+    rows = places if splits is None else np.searchsorted(splits, places, "right") - 1
+    bad_rows = {}
+    for row, first in zip(*np.unique(rows, return_index=True), strict=True):
+        at = columns[first], places[first]
+        detail = fault.detail.format(values[at][fault.where[at].argmax()])
+        bad_rows[int(row)] = BadRow(fault.reason, names[at[0]], detail, fault.fatal)
+    return bad_rows
+
+
+def applied(operation: Operation, *columns: pa.Array, serving: bool = False) -> Computed:
+    """Runs one operation, whose output is `result`."""
+    named = {str(number): column for number, column in enumerate(columns)}
+    inputs = []
+    for name, column in named.items():
+        dtype = _DTYPES[getattr(column.type, "value_type", column.type)]
+        inputs.append(Given.column(name, ColumnType(dtype, arrow.length_of(column))))
+    return Computed(Program({"result": derive(operation, *inputs)}), named, serving)
+
+
+def evaluate(operation: Operation, *columns: list[list[Any]]) -> list[Any]:
+    """What an operation makes of some rows, for examples and tests. Rows of unlike lengths are a list column."""
+    arrays = []
+    for rows in columns:
+        dtype = {"double": "float32", "string": "bytes"}.get(name := str(pa.array(rows).type.value_type), name)
+        lists = pa.array(rows, arrow.arrow_type(dtype, VARIABLE))
+        length = len(rows[0]) if len(set(map(len, rows))) == 1 else VARIABLE
+        arrays.append(lists if length == VARIABLE else arrow.from_values(lists.flatten(), length))
+    ((_, stack, kind),) = applied(operation, *arrays).stacks()
+    results = to_column(stack).to_pylist()
+    return [[value] for value in results] if kind.length == 1 and not kind.scalar else list(results)
