@@ -14,11 +14,26 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 
 # A child's peak memory starts at its parent's, so a bare interpreter stands between the harness and the command.
 _LAUNCHER = """
-import os, sys, time
-start = time.perf_counter()
+import glob, os, sys, threading, time
+
+def resident(process):
+    try:
+        lists = (open(path).read() for path in glob.glob(f"/proc/{process}/task/*/children"))
+        children = " ".join(lists).split()
+        return int(open(f"/proc/{process}/statm").read().split()[1]) * page_kb + sum(map(resident, children))
+    except OSError:
+        return 0
+
+def watch():
+    while True:
+        peaks.append(resident(child))
+        time.sleep(0.1)
+
+peaks, page_kb, start = [], os.sysconf("SC_PAGE_SIZE") // 1024, time.perf_counter()
 child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=[(os.POSIX_SPAWN_DUP2, 2, 1)])
+threading.Thread(target=watch, daemon=True).start()
 _, status, usage = os.wait4(child, 0)
-print(time.perf_counter() - start, usage.ru_maxrss)
+print(time.perf_counter() - start, max([usage.ru_maxrss, *peaks]))
 sys.exit(os.waitstatus_to_exitcode(status))
 """
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
@@ -32,7 +47,7 @@ class BenchmarkError(Exception):
 class Usage:
     seconds: float
     peak_bytes: int
-    """The peak resident memory of the process, or of its largest child if that is more."""
+    """The peak resident memory of the process with its children. Outside Linux, that of the largest of them."""
 
 
 def run(command: Sequence[str | Path], *, fails_with: str | None = None) -> Usage:

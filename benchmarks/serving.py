@@ -1,10 +1,11 @@
-"""The latency of the serving graph: against tensorflow-transform's export, and `rank` against a repeated context."""
+"""The latency of the SavedModel and the transformer against tensorflow-transform's export, and that of `rank`."""
 
 import functools
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,9 +20,10 @@ _FITTED_ROWS = 200_000
 _BATCH_SIZES = (1, 1000)
 _ROUNDS, _CALLS_A_ROUND = 50, 10
 _CANDIDATES, _HISTORY, _ITEMS = 500, 100, 50_000
+_ARROW = pa.schema(dict.fromkeys(NUMBERS, pa.float32()) | dict.fromkeys(TOKENS, pa.string()))
 
 Request = dict[str, tf.Tensor]
-Calls = dict[str, Callable[[], Request]]
+Calls = dict[str, Callable[[], Any]]
 
 
 def main(scale: float, workdir: Path) -> None:
@@ -35,6 +37,8 @@ def main(scale: float, workdir: Path) -> None:
         with contenders.scratch(config) as output:
             measure.run(exports[name](config, output))
             models[name] = tf.saved_model.load(str(output / "serving"))
+            if name == "recprep":
+                transform = recprep.transformer(output)
     lines = next(config.parent.glob("inputs/*")).read_bytes().splitlines()
     print(f"{'ms a call':<34}{'p50':>8}{'p99':>8}  {'against':<10}{'p50':>8}{'p99':>8}{'ratio':>8}  goal")
     for size in _BATCH_SIZES:
@@ -47,7 +51,38 @@ def main(scale: float, workdir: Path) -> None:
             for words, bind, goal in (("", functools.partial, "2×"), (", graph only", _bound, "")):
                 calls = {name: bind(function, **request) for name, function in functions.items()}
                 _compare(f"{signature}, {size:,}{words}", calls, scale, goal)
-    _compare(f"rank, {_CANDIDATES}", _ranking(scale), scale, "3×")
+    for size, goal in zip(_BATCH_SIZES, ("5×", "2×"), strict=True) if "recprep" in models else ():
+        lists = _lists([lines[row % len(lines)] for row in range(size)])
+        for form, request in (("lists", lists), ("Arrow", pa.record_batch(lists, _ARROW))):
+            calls: Calls = {"recprep": functools.partial(transform, request)}
+            if "tft" in models:
+                signature = models["tft"].signatures["tensors"]
+                calls["tft"] = functools.partial(_from_columns, signature, request)
+                calls["tensors"] = functools.partial(signature, **_tensors(request))
+            _compare(f"transformer, {size:,}, {form}", calls, scale, goal)
+    for title, calls in _ranking(scale).items():
+        _compare(f"{title}, {_CANDIDATES}", calls, scale, "3×" if title == "rank" else "")
+
+
+def _lists(lines: list[bytes]) -> dict[str, list[Any]]:
+    columns = dict(zip(COLUMNS, zip(*(line.decode().split("\t") for line in lines), strict=True), strict=True))
+    numbers = {name: [float(cell) if cell else None for cell in columns[name]] for name in NUMBERS}
+    return numbers | {name: [cell or None for cell in columns[name]] for name in TOKENS}
+
+
+def _tensors(request: Any) -> Request:
+    """What a client of tensorflow-transform's export must make of the transformer's request, by way of NumPy."""
+    if isinstance(request, dict):
+        arrays = {name: np.array(request[name], np.float32) for name in NUMBERS}
+        arrays |= {name: np.array([each or "" for each in request[name]], object) for name in TOKENS}
+    else:
+        arrays = {name: request[name].to_numpy(zero_copy_only=False) for name in NUMBERS}
+        arrays |= {name: request[name].fill_null("").to_numpy(zero_copy_only=False) for name in TOKENS}
+    return {name: tf.constant(values[:, None]) for name, values in arrays.items()}
+
+
+def _from_columns(signature: Callable[..., Request], request: Any) -> Request:
+    return signature(**_tensors(request))
 
 
 def _bound(function: Callable[..., Request], **request: tf.Tensor) -> Callable[[], Request]:
@@ -56,7 +91,7 @@ def _bound(function: Callable[..., Request], **request: tf.Tensor) -> Callable[[
     return tf.function(lambda: function(**{name: each.value() for name, each in held.items()})).get_concrete_function()
 
 
-def _ranking(scale: float) -> Calls:
+def _ranking(scale: float) -> dict[str, Calls]:
     """One user with a history, and candidates, for `rank` and with the user repeated for `tensors`."""
     random, rows = np.random.default_rng(0), max(_CANDIDATES, round(20_000 * scale))
     items = np.char.add("item-", (random.zipf(1.2, (rows, _HISTORY + 1)) % _ITEMS).astype(str))
@@ -79,7 +114,7 @@ def _ranking(scale: float) -> Calls:
             "serving": {"context": ["user", "history"]},
         }
         recprep.run(config, f"{folder}/out", progress=False)
-        model = tf.saved_model.load(f"{folder}/out/serving")
+        model, transform = tf.saved_model.load(f"{folder}/out/serving"), recprep.transformer(f"{folder}/out")
 
     def call(signature: str, copies: int) -> Callable[[], Request]:
         return functools.partial(
@@ -93,7 +128,11 @@ def _ranking(scale: float) -> Calls:
 
     calls = {"rank": call("rank", 1), "tensors": call("tensors", _CANDIDATES)}
     tf.nest.map_structure(np.testing.assert_array_equal, *(each() for each in calls.values()))
-    return calls
+    user = {"user": str(users[0]), "history": items[0, 1:].tolist()}
+    candidates = {"item": items[:_CANDIDATES, 0].tolist(), "price": prices[:_CANDIDATES].tolist()}
+    ranked = functools.partial(transform.rank, user, candidates)
+    tf.nest.map_structure(np.testing.assert_array_equal, ranked(), calls["rank"]())
+    return {"rank": calls, "transformer's rank": {"recprep": ranked, "rank": calls["rank"]}}
 
 
 def _requests(lines: list[bytes]) -> dict[str, Request]:

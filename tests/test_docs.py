@@ -20,6 +20,7 @@ import yaml
 
 import recprep
 from recprep.tools import demo_data
+from recprep.transforms.core.on_arrow import evaluate
 from tests.support import fields, read_all, run
 
 ROOT = pathlib.Path(__file__).parents[1]
@@ -84,6 +85,7 @@ def test_every_example_has_a_test_below_or_in_the_pages_own_file():
     own = {path.stem.split("_")[1] for path in (ROOT / "tests" / "docs").glob("test_*.py")}
     assert {page: found for page, found in counts.items() if any(found) and page not in own} == {
         "README": (1, 1),
+        "architecture": (1, 0),
         "config": (0, 1),
         "features": (1, 3),
         "format": (1, 0),
@@ -93,6 +95,11 @@ def test_every_example_has_a_test_below_or_in_the_pages_own_file():
         "sampling": (1, 1),
         "steps": (0, 1),
     }
+
+
+def test_the_architectures_new_operation(here):
+    power = execute("docs/architecture.md", {})["Power"]
+    assert evaluate(power(power.Options(exponent=0.5)), [[9.0], [-1.0]]) == [[3.0], [None]]
 
 
 def test_the_readme(here):
@@ -124,7 +131,10 @@ def test_features_and_serving(here):
     job = config("features")
     job["preprocess"]["preprocessing_fn"] = "features.py:preprocess"
     run(job, "out")
-    assert execute("docs/serving.md", {}, slice(2))["features"]["no_price"].numpy().tolist() == [[False], [True]]
+    assert execute("docs/serving.md", {"recprep": recprep}, slice(2, 4))["features"]["no_price"].numpy().tolist() == [
+        [False],
+        [True],
+    ]
 
     (here / "labels.py").write_text("def engaged(labels): return labels['watch_seconds'] > 1")
     (here / "views.csv").write_text(

@@ -1,4 +1,4 @@
-"""The same package with only what `recprep.arrays` needs, so without TensorFlow or Beam: pip install ./trainer"""
+"""The same package with only what reading and serving need, so no TensorFlow or Beam: pip install ./trainer"""
 
 import platform
 
@@ -16,7 +16,7 @@ FOLDERS = {"recprep": "../api"} | {
 setup(
     name="recprep",
     version="0.1.0",
-    description="Reads recprep's datasets into NumPy and PyTorch",
+    description="Reads recprep's datasets into NumPy and PyTorch, and serves their features",
     python_requires=">=3.11",
     package_dir=FOLDERS,
     packages=[

@@ -130,7 +130,7 @@ class Transformer:
         for output, (values, _, splits) in results:
             if values.dtype == TEXT:
                 values = values.to_arrow().to_numpy(zero_copy_only=False).reshape(values.shape)
-            if not (values.flags.writeable and values.flags.c_contiguous):  # It may be a view of the request.
+            if not _is_its_own(values):
                 values = values.copy()
             for name, place in output.places.items():
                 if splits is not None:
@@ -138,6 +138,12 @@ class Transformer:
                 elif name in found:
                     found[name] = values[place, :, 0] if output.type.scalar else values[place]
         return found
+
+
+def _is_its_own(values: np.ndarray) -> bool:
+    """False for a view of the request, and for one with gaps."""
+    owner = values if values.base is None else values.base
+    return isinstance(owner, np.ndarray) and owner.flags.owndata and values.flags.c_contiguous
 
 
 def _one_row(value: Any) -> Any:

@@ -51,6 +51,15 @@ def test_it_opens_whole(series, capsys):
     assert logs.command(capsys, "verify", "day3")[0] == 0
 
 
+def test_the_transformer_says_how_to_get_a_dataset_that_it_opens(series):
+    with pytest.raises(recprep.DatasetError, match="earlier release.*--transform-from"):
+        recprep.transformer("day2")
+    support.run(upgraded() | {"keep_state": False, "wait_for_late": None}, "again", transform_from="day2")
+    transform, items = recprep.transformer("again"), recprep.vocabulary("day2", "item").to_pydict()
+    request = {name: [None] * len(items["id"]) for name in transform.fields} | {"item": items["token"]}
+    assert transform(request)["item"][:, 0].tolist() == items["id"]
+
+
 def test_it_goes_on_as_it_would_have(series):
     with pytest.raises(recprep.ConfigError, match="'rating' is both a field and a task"):
         support.run("job.yaml", "refused", continue_from="day2")

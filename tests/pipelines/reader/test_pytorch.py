@@ -1,6 +1,6 @@
 """`torch_dataset`, the examples for other trainers, and the install without TensorFlow."""
 
-import importlib
+import importlib.metadata
 import itertools
 import json
 import pathlib
@@ -11,6 +11,7 @@ import sys
 
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
 
 import recprep
 from examples import clicks
@@ -144,7 +145,7 @@ def test_an_example_beats_the_mean_rate(prepared, example, share):
     assert float(call(sys.executable, ROOT / f"examples/{example}.py", prepared).split()[-1]) < share * entropy
 
 
-def test_the_trainers_install_reads_every_layout_in_a_fresh_environment(tmp_path, prepared, monkeypatch):
+def test_the_trainers_install_reads_and_serves_in_a_fresh_environment(tmp_path, prepared, monkeypatch, torch):
     monkeypatch.chdir(tmp_path)
     for name in "api", "pipelines", "transforms", "schemas", "trainer":
         shutil.copytree(ROOT / name, tmp_path / "source" / name, ignore=shutil.ignore_patterns("__pycache__"))
@@ -161,3 +162,29 @@ assert not any(map(importlib.util.find_spec, ["tensorflow", "apache_beam"]))
 print(recprep.__version__, len(recprep.vocabulary(sys.argv[1], "genre")), len(labels["click"]))
 """
     assert call(python, "-c", script, prepared, *folders).split() == [recprep.__version__, "8", "27"]
+
+    # PyTorch is gigabytes, so it is linked in with what it requires, and not installed again.
+    (site,) = (tmp_path / "fresh").glob("lib/*/site-packages")
+    for name in required_by("torch"):
+        for top in {file.parts[0] for file in importlib.metadata.files(name)} - {"..", "__pycache__"}:
+            if not (site / top).exists():
+                (site / top).symlink_to(pathlib.Path(torch.__file__).parents[1] / top)
+    call(python, ROOT / "examples/torch_ranker.py", "train", prepared, "ranker.pt")
+    printed = call(python, ROOT / "examples/torch_ranker.py", "serve", prepared, "ranker.pt")
+    assert "The best of 500 items" in printed and printed.endswith("offline ones: 0\n")
+    assert call(python, "-c", script, prepared, *folders)  # There is still no TensorFlow.
+
+
+def required_by(name):
+    """A distribution and those that it needs, as far as they are installed."""
+    try:
+        requirements = map(Requirement, importlib.metadata.requires(name) or ())
+    except importlib.metadata.PackageNotFoundError:
+        return set()
+    needed = (each.name for each in requirements if not each.marker or each.marker.evaluate({"extra": ""}))
+    return {name}.union(*map(required_by, needed))
+
+
+def test_export_sends_a_pytorch_model_to_the_transformer(tmp_path, prepared, torch):
+    with pytest.raises(recprep.ConfigError, match=r"PyTorch model .* `recprep.transformer\(DIR\)`"):
+        recprep.export(torch.nn.Linear(1, 1), prepared, tmp_path / "models")
