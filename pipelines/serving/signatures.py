@@ -13,7 +13,7 @@ from recprep.transforms.core.maths import Maths
 from recprep.transforms.core.program import Program
 from recprep.transforms.core.stack import Stack, equals, marker
 from recprep.transforms.core.step import Specs
-from recprep.transforms.core.tensors import from_tensor, tensor_spec, to_tensors
+from recprep.transforms.core.tensors import from_tensor, marker_of, tensor_spec, to_tensors
 from recprep.transforms.core.wiring import Intake
 
 Tensors = Mapping[str, Tensor]
@@ -116,7 +116,7 @@ def _parser(spec: Any) -> Any:
     return tf.io.FixedLenFeature(
         spec.shape[1:],
         spec.dtype,
-        tf.constant([marker("bytes" if spec.dtype == tf.string else spec.dtype.name)] * spec.shape[1], spec.dtype),
+        tf.constant([marker_of(spec.dtype)] * spec.shape[1], spec.dtype),
     )
 
 

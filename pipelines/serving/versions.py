@@ -13,8 +13,8 @@ from typing import Any
 from recprep.pipelines import storage
 from recprep.schemas.errors import DatasetError
 from recprep.schemas.features import LENGTHS
-from recprep.transforms.core.absent import marker
 from recprep.transforms.core.lazy import Tensor, tf
+from recprep.transforms.core.tensors import marker_of
 
 WARM_UP = "assets.extra/tf_serving_warmup_requests"
 _GRAPH, _CLAIMS = "saved_model.pb", ".claims"
@@ -104,5 +104,5 @@ def write_warm_up(folder: str, features: Any) -> None:
 def _blank(argument: str, specs: dict[str, Any]) -> Tensor:
     spec = specs[argument]
     is_lengths = argument.endswith(LENGTHS) and spec.shape.rank == 1 and argument.removesuffix(LENGTHS) in specs
-    value = 1 if is_lengths else b"" if list(specs) == ["examples"] else marker(spec.dtype)
+    value = 1 if is_lengths else b"" if list(specs) == ["examples"] else marker_of(spec.dtype)
     return tf.constant(value, spec.dtype, [size or 1 for size in spec.shape])

@@ -2,16 +2,20 @@
 
 from typing import Any
 
-from recprep.schemas.features import Feature
+from recprep.schemas.features import Feature, Scalar
 from recprep.transforms.core.lazy import Tensor, tf
 from recprep.transforms.core.maths import Array, Maths
-from recprep.transforms.core.stack import Stack
+from recprep.transforms.core.stack import Stack, marker
 
 
 def tensor_spec(spec: Feature, name: str | None = None) -> Any:
     """How a field crosses into a graph."""
     dtype = {"bytes": "string", "bool": "int64"}.get(spec.dtype, spec.dtype)
     return tf.RaggedTensorSpec([None, None], dtype, 1) if spec.ragged else tf.TensorSpec(spec.shape, dtype, name)
+
+
+def marker_of(dtype: Any) -> Scalar:
+    return marker("bytes" if dtype == tf.string else dtype.name)
 
 
 def as_tensor(values: Array) -> Tensor:

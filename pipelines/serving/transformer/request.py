@@ -29,7 +29,7 @@ _PLAIN_TYPES = {dtype: arrow.arrow_type(dtype, 1) for dtype in ("int64", "float3
 _CAST_SAFELY = {
     "int64": {pa.int32()},
     "float32": {pa.float64()},
-    "bytes": {pa.string(), pa.large_string(), pa.binary(), pa.string_view()},
+    "bytes": {pa.large_string(), pa.binary(), pa.string_view()},
 }
 
 
@@ -70,19 +70,27 @@ class RequestField:
 
 def columns_of(request: Request, names: Sequence[str]) -> dict[str, Any]:
     """The named fields as they were given. Others are ignored."""
-    if isinstance(request, pa.RecordBatch | pa.Table):
-        request = dict(zip(request.schema.names, request.columns, strict=True))
-    elif not hasattr(request, "keys"):
+    is_arrow = isinstance(request, pa.RecordBatch | pa.Table)
+    if not (is_arrow or hasattr(request, "keys")):
         raise DataError(f"A request must be a dict of each field's values, not a {type(request).__name__}")
     try:
-        return {name: request[name] for name in names}
+        return dict(
+            zip(names, request.select(names).columns if is_arrow else map(request.__getitem__, names), strict=True)
+        )
     except KeyError:
-        lacking = [name for name in names if name not in request]
-        others = (str(name) for name in request.keys() if name not in names)  # noqa: SIM118
+        given = names_in(request)
+        if not (lacking := [name for name in names if name not in given]):
+            twice = next(name for name in names if given.count(name) > 1)
+            raise DataError(f"The request has two columns named {twice!r}") from None
+        others = (str(name) for name in given if name not in names)
         raise DataError(
             f"The request lacks {listed(list(map(repr, lacking)))}; give None where a value is missing."
             f"{suggest(lacking[0], others)}"
         ) from None
+
+
+def names_in(request: Request) -> list[Any]:
+    return list(request.schema.names if isinstance(request, pa.RecordBatch | pa.Table) else request.keys())
 
 
 def count_rows(columns: Mapping[str, Any]) -> int:
@@ -126,6 +134,12 @@ def end_to_end(columns: Sequence[Any], kind: ColumnType) -> pa.Array | None:
         return None
     if joined.type == wanted:
         return joined
+    if (
+        joined.type == pa.string() and kind.dtype == "bytes" and len(joined)
+    ):  # On a few rows, `cast` takes ten times as long.
+        validity, offsets, data = joined.buffers()
+        bounds = pa.py_buffer(np.frombuffer(offsets, np.int32).astype(np.int64))
+        return pa.Array.from_buffers(wanted, len(joined), [validity, bounds, data], offset=joined.offset)
     return joined.cast(wanted) if joined.type in _CAST_SAFELY[kind.dtype] else None
 
 

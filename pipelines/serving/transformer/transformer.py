@@ -13,7 +13,7 @@ from recprep.pipelines.dataset import fit_files
 from recprep.pipelines.dataset.checksums import CheckedFiles
 from recprep.pipelines.dataset.folder import locate, read_manifest
 from recprep.pipelines.reader.arrays.tables import Ragged
-from recprep.pipelines.serving.transformer.request import Request, columns_of, count_rows, end_to_end
+from recprep.pipelines.serving.transformer.request import Request, columns_of, count_rows, end_to_end, names_in
 from recprep.pipelines.serving.transformer.saved import STEPS, SavedSteps
 from recprep.schemas.errors import ConfigError, DataError, DatasetError
 from recprep.schemas.names import listed
@@ -72,8 +72,7 @@ class Transformer:
             raise DataError(f"The context must be a dict with one value a field, not a {type(context).__name__}")
         shared = {name: _one_row(context[name]) for name in self.fields if name in context}
         own = columns_of(candidates, [name for name in self.fields if name not in shared])
-        names = candidates.schema.names if isinstance(candidates, pa.RecordBatch | pa.Table) else candidates
-        if twice := [name for name in shared if name in names]:
+        if twice := [name for name in names_in(candidates) if name in shared]:
             raise DataError(f"Both the context and the candidates have {listed(list(map(repr, twice)))}")
         if not own:
             raise DataError("The context has every field; leave out those that describe a candidate")

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import recprep
-from recprep.pipelines.serving import signatures
+from recprep.transforms.core.stack import Stack
 from tests import support
 from tests.pipelines.report import logs
 from tests.pipelines.serving.conftest import columns
@@ -124,8 +124,8 @@ def test_verify_covers_every_signature(shop, capsys):
 
 
 def test_a_run_whose_rank_is_wrong_is_not_committed(tmp_path, monkeypatch):
-    right = signatures._repeated
-    monkeypatch.setattr(signatures, "_repeated", lambda *given: {n: each + 1 for n, each in right(*given).items()})
+    right = Stack.rows
+    monkeypatch.setattr(Stack, "rows", lambda *given: right(*given)._replace(values=right(*given).values + 1))
     config = support.table_config(tmp_path / "in", {"user": [1, 2], "item": [3, 4]}, serving={"context": "user"})
     with pytest.raises(recprep.DataError, match="Serving parity: 'rank' gives another 'user'"):
         support.run(config, tmp_path / "out")

@@ -21,4 +21,5 @@ class Log1p(Arithmetic):
     def formula(self, numbers: Array, operands: Operands) -> Array:
         xp, sizes = operands.xp, operands.xp.abs(numbers)
         logs = Stack(xp.log1p(sizes), xp.unless_empty(sizes == _NEAR_A_TIE)).filled(xp, _ITS_LOG)
-        return logs if xp.unless_empty(numbers < 0) is None else xp.where(numbers < 0, -logs, logs)
+        is_negative = xp.unless_empty(numbers < 0)
+        return logs if is_negative is None else xp.where(is_negative, -logs, logs)
