@@ -16,6 +16,7 @@ from recprep.pipelines.sources.checked import MERGED, PENDING, CheckedRows
 from recprep.schemas.features import weight_column
 from recprep.transforms.core import hashing
 from recprep.transforms.core.ancestry import Origin
+from recprep.transforms.core.coded import AnyColumn, decoded
 from recprep.transforms.core.step import FILTERED, SAMPLED_OUT, SPLIT, UNLABELLED
 from recprep.transforms.plan import Plan
 from recprep.transforms.rows.rectify import flipped_column, window_ms
@@ -44,7 +45,7 @@ class Observer:
         self._batches: list[pa.RecordBatch] = []
 
     def sample(
-        self, checked: CheckedRows, read: Mapping[str, pa.Array], finished: pa.RecordBatch, splits: np.ndarray
+        self, checked: CheckedRows, read: Mapping[str, AnyColumn], finished: pa.RecordBatch, splits: np.ndarray
     ) -> None:
         """`read` and `finished` hold the same rows. Those with a negative split are not written."""
         self._owed += checked.chunk.input_bytes * self._share_a_byte
@@ -54,11 +55,18 @@ class Observer:
         if not self._sampled or not len(written) or (self._batches and self._owed < 1 / _DRAWS):
             return
         names = [*self._plan.feature_names, *self._plan.config.tasks]
-        stored = dict(zip(names, finished.select(names).columns, strict=True))
-        batch = Sample(read, stored, splits).to_batch()
-        self._budget = self._budget or min(max(_SAMPLE_BYTES * len(batch) // batch.nbytes, _FEWEST_ROWS), _MOST_ROWS)
+
+        def taken(rows: np.ndarray) -> pa.RecordBatch:
+            stored = dict(zip(names, finished.select(names).take(rows).columns, strict=True))
+            return Sample(
+                {name: decoded(each.take(rows)) for name, each in read.items()}, stored, splits[rows]
+            ).to_batch()
+
+        if not self._budget:
+            head = taken(written[:_FEWEST_ROWS])
+            self._budget = min(max(_SAMPLE_BYTES * len(head) // head.nbytes, _FEWEST_ROWS), _MOST_ROWS)
         count = min(math.ceil(self._owed * self._budget) or 1, len(written))
-        self._batches.append(batch.take(np.sort(self._random.choice(written, count, replace=False))))
+        self._batches.append(taken(np.sort(self._random.choice(written, count, replace=False))))
         self._owed = 0
 
     def count(self, checked: CheckedRows) -> None:

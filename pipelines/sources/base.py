@@ -13,7 +13,7 @@ from recprep.schemas.errors import BadRow
 from recprep.schemas.features import Field
 from recprep.schemas.inputs import Table
 from recprep.schemas.manifest import UnreadRest
-from recprep.transforms.core import arrow
+from recprep.transforms.core.coded import AnyColumn, Coded, absent_rows, decoded
 
 CHUNK_ROWS = 32_768
 CHUNK_BYTES = 64 << 20
@@ -102,8 +102,12 @@ class Chunk(abc.ABC):
         return len(self.origins.ordinal)
 
     @abc.abstractmethod
+    def held(self, names: Sequence[str], rows: np.ndarray | None = None) -> dict[str, AnyColumn]:
+        """The named fields of the given ascending rows, or of all. Those of single values may be `Coded`."""
+
     def load(self, names: Sequence[str], rows: np.ndarray | None = None) -> dict[str, pa.Array]:
-        """The named fields of the given ascending rows, or of all. See `recprep.transforms.core.arrow.arrow_type`."""
+        """The same as plain columns. See `recprep.transforms.core.arrow.arrow_type`."""
+        return {name: decoded(column) for name, column in self.held(names, rows).items()}
 
     @abc.abstractmethod
     def absent(self) -> Mapping[str, np.ndarray]:
@@ -114,16 +118,17 @@ class Chunk(abc.ABC):
 class TableChunk(Chunk):
     """A chunk whose fields are all decoded already."""
 
-    columns: Mapping[str, pa.Array]
+    columns: Mapping[str, AnyColumn]
 
-    def load(self, names: Sequence[str], rows: np.ndarray | None = None) -> dict[str, pa.Array]:
+    def held(self, names: Sequence[str], rows: np.ndarray | None = None) -> dict[str, AnyColumn]:
+        columns = {name: self.columns[name] for name in names}
         if rows is None or len(rows) == len(self):
-            return {name: self.columns[name] for name in names}
+            return columns
         indices = pa.array(rows)
-        return {name: self.columns[name].take(indices) for name in names}
+        return {name: each.take(rows if isinstance(each, Coded) else indices) for name, each in columns.items()}
 
     def absent(self) -> Mapping[str, np.ndarray]:
-        return arrow.absent_rows(self.columns)
+        return absent_rows(self.columns)
 
 
 class SpareBuffers(list[np.ndarray]):
@@ -161,6 +166,11 @@ class Source(abc.ABC):
     def holds_gil(self) -> bool:
         """Whether its client makes a Python object of each value, so that a second thread would gain nothing."""
         return False
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether reading it again takes longer than keeping its decoded rows on a local disk."""
+        return True
 
     @property
     def chunk_rows(self) -> int:

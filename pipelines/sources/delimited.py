@@ -30,6 +30,7 @@ from recprep.pipelines.sources.text.splitting import (
 from recprep.schemas.errors import BadRow, ConfigError, DataError
 from recprep.schemas.features import Field
 from recprep.schemas.inputs import Table
+from recprep.transforms.core.coded import decoded
 
 ESCAPED_QUOTE = BadRow("escaped quote", None, "a quote has a backslash before it, as Spark writes; set `escape: '\\'`")
 _HEADER_AGAIN = BadRow("repeated header", None, "this is the header again, as appending to a file leaves it; delete it")
@@ -184,7 +185,7 @@ class CsvSource(DelimitedSource):
         columns, wrong = conform_all(entries, numeric, self.config.null_values)
         whole = np.full(len(filled), not numeric)
         for column in columns.values():
-            whole |= np.asarray(column.is_valid())
+            whole |= np.asarray(decoded(column).is_valid())
         whole[[*bad_rows, *wrong]] = False
         counts, wholes = np.bincount(row_of), np.bincount(row_of, whole)
         for row in np.flatnonzero((wholes >= (2 if numeric else 4)) & (wholes >= 0.75 * counts))[:1]:

@@ -2,20 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from recprep.pipelines.sources.base import Chunk
-from recprep.transforms.core import arrow
-
-
-class Picked(NamedTuple):
-    """A column as each row's place among some values, so that only the rows that stay are copied."""
-
-    values: pa.Array
-    places: np.ndarray
+from recprep.transforms.core.coded import AnyColumn, Coded, absent_rows
 
 
 @dataclass
@@ -26,21 +17,21 @@ class JoinedChunk(Chunk):
     start: int
     position: int
     """Of its first row."""
-    joined: dict[str, Picked]
+    joined: dict[str, Coded]
+    """Each as the rows' places among some values, so that only the rows that stay are copied."""
 
-    def load(self, names: Sequence[str], rows: np.ndarray | None = None) -> dict[str, pa.Array]:
+    def held(self, names: Sequence[str], rows: np.ndarray | None = None) -> dict[str, AnyColumn]:
         within = rows if len(self) == len(self.inner) else self.start + (np.arange(len(self)) if rows is None else rows)
-        columns = self.inner.load([name for name in names if name not in self.joined], within)
+        columns = self.inner.held([name for name in names if name not in self.joined], within)
         for name in filter(self.joined.__contains__, names):
-            values, places = self.joined[name]
-            columns[name] = values.take(places if rows is None else places[rows])
+            column = self.joined[name]
+            columns[name] = (column if rows is None else column.take(rows)).decoded()
         return {name: columns[name] for name in names}
 
     def absent(self) -> Mapping[str, np.ndarray]:
         inner = (each for each in self.inner.absent().items() if each[0][0] != "\0")
         read = {name: rows[self.start : self.start + len(self)] for name, rows in inner}
-        gaps = ((name, each) for name, each in self.joined.items() if each.values.null_count and name[0] != "\0")
-        return read | {name: arrow.nulls(values)[places] for name, (values, places) in gaps}
+        return read | absent_rows({name: each for name, each in self.joined.items() if name[0] != "\0"})
 
 
 def part_of(chunk: Chunk, start: int, count: int, position: int) -> JoinedChunk:

@@ -76,7 +76,7 @@ def table_entries(
     entries = dict.fromkeys(fields, Entries(pa.nulls(len(batch))))
     for name, route in routes.items():
         try:
-            entries[name] = follow(batch[route[0]], route[1:])
+            entries[name] = follow(batch[route[0]], route[1:], keep_codes=True)
         except ValueError as error:
             raise DataError(f"{origins.describe(0)} or later, column {name!r}: {error}") from None
     return entries
@@ -99,6 +99,10 @@ class Matcher:
 
 
 class TableSource(Source):
+    @property
+    def is_costly(self) -> bool:
+        return self.holds_gil
+
     def schema(self, file: InputFile) -> pa.Schema:
         """A file's columns; none if it is damaged, or if its format fixes them."""
         return pa.schema([])

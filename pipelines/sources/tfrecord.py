@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from recprep.pipelines.kernels import example_parser as parser
 from recprep.pipelines.kernels import wire
 from recprep.pipelines.kernels.inflate import inflating
-from recprep.pipelines.sources.base import Chunk, InputFile, Piece, Source
+from recprep.pipelines.sources.base import CHUNK_ROWS, Chunk, InputFile, Piece, Source
 from recprep.pipelines.sources.columns.values import convert, without_nulls
 from recprep.pipelines.sources.files.required import refuse_misspelt
 from recprep.pipelines.sources.records import Records, cut_records, read_records
@@ -21,6 +21,7 @@ from recprep.pipelines.sources.survey import ExampleSurvey
 from recprep.schemas.errors import BadRow
 from recprep.schemas.features import VARIABLE, Field, RawDtype
 from recprep.transforms.core import arrow
+from recprep.transforms.core.coded import AnyColumn
 from recprep.transforms.core.memory import address
 
 _SURVEYED_RECORDS, _SURVEYED_BYTES = 1000, 1 << 20
@@ -47,6 +48,11 @@ class TFRecordSource(Source):
         for records in itertools.islice(read_records([Piece(file)], _SURVEYED_RECORDS), 1):
             survey.add(records, slice(np.searchsorted(records.sizes.cumsum(), _SURVEYED_BYTES) + 1))
         return sorted({name for name, _ in survey.lengths})
+
+    @property
+    def is_costly(self) -> bool:
+        """Wide rows are not, since most of their values are decoded only for the rows that stay."""
+        return self.chunk_rows == CHUNK_ROWS
 
     def read(self, pieces: Sequence[Piece]) -> Iterator[Chunk]:
         records = read_records(pieces, self.chunk_rows, self.tolerant, self.spare)
@@ -99,7 +105,7 @@ class _ExampleChunk(Chunk):
     converted: Mapping[str, pa.Array]
     """The fields that are not in `index`: their values decide whether they are bad or absent, so they were decoded."""
 
-    def load(self, names: Sequence[str], rows: np.ndarray | None = None) -> dict[str, pa.Array]:
+    def held(self, names: Sequence[str], rows: np.ndarray | None = None) -> dict[str, AnyColumn]:
         return {name: self._column(name, None if rows is None or len(rows) == len(self) else rows) for name in names}
 
     def absent(self) -> Mapping[str, np.ndarray]:

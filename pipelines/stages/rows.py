@@ -23,7 +23,8 @@ from recprep.transforms.core.step import FILE, FILTERED, ORDINAL, SPLIT, UNLABEL
 from recprep.transforms.rows.events import UNSEEN
 
 
-def check_rows(job: Job, unit: Unit, stage: str) -> Iterator[CheckedRows]:
+def check_rows(job: Job, unit: Unit, stage: str, last: bool = False) -> Iterator[CheckedRows]:
+    """`last` is true in the job's last pass."""
     program, size = job.plan.rows, result_of(job, READ).size
     budget = job.shared(f"{stage} budget", lambda: RejectBudget(job.plan.config.max_rejected_fraction, size))
     fields = [name for name in program.inputs if name not in (FILE, ORDINAL, SPLIT)]
@@ -32,12 +33,12 @@ def check_rows(job: Job, unit: Unit, stage: str) -> Iterator[CheckedRows]:
     files = storage.each(identified, files) if identifies and not unit.resumed else files
     keys = np.array([hashing.hash_text(file.identity) for file in files], np.int64)
     splits = np.array([job.plan.splits.index(file.split) if file.split else 0 for file in files], np.int64)
-    for checked in _joined(job, unit):
+    for checked in _joined(job, unit, last):
         chunk, faults = checked.chunk, dict[int, BadRow]()
         if len(chunk):
             resumed = unit.resumed and chunk.load([FILE, ORDINAL, SPLIT])
             checked.identity = resumed or _origin_columns(chunk, keys, splits)
-            computed = Computed(program, {**chunk.load(fields), **checked.identity})
+            computed = Computed(program, {**chunk.held(fields), **checked.identity})
             checked.outputs, faults = {**computed.arrays(), **checked.outputs}, computed.bad_rows
         left_out = checked.flag(FILTERED) | checked.flag(UNLABELLED)
         add_fates(job, checked)
@@ -48,12 +49,12 @@ def check_rows(job: Job, unit: Unit, stage: str) -> Iterator[CheckedRows]:
         job.advance(stage, size, chunk.input_bytes, len(chunk))
 
 
-def _joined(job: Job, unit: Unit) -> Iterator[CheckedRows]:
+def _joined(job: Job, unit: Unit, last: bool) -> Iterator[CheckedRows]:
     """Each chunk with its joined columns, and what is known of its rows from before they became sessions."""
     if not (log := job.plan.logs.get(None)):
-        yield from (CheckedRows(job.plan, chunk) for chunk in read_unit(job, unit))
+        yield from (CheckedRows(job.plan, chunk) for chunk in read_unit(job, unit, last))
         return
-    for chunk in attach(job, log, len(log.rounds), unit, read_unit(job, unit)):
+    for chunk in attach(job, log, len(log.rounds), unit, read_unit(job, unit, last)):
         checked = CheckedRows(job.plan, chunk, resumed=bool(unit.resumed))
         if job.plan.config.sessions:
             rows = check_log_rows(job, log, unit, chunk, sees_all=False)

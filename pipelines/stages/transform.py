@@ -26,6 +26,7 @@ from recprep.pipelines.stages.state.pending import pending_rows
 from recprep.pipelines.stages.write import sinks
 from recprep.schemas.features import Schema
 from recprep.schemas.manifest import Shard
+from recprep.transforms.core.coded import AnyColumn
 from recprep.transforms.core.on_arrow import Computed
 from recprep.transforms.core.program import Program
 from recprep.transforms.core.step import ORDER, SAMPLED_OUT, SPLIT
@@ -95,10 +96,10 @@ def _transform(job: Job, unit: Unit) -> TransformedUnit:
             else stack.enter_context(sinks.ShardSink(job.path("shards", split, unit.name), schema, output))
             for split in plan.splits
         }
-        for checked in check_rows(job, unit, TRANSFORM):
+        for checked in check_rows(job, unit, TRANSFORM, last=True):
             rows = np.flatnonzero(checked.good() & ~checked.flag(SAMPLED_OUT))
             if len(rows):
-                read = checked.chunk.load(loaded, rows)
+                read = checked.chunk.held(loaded, rows)
                 finished = _finish_rows(checked, rows, read, features, schema)
                 splits = np.where(checked.good()[rows], checked.flag(SPLIT)[rows], -1)
                 observer.sample(checked, read, finished, splits)
@@ -122,7 +123,7 @@ def _transform(job: Job, unit: Unit) -> TransformedUnit:
 
 
 def _finish_rows(
-    checked: CheckedRows, rows: np.ndarray, read: Mapping[str, pa.Array], features: Program, schema: Schema
+    checked: CheckedRows, rows: np.ndarray, read: Mapping[str, AnyColumn], features: Program, schema: Schema
 ) -> pa.RecordBatch:
     """The stored columns of `rows`, and their `ORDER` if the plan has one."""
     computed = Computed(features, read)

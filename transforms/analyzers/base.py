@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from recprep.transforms.core import hashing
+from recprep.transforms.core.coded import AnyColumn
 from recprep.transforms.core.on_arrow import to_stack
 from recprep.transforms.core.step import ORDER
 
@@ -60,7 +61,7 @@ class Analyzer(abc.ABC):
     collected: list[pa.RecordBatch] = field(default_factory=list)
 
     @abc.abstractmethod
-    def add(self, column: pa.Array) -> None: ...
+    def add(self, column: AnyColumn) -> None: ...
 
     @abc.abstractmethod
     def summarize(self, region: int) -> pa.RecordBatch:

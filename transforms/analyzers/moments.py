@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from recprep.transforms.analyzers.base import NumericAnalyzer, as_table
+from recprep.transforms.core.coded import AnyColumn, Coded
 from recprep.transforms.core.compiled import kernel
 
 _BLOCK = 256
@@ -19,10 +19,11 @@ class Moments(NumericAnalyzer):
 
     _total: np.ndarray | None = None
 
-    def add(self, column: pa.Array) -> None:
-        values, absent = as_table(column)
+    def add(self, column: AnyColumn) -> None:
+        values, absent = as_table(column.values if isinstance(column, Coded) else column)
+        weights = (column.counts()[:, None] * ~absent if isinstance(column, Coded) else ~absent).astype(np.int32)
         part = np.repeat([[0], [0], [0], [np.inf], [-np.inf]], values.shape[1], axis=1)
-        _measure(np.require(values, requirements="CAW"), absent, np.empty(_BLOCK), *part)
+        _measure(np.require(values, requirements=["C", "A", "W"]), weights, *part)
         self._total = part if self._total is None else self.merge_states([self._total, part])
 
     def state(self) -> np.ndarray:
@@ -56,25 +57,24 @@ class Range(Moments):
 
 
 @kernel
-def _measure(
-    values: np.ndarray, absent: np.ndarray, usable: np.ndarray, count: Any, mean: Any, squares: Any, low: Any, high: Any
-) -> None:
+def _measure(values: np.ndarray, weights: np.ndarray, count: Any, mean: Any, squares: Any, low: Any, high: Any) -> None:
     """Fills in a new state, in blocks of rows that stay in the cache while their columns are gone through."""
     for centred in (False, True):
         for first in range(0, len(values), _BLOCK):
             for column in range(values.shape[1]):
                 seen, total, centre, least, most = 0, 0.0, mean[column], low[column], high[column]
-                for row in range(first, min(first + _BLOCK, len(values))):  # No branch, since gaps come at random.
-                    usable[seen] = value = values[row, column]
-                    seen += ~absent[row, column] & np.isfinite(value)
+                for row in range(first, min(first + _BLOCK, len(values))):
+                    value = np.float64(values[row, column])
+                    weight = weights[row, column] * np.isfinite(value)
+                    if centred:
+                        total += weight * ((value if weight else centre) - centre) ** 2
+                        continue
+                    seen, total = seen + weight, total + weight * (value if weight else 0.0)
+                    least, most = min(least, value if weight else np.inf), max(most, value if weight else -np.inf)
                 if centred:
-                    for row in range(seen):
-                        total += (usable[row] - centre) ** 2
                     squares[column] += total
-                    continue
-                for row in range(seen):
-                    total, least, most = total + usable[row], min(least, usable[row]), max(most, usable[row])
-                count[column] += seen
-                mean[column], low[column], high[column] = centre + total, least, most
+                else:
+                    count[column] += seen
+                    mean[column], low[column], high[column] = centre + total, least, most
         for column in range(0 if centred else values.shape[1]):
             mean[column] /= max(count[column], 1)

@@ -5,9 +5,9 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from recprep.transforms.analyzers.base import NumericAnalyzer, as_table
+from recprep.transforms.core.coded import AnyColumn, decoded
 
 _BLOCK_VALUES, _FEWEST_ROWS = 1 << 16, 4096
 _POINTS_A_BUCKET = 200  # Twenty rounds of thinning move a boundary by at most a twentieth of a bucket.
@@ -22,8 +22,8 @@ class Quantiles(NumericAnalyzer):
     _waiting: np.ndarray | None = None
     _levels: tuple[np.ndarray | None, ...] = ()
 
-    def add(self, column: pa.Array) -> None:
-        values, absent = as_table(column)
+    def add(self, column: AnyColumn) -> None:
+        values, absent = as_table(decoded(column))
         values = np.where(np.isfinite(values) & ~absent, values, np.nan)
         values = values if self._waiting is None else np.concatenate([self._waiting, values])
         block = max(_BLOCK_VALUES // values.shape[1], _FEWEST_ROWS)

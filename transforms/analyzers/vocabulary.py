@@ -14,12 +14,15 @@ from recprep.schemas.errors import DataError
 from recprep.schemas.features import MISSING
 from recprep.transforms.analyzers.base import SUMMARY, VOCABULARY, Analyzer, Fitted
 from recprep.transforms.core import arrow, hashing
+from recprep.transforms.core.coded import AnyColumn, Coded
+from recprep.transforms.core.distinct import SLACK, number_strings
 from recprep.transforms.core.fit import next_id, vocabulary_salt
 from recprep.transforms.core.maths.arrays import NumPyMaths
 from recprep.transforms.core.maths.fingerprints import fingerprints
 from recprep.transforms.core.step import ORDER
 
 _SIGN = np.int64(-(2**63))
+_BYTES_TO_COUNT_A_TOKEN = 8
 _BY_RANK = [("count", "descending"), ("value", "ascending")]
 
 
@@ -31,26 +34,31 @@ class Vocabulary(Analyzer):
 
     takes_nulls = grows = True
 
-    _waiting: tuple[pa.Array, ...] = ()
+    _waiting: tuple[tuple[pa.Array, np.ndarray | None], ...] = ()
+    """Tokens, each with its count unless all are 1."""
 
-    def add(self, column: pa.Array) -> None:
-        tokens = column.flatten() if column.type.num_fields else column
-        self._waiting += (tokens.cast(pa.int64()) if tokens.type == pa.bool_() else tokens,)
-        self.held_bytes += tokens.nbytes
+    def add(self, column: AnyColumn) -> None:
+        tokens, counts = (column.values, column.counts()) if isinstance(column, Coded) else (column, None)
+        tokens = tokens.flatten() if tokens.type.num_fields else tokens
+        self._waiting += ((tokens.cast(pa.int64()) if tokens.type == pa.bool_() else tokens, counts),)
+        self.held_bytes += tokens.nbytes + _BYTES_TO_COUNT_A_TOKEN * len(tokens)
 
     def summarize(self, region: int) -> pa.RecordBatch:
+        waiting, self._waiting, self.held_bytes = self._waiting, (), 0
         kind = pa.large_binary() if self.dtype == "bytes" else pa.int64()
-        counted = pc.value_counts(pa.chunked_array(self._waiting, kind))
-        self._waiting, self.held_bytes = (), 0
-        marker = pa.scalar(MISSING["int64" if kind == pa.int64() else "bytes"], kind)
-        distinct, counts = counted.filter(pc.not_equal(counted.field(0), marker)).flatten()
-        if kind == pa.int64():
-            keys = hashing.fingerprint(NumPyMaths, distinct.to_numpy())
-            words = (distinct.to_numpy() ^ _SIGN).astype(">i8")  # As bytes that sort like the numbers.
-            distinct = arrow.from_byte_ranges(words.view(np.uint8), np.arange(0, 8 * len(words) + 1, 8))
-        else:
-            keys = fingerprints(distinct)
-        return pa.record_batch([keys ^ vocabulary_salt(self.entry), distinct, counts], SUMMARY)
+        tokens = pa.concat_arrays([pa.array([], kind), *(tokens for tokens, _ in waiting)])
+        weights = np.concatenate(
+            [[0], *(np.ones(len(each), int) if counts is None else counts for each, counts in waiting)]
+        )
+        distinct, counts = _counted(tokens, weights[1:])
+        is_token = np.asarray(
+            pc.not_equal(distinct, pa.scalar(MISSING["int64" if kind == pa.int64() else "bytes"], kind))
+        )
+        rows = np.flatnonzero(is_token & (counts > 0))
+        is_text = kind == pa.large_binary()
+        keys = fingerprints(distinct) if is_text else hashing.fingerprint(NumPyMaths, arrow.numbers(distinct))
+        distinct = distinct if is_text else _as_words(distinct)
+        return pa.record_batch([keys ^ vocabulary_salt(self.entry), distinct, counts], SUMMARY).take(rows)
 
     def merge(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         keys = rows[ORDER].to_numpy()
@@ -129,6 +137,28 @@ def free_ids(statistics: Mapping[str, Any], options: Any) -> float:
     """How many more tokens a vocabulary can take."""
     by_capacity = (options.capacity or math.inf) - next_id(statistics, options)
     return max(min(by_capacity, (options.top_k or math.inf) - statistics["tokens"]), 0)
+
+
+def _counted(tokens: pa.Array, weights: np.ndarray) -> tuple[pa.Array, np.ndarray]:
+    """The distinct tokens, and the sum of each one's weights. A null adds nothing to whatever lies under it."""
+    if tokens.null_count:
+        weights = weights * ~arrow.nulls(tokens)
+        tokens = arrow.with_nulls(tokens, np.zeros(len(tokens), bool))
+    if tokens.type == pa.int64():
+        data, bounds = arrow.numbers(tokens).view(np.uint8), np.arange(0, 8 * len(tokens) + 1, 8)
+    else:
+        data, bounds = arrow.byte_ranges(tokens)
+    if len(data) >= 2**31:
+        raise DataError("One batch of rows has 2 GiB of tokens for a vocabulary; use `hash` for such long texts")
+    spans = np.stack([bounds[:-1], bounds[1:]], axis=1, dtype=np.int32, casting="same_kind")
+    codes, firsts = number_strings(np.concatenate([data, np.zeros(SLACK, np.uint8)]), spans) or ((), ())
+    return tokens.take(firsts), np.bincount(codes, weights, len(firsts)).astype(np.int64)
+
+
+def _as_words(numbers: pa.Array) -> pa.Array:
+    """Bytes that sort like the numbers."""
+    words = (arrow.numbers(numbers) ^ _SIGN).astype(">i8")
+    return arrow.from_byte_ranges(words.view(np.uint8), np.arange(0, 8 * len(words) + 1, 8))
 
 
 def _as_text(words: pa.Array) -> pa.Array:

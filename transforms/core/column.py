@@ -56,6 +56,8 @@ class Operation(abc.ABC):
     """Whether its result is a form of its first input, so that the report describes the two together."""
     is_opaque: ClassVar[bool] = False
     """Whether only running it can tell which entries of a list or a vector it uses."""
+    runs_user_code: ClassVar[bool] = False
+    """Whether it calls a function of the user's, which is given every row, and not only the distinct values."""
 
     @abc.abstractmethod
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from recprep.schemas.errors import BadRow
 from recprep.schemas.features import VARIABLE, Dtype
 from recprep.transforms.core import arrow
+from recprep.transforms.core.coded import AnyColumn, Coded, decoded
 from recprep.transforms.core.column import Operation, derive
 from recprep.transforms.core.maths import TEXT, Array
 from recprep.transforms.core.maths.arrays import NumPyMaths
@@ -16,7 +17,7 @@ from recprep.transforms.core.maths.fingerprints import fingerprints
 from recprep.transforms.core.maths.texts import Texts
 from recprep.transforms.core.program import Program, Results
 from recprep.transforms.core.sources import Given
-from recprep.transforms.core.stack import Stack, either, equals, marker
+from recprep.transforms.core.stack import Stack, either, equals, marker, side_by_side
 from recprep.transforms.core.step import Fault
 from recprep.transforms.core.types import ColumnType
 from recprep.transforms.core.wiring import Intake
@@ -26,20 +27,36 @@ _DTYPES: dict[Any, Dtype] = {arrow.arrow_type(dtype, 1): dtype for dtype in get_
 
 
 class Computed:
-    """A program's outputs for every row, and the first fault of each bad row."""
+    """A program's outputs for every row, and the first fault of each bad row.
 
-    def __init__(self, program: Program, columns: Mapping[str, pa.Array], serving: bool = False) -> None:
-        def take_in(intake: Intake) -> Stack:
-            parts = [_as_dtype(columns[name], intake.type) for name in intake.names]
-            return taken_in(pa.concat_arrays(parts) if len(parts) > 1 else parts[0], intake)
+    What is made of one coded column alone is computed once for each of its values.
+    """
 
-        self._results: Results
-        self._results, faults = program.run(NumPyMaths, take_in, serving)
+    def __init__(self, program: Program, columns: Mapping[str, AnyColumn], serving: bool = False) -> None:
+        coded = frozenset(name for name in program.inputs if isinstance(columns[name], Coded))
+        by_input, rest = program.by_input(coded) if coded else ({}, program)
+        self._parts: list[tuple[Results, Coded | None]] = []
+        for name, own in by_input.items():
+            results, faults = _run(own, {name: columns[name].values}, serving)
+            if any(fault.where.any() for fault in faults):  # Only all the steps in order can tell a row's first fault.
+                self._parts, rest = [], program
+                break
+            self._parts.append((results, columns[name]))
+        results, faults = _run(rest, columns, serving)
+        self._parts.append((results, None))
         self.bad_rows = bad_rows_of(faults)
 
     def columns(self) -> dict[str, pa.Array]:
         """With a null for each absent value."""
         return {name: to_column(stack) for name, stack, _ in self.stacks()}
+
+    def held(self) -> dict[str, AnyColumn]:
+        """The same, but that those which were computed by value stay coded."""
+        return {
+            name: Coded(to_column(stack), coded.codes) if coded is not None else to_column(stack)
+            for results, coded in self._parts
+            for name, stack, _ in by_name(results)
+        }
 
     def arrays(self) -> dict[str, np.ndarray]:
         """For outputs that are numbers of a fixed length. An absent value is zero."""
@@ -47,7 +64,32 @@ class Computed:
         return {name: values[:, 0] if kind.scalar else values for name, values, kind in filled}
 
     def stacks(self) -> Iterator[tuple[str, Stack, ColumnType]]:
-        return by_name(self._results)
+        for results, coded in self._parts:
+            for name, stack, kind in by_name(results):
+                yield name, stack if coded is None else _spread(stack, coded), kind
+
+
+def _run(program: Program, columns: Mapping[str, AnyColumn], serving: bool) -> tuple[Results, list[Fault]]:
+    def take_in(intake: Intake) -> Stack:
+        parts = [columns[name] for name in intake.names]
+        if intake.is_hashed and any(isinstance(part, Coded) for part in parts):
+            stacks = [_hashed(part, intake._replace(names=intake.names[:1])) for part in parts]
+            return side_by_side(NumPyMaths, stacks) if len(stacks) > 1 else stacks[0]
+        parts = [_as_dtype(decoded(part), intake.type) for part in parts]
+        return taken_in(pa.concat_arrays(parts) if len(parts) > 1 else parts[0], intake)
+
+    return program.run(NumPyMaths, take_in, serving)
+
+
+def _hashed(column: AnyColumn, intake: Intake) -> Stack:
+    return _spread(taken_in(column.values, intake), column) if isinstance(column, Coded) else taken_in(column, intake)
+
+
+def _spread(stack: Stack, coded: Coded) -> Stack:
+    """From one column with a row for each of the values to one with the coded column's rows."""
+    if stack.values.shape[2] > 1 or stack.values.dtype == TEXT or stack.splits is not None:
+        return stack.rows(NumPyMaths, coded.codes.astype(np.int64))
+    return stack.moved(lambda each: coded.spread(each.ravel())[None, :, None])
 
 
 def by_name(results: Results) -> Iterator[tuple[str, Stack, ColumnType]]:

@@ -19,6 +19,8 @@ from recprep.transforms.core.wiring import Input, Intake, Output, Span, Step, Wi
 
 Results = list[tuple[Output, Stack]]
 
+_KEPT_DIVISIONS = 32
+
 
 @dataclass(frozen=True, eq=False)
 class Program:
@@ -68,6 +70,30 @@ class Program:
     @property
     def steps(self) -> list[Step]:
         return self.wiring.steps
+
+    def by_input(self, names: frozenset[str]) -> tuple[dict[str, "Program"], "Program"]:
+        """For each of these inputs, the program of the outputs that are made of it alone; and that of all the others."""
+        if division := self._divisions.get(names):
+            return division
+        own: dict[Any, list[str]] = defaultdict(list)
+        for output, column in self.columns.items():
+            own[self._only_input[column] if self._only_input[column] in names else None].append(output)
+        rest = self.only(own.pop(None, []))
+        if len(self._divisions) >= _KEPT_DIVISIONS:
+            self._divisions.clear()
+        return self._divisions.setdefault(names, ({name: self.only(each) for name, each in own.items()}, rest))
+
+    @cached_property
+    def _divisions(self) -> dict[frozenset[str], tuple[dict[str, "Program"], "Program"]]:
+        return {}
+
+    @cached_property
+    def _only_input(self) -> dict[Column, str | None]:
+        found: dict[Column, str | None] = {}
+        for column in self.needed:
+            names = {field_of(column).name} if source_of(column) else {found[each] for each in column.inputs}
+            found[column] = names.pop() if len(names) == 1 and not column.operation.runs_user_code else None
+        return found
 
     def describe(self) -> list[str]:
         """Its lines in the printed plan. Steps that do the same to different columns share one."""

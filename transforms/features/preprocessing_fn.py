@@ -53,6 +53,7 @@ class PreprocessingFn(Operation):
     """
 
     name = "preprocessing_fn"
+    runs_user_code = True
     stacks = has_origin = False
 
     function: UserFunction

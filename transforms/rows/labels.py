@@ -132,6 +132,7 @@ class ComputeLabel(Operation):
     """A function of one label, or of a dict of labels. Its inputs are those that the function's result depends on."""
 
     name = "label_function"
+    runs_user_code = True
     stacks = False
 
     function: UserFunction

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from recprep.pipelines.sources.columns.cells import Cells
 from recprep.pipelines.sources.columns.lists import split_lists
+from recprep.pipelines.sources.columns.repeats import distinct_values
 from recprep.pipelines.sources.columns.values import (
     as_cells,
     convert,
@@ -19,13 +20,14 @@ from recprep.pipelines.sources.columns.values import (
 from recprep.schemas.errors import BadRow
 from recprep.schemas.features import VARIABLE, Field
 from recprep.transforms.core import arrow
+from recprep.transforms.core.coded import AnyColumn, Coded
 
 
 class Entries(NamedTuple):
     """One field's values in all rows, end to end."""
 
     values: Any
-    """An Arrow array, or `Cells`."""
+    """An Arrow array, which may be a dictionary of text, or `Cells`."""
     splits: np.ndarray | None = None
     """Where each row's values start, plus the end; None if each row has one."""
     absent: np.ndarray | None = None
@@ -34,15 +36,29 @@ class Entries(NamedTuple):
 
 def conform_all(
     entries: Mapping[str, Entries], fields: Mapping[str, Field], null_values: Sequence[str]
-) -> tuple[dict[str, pa.Array], dict[int, BadRow]]:
+) -> tuple[dict[str, AnyColumn], dict[int, BadRow]]:
     """Each field's column, and each bad row's first problem."""
-    columns: dict[str, pa.Array] = {}
+    columns: dict[str, AnyColumn] = {}
     bad_rows: dict[int, BadRow] = {}
     for name, field in fields.items():
-        columns[name], problems = conform(entries[name], field, (*null_values, *field.null_values))
+        columns[name], problems = _conform_distinct(entries[name], field, (*null_values, *field.null_values))
         if problems:
             bad_rows = problems | bad_rows
     return columns, bad_rows
+
+
+def _conform_distinct(
+    entries: Entries, field: Field, null_values: Sequence[str]
+) -> tuple[AnyColumn, dict[int, BadRow]]:
+    distinct = distinct_values(entries.values, field) if entries.splits is None else None
+    if not distinct:
+        return conform(entries, field, null_values)
+    values, problems = conform(Entries(distinct[0]), field, null_values)
+    codes = distinct[1]
+    rows = np.flatnonzero(np.isin(codes, list(problems))) if problems else codes[:0]
+    return Coded(values, codes), {
+        row: problems[code] for row, code in zip(rows.tolist(), codes[rows].tolist(), strict=True)
+    }
 
 
 def conform(entries: Entries, field: Field, null_values: Sequence[str] = ()) -> tuple[pa.Array, dict[int, BadRow]]:
@@ -53,6 +69,8 @@ def conform(entries: Entries, field: Field, null_values: Sequence[str] = ()) -> 
     ([[1, 2], None, [3, None], None], 'found 1 values, not 2')
     """
     values, splits, absent = entries
+    if isinstance(values, pa.DictionaryArray):
+        values = values.dictionary_decode()
     if isinstance(values, Cells) or is_text(values.type):
         if null_values:
             values = without_null_values(values, null_values)

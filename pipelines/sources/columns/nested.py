@@ -62,8 +62,10 @@ def _find_route(kind: pa.DataType, members: dict[str, pa.DataType], name: str) -
     return (name,) if pa.types.is_map(kind) and not pa.types.is_nested(kind.key_type) else None
 
 
-def follow(column: pa.Array, route: Route) -> Entries:
+def follow(column: pa.Array, route: Route, keep_codes: bool = False) -> Entries:
     """The values at the end of `route` below a column. Lists in lists are laid end to end."""
+    if keep_codes and pa.types.is_dictionary(column.type) and is_text(column.type.value_type):
+        return Entries(column)
     splits = absent = None
     while True:
         kind = column.type

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from recprep.pipelines.sources.base import InputFile, TableChunk
 from recprep.pipelines.sources.columns.conform import Entries, conform
 from recprep.schemas.features import Field
+from recprep.transforms.core.coded import decoded, has_nulls
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -40,7 +41,7 @@ def fill_from_folders(
     chunk: TableChunk, fields: Mapping[str, Field], own: Callable[[int], Collection[str]]
 ) -> TableChunk:
     """Gives `fields` their folders' values, but for the columns that `own` names for an index into the files."""
-    gaps = [name for name in fields if chunk.columns[name].null_count]
+    gaps = [name for name in fields if has_nulls(chunk.columns[name])]
     if not gaps:
         return chunk
     numbers, folders = np.flatnonzero(np.bincount(chunk.origins.file)), []
@@ -52,9 +53,10 @@ def fill_from_folders(
         files = numbers.searchsorted(chunk.origins.file)
         texts = pa.array([folder.get(name) for folder in folders], pa.string())
         values, problems = conform(Entries(texts), fields[name], fields[name].null_values)
-        gap = columns[name].is_null()
+        column = decoded(columns[name])
+        gap = column.is_null()
         for row in np.flatnonzero(np.isin(files, list(problems)) & np.asarray(gap)).tolist():
             chunk.bad_rows.setdefault(row, problems[files[row]])
-        columns[name] = pc.if_else(gap, values.take(files), columns[name])
+        columns[name] = pc.if_else(gap, values.take(files), column)
     chunk.columns = columns
     return chunk

@@ -16,6 +16,7 @@ from recprep.pipelines.sources.text.rows import Dialect, Rows, cut_rows, read_ro
 from recprep.pipelines.sources.text.streams import decompressing
 from recprep.schemas.errors import BadRow
 from recprep.schemas.formats import BINARY
+from recprep.transforms.core.coded import AnyColumn, Coded, decoded
 
 WRONG_ENCODING = "wrong encoding"
 HEAD_ROWS = 200
@@ -55,20 +56,21 @@ class TextSource(Source):
         return fill_from_folders(chunk, self.fields, lambda file: self.own_names(rows, file))
 
 
-def _wrongly_encoded(columns: Mapping[str, pa.Array], encoding: str) -> dict[int, BadRow]:
+def _wrongly_encoded(columns: Mapping[str, AnyColumn], encoding: str) -> dict[int, BadRow]:
     detail = (
         f"the text is not in the stated `encoding`, {encoding}. State the files' own, such as cp1252 or utf-8, and if "
         "they differ, convert them to one. For bytes that are no text, set `encoding: binary`"
     )
     bad_rows: dict[int, BadRow] = {}
     for name, column in columns.items():
-        values = column.flatten() if pa.types.is_nested(column.type) else column
+        values = column.values if isinstance(column, Coded) else column
+        values = values.flatten() if pa.types.is_nested(values.type) else values
         if np.frombuffer(values.buffers()[2] or b"", np.uint8).max(initial=0) < 0x80:
             continue
         try:
             values.cast(pa.large_string())
         except pa.ArrowInvalid:
-            for row, value in enumerate(column.to_pylist()):
+            for row, value in enumerate(decoded(column).to_pylist()):
                 text = b" ".join(filter(None, value if isinstance(value, list) else [value]))
                 if text.decode(errors="ignore").encode() != text:
                     bad_rows.setdefault(row, BadRow(WRONG_ENCODING, name, detail))

@@ -90,7 +90,7 @@ def _summarize(number: int, job: Job, unit: Unit) -> Summaries:
     writer, analyzers = RunWriter(job.path("summaries", _name(number), unit.name)), _analyzers(job, number, False)
     total, analyses = 0, _analyses(job, number)
     for count, stored in train_rows(job, unit, fields, f"fit {number + 1}" if number else "fit"):
-        total, computed = total + count, Computed(program, stored).columns() if program else {}
+        total, computed = total + count, Computed(program, stored).held() if program else {}
         for analyzer, (entry, analysis) in zip(analyzers, analyses.items(), strict=True):
             for name in _input_names(entry, analysis):
                 analyzer.add(stored[untouched[name]] if name in untouched else computed[name])

@@ -3,25 +3,25 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import pyarrow as pa
 
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.stages.read.units import Unit
 from recprep.pipelines.stages.rows import check_rows
+from recprep.transforms.core.coded import AnyColumn
 from recprep.transforms.core.on_arrow import Computed
 from recprep.transforms.core.program import Program
 from recprep.transforms.plan.passes import checks_without_fit
 
 
-def train_rows(job: Job, unit: Unit, fields: Sequence[str], stage: str) -> Iterator[tuple[int, dict[str, pa.Array]]]:
+def train_rows(job: Job, unit: Unit, fields: Sequence[str], stage: str) -> Iterator[tuple[int, dict[str, AnyColumn]]]:
     """The train split before downsampling, less the rows that a feature step will reject whatever the fit."""
     checks = job.shared("checks", lambda: _checks(job))
     for checked in check_rows(job, unit, stage):
         rows = checked.train_rows()
         if checks and len(rows):
-            rows = np.delete(rows, list(Computed(checks, checked.chunk.load(list(checks.inputs), rows)).bad_rows))
+            rows = np.delete(rows, list(Computed(checks, checked.chunk.held(list(checks.inputs), rows)).bad_rows))
         if len(rows):
-            yield len(rows), checked.chunk.load(fields, rows)
+            yield len(rows), checked.chunk.held(fields, rows)
 
 
 def _checks(job: Job) -> Program | None:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.sources.base import Chunk
-from recprep.pipelines.sources.joined import JoinedChunk, Picked, part_of
+from recprep.pipelines.sources.joined import JoinedChunk, part_of
 from recprep.pipelines.stages.join.broadcast import HeldTable, held_table, unmatched
 from recprep.pipelines.stages.join.cursor import Cursor
 from recprep.pipelines.stages.join.records import ROW_BITS, first_position
@@ -16,6 +16,7 @@ from recprep.pipelines.stages.read.units import Unit
 from recprep.pipelines.stages.shuffle.merge import KeyRange, merged
 from recprep.pipelines.stages.shuffle.regroup import merged_groups
 from recprep.pipelines.stages.state.pending import restore_snapshot
+from recprep.transforms.core.coded import Coded
 from recprep.transforms.core.step import ORDER
 from recprep.transforms.plan.joins.logs import Log
 from recprep.transforms.plan.joins.rounds import Grouping
@@ -45,7 +46,7 @@ def attach(job: Job, log: Log, rounds: int, unit: Unit, chunks: Iterable[Chunk])
             part = part_of(chunk, start, count, position)
             for step in steps:
                 values, places = step.find(part)
-                part.joined |= {name: Picked(values[name], places) for name in values.schema.names}
+                part.joined |= {name: Coded(values[name], places) for name in values.schema.names}
                 if unit.resumed:
                     restore_snapshot(job, part, values.schema.names)
             yield part

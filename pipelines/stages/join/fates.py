@@ -7,11 +7,12 @@ import pyarrow as pa
 
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.sources.checked import MERGED, PENDING, CheckedRows
-from recprep.pipelines.sources.joined import JoinedChunk, Picked
+from recprep.pipelines.sources.joined import JoinedChunk
 from recprep.pipelines.stages.join.times import last_settled_time, time_text, too_late_before
 from recprep.pipelines.stages.read.units import Unit
 from recprep.pipelines.stages.state.index import earlier_state
 from recprep.schemas.errors import BadRow
+from recprep.transforms.core.coded import Coded
 from recprep.transforms.core.on_arrow import Computed
 from recprep.transforms.core.step import FILTERED, UNLABELLED
 from recprep.transforms.keyed.measures import flags
@@ -26,7 +27,7 @@ def check_log_rows(job: Job, log: Log, unit: Unit, chunk: JoinedChunk, sees_all:
     program = job.shared(f"checks {log.number} {sees_all}", lambda: log.checks(sees_all))
     checked, outputs, faults = CheckedRows(job.plan, chunk), {}, {}
     if len(chunk):
-        computed = Computed(program, chunk.load(list(program.inputs)))
+        computed = Computed(program, chunk.held(list(program.inputs)))
         outputs, faults = computed.arrays(), computed.bad_rows
     checked.outputs = outputs | ({FILTERED: outputs[UNSEEN]} if sees_all and UNSEEN in outputs else {})
     if not (sees_all or log.name):
@@ -84,5 +85,5 @@ def due_faults(
 def as_sessions(rows: CheckedRows, chunk: JoinedChunk) -> JoinedChunk:
     """The same chunk with lists in the place of its fields. A session stands where its last row does."""
     lists = {name.removeprefix(LIST): each for name, each in chunk.joined.items() if name.startswith(LIST)}
-    ended = Picked(pa.array(rows.flag(TIME), pa.int64()) if len(chunk) else pa.nulls(0), np.arange(len(chunk)))
+    ended = Coded(pa.array(rows.flag(TIME), pa.int64()) if len(chunk) else pa.nulls(0), np.arange(len(chunk)))
     return replace(chunk, joined=chunk.joined | lists | {ENDED: ended}, bad_rows=rows.bad_rows)

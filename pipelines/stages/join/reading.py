@@ -15,7 +15,7 @@ from recprep.pipelines.stages.join.attach import attach, is_joined_already
 from recprep.pipelines.stages.join.fates import check_log_rows
 from recprep.pipelines.stages.join.records import ColumnReader, without_empty_texts
 from recprep.pipelines.stages.join.tables import units_of_log
-from recprep.pipelines.stages.read.chunks import read_unit
+from recprep.pipelines.stages.read.chunks import keeps_decoded, read_unit
 from recprep.pipelines.stages.read.guards import read_unchanged
 from recprep.pipelines.stages.read.units import Unit
 from recprep.transforms.keyed.kept import without_values
@@ -54,6 +54,6 @@ def _chunks(job: Job, log: Log, unit: Unit) -> Iterator[Chunk]:
     if log.name:
         return read_unchanged(job.tables[log.name].source, unit.pieces)
     # Where bad rows are set aside, every field is read, since any may be what makes a row bad.
-    if isinstance(job.source, TableSource) and not job.source.tolerant and not unit.resumed:
+    if isinstance(job.source, TableSource) and not (job.source.tolerant or unit.resumed or keeps_decoded(job)):
         return read_unchanged(replace(job.source, fields=log.fields), unit.pieces)
     return read_unit(job, unit)

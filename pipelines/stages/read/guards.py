@@ -19,12 +19,12 @@ def read_unchanged(source: Source, pieces: Sequence[Piece]) -> Iterator[Chunk]:
                 chunk.input_bytes = chunk.input_bytes * pieces[0].file.size // pieces[0].stored.size
             yield chunk
     except Exception:
-        _require_unchanged(pieces)
+        require_unchanged(pieces)
         raise
-    _require_unchanged(pieces)
+    require_unchanged(pieces)
 
 
-def _require_unchanged(pieces: Sequence[Piece]) -> None:
+def require_unchanged(pieces: Sequence[Piece]) -> None:
     files = [piece.file for piece in pieces if piece.file.modified]  # Part of a snapshot or topic has no time.
     for file, now in zip(files, storage.each(storage.stat, [file.path for file in files]), strict=True):
         if not now or (now.size, now.modified) != (file.size, file.modified):

@@ -12,11 +12,12 @@ from recprep.pipelines.runners.job import Job
 from recprep.pipelines.sources.base import CHUNK_ROWS, Chunk, InputFile, Origins, TableChunk
 from recprep.pipelines.sources.checked import PENDING, CheckedRows
 from recprep.pipelines.sources.columns.conform import Entries, conform
-from recprep.pipelines.sources.joined import JoinedChunk, Picked
+from recprep.pipelines.sources.joined import JoinedChunk
 from recprep.pipelines.stages.shuffle.merge import KeyRange, merged
 from recprep.pipelines.stages.state.index import PENDING_ROWS, STATE, earlier_state
 from recprep.schemas.features import Field
 from recprep.transforms.core import arrow, hashing
+from recprep.transforms.core.coded import Coded
 from recprep.transforms.core.step import FILE, ORDER, ORDINAL, SPLIT
 from recprep.transforms.keyed.kept import widened, without_values
 from recprep.transforms.keyed.measures import flags, plain_name
@@ -82,7 +83,7 @@ def restore_snapshot(job: Job, chunk: JoinedChunk, names: Iterable[str]) -> None
                 same &= flags(pc.equal(column, kept[key]).fill_null(False))
             (today,) = chunk.load([name]).values()
             earlier = widened(kept.get(name, kept[plain_name(name)]), today.type)
-            chunk.joined[name] = Picked(pa.concat_arrays([today, earlier.cast(today.type)]), rows + same * len(chunk))
+            chunk.joined[name] = Coded(pa.concat_arrays([today, earlier.cast(today.type)]), rows + same * len(chunk))
 
 
 def _snapshot_names(job: Job) -> dict[str, str]:

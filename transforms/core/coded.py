@@ -1,0 +1,107 @@
+"""A column as a few values, and each row's place among them. Work on its values is then done once for each."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from recprep.transforms.core import arrow
+from recprep.transforms.core.memory import address, kernel, peek8, peek32, peek64, poke8, poke32, poke64
+
+MOST_CODES = 1 << 16
+"""A source's codes are uint16."""
+
+
+@dataclass(frozen=True)
+class Coded:
+    """An absent value is a null among the `values`. They need not be distinct, nor all be used.
+
+    >>> column = Coded(pa.array(["a", None]), np.array([0, 1, 0], np.uint16))
+    >>> column.decoded().to_pylist(), column.counts().tolist()
+    (['a', None, 'a'], [2, 1])
+    """
+
+    values: pa.Array
+    codes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @property
+    def type(self) -> pa.DataType:
+        return self.values.type
+
+    def take(self, rows: np.ndarray) -> "Coded":
+        return Coded(self.values, self.codes.take(rows))
+
+    def decoded(self) -> pa.Array:
+        if self.values.null_count or not (pa.types.is_floating(self.type) or self.type == pa.int64()):
+            return self.values.take(arrow.from_numbers(self.codes))
+        return arrow.from_numbers(self.spread(arrow.numbers(self.values)))
+
+    def nulls(self) -> np.ndarray | None:
+        return self.spread(arrow.nulls(self.values)) if self.values.null_count else None
+
+    def counts(self) -> np.ndarray:
+        """How many rows have each of the values."""
+        if self.codes.dtype != np.uint16:
+            return np.bincount(self.codes, minlength=len(self.values))
+        counts = np.zeros((2, len(self.values)), np.int64)
+        codes = np.ascontiguousarray(self.codes)
+        _count(address(codes), len(codes), counts)
+        return counts[0] + counts[1]
+
+    def spread(self, of_values: np.ndarray) -> np.ndarray:
+        """From a number for each of the values to one for each row."""
+        if self.codes.dtype != np.uint16 or of_values.itemsize == 2:
+            return of_values.take(self.codes)
+        given, codes, found = *map(np.ascontiguousarray, (of_values, self.codes)), np.empty(len(self), of_values.dtype)
+        _spread(address(given), given.itemsize, address(codes), len(codes), address(found))
+        return found
+
+
+AnyColumn = Any
+"""An Arrow array, or a `Coded`."""
+
+
+def decoded(column: AnyColumn) -> pa.Array:
+    return column.decoded() if isinstance(column, Coded) else column
+
+
+def has_nulls(column: AnyColumn) -> bool:
+    """For a coded one, that it may have some."""
+    return bool((column.values if isinstance(column, Coded) else column).null_count)
+
+
+def absent_rows(columns: Mapping[str, AnyColumn]) -> dict[str, np.ndarray]:
+    """`arrow.absent_rows`, where some of the columns may be coded."""
+    coded = {name: column.nulls() for name, column in columns.items() if isinstance(column, Coded)}
+    found = arrow.absent_rows({name: column for name, column in columns.items() if name not in coded})
+    return found | {name: rows for name, rows in coded.items() if rows is not None}
+
+
+@kernel
+def _code(codes: int, row: int) -> int:
+    return peek8(codes + 2 * row) | peek8(codes + 2 * row + 1) << 8
+
+
+@kernel
+def _count(codes: int, rows: int, counts: np.ndarray) -> None:
+    """Even and odd rows are counted apart, so that a common value's count does not wait for itself."""
+    for row in range(rows):
+        counts[np.uint64(row & 1), np.uint64(_code(codes, row))] += 1
+
+
+@kernel
+def _spread(given: int, width: int, codes: int, rows: int, found: int) -> None:
+    if width == 8:
+        for row in range(rows):
+            poke64(found + 8 * row, peek64(given + 8 * _code(codes, row)))
+    elif width == 4:
+        for row in range(rows):
+            poke32(found + 4 * row, peek32(given + 4 * _code(codes, row)))
+    else:
+        for row in range(rows):
+            poke8(found + row, peek8(given + _code(codes, row)))
