@@ -17,7 +17,10 @@ def main(args: argparse.Namespace) -> None:
     from recprep.tools import demo_data
     from recprep.transforms.core.lazy import tf
 
-    with contextlib.nullcontext(args.keep) if args.keep else tempfile.TemporaryDirectory() as folder, quiet.libraries():
+    with (
+        contextlib.nullcontext(args.keep) if args.keep else tempfile.TemporaryDirectory() as folder,
+        quiet.libraries(with_tensorflow=True),
+    ):
         folder = os.path.abspath(folder)
         os.makedirs(folder, exist_ok=not args.keep)
         print(f"1. Making {demo_data.ROWS:,} impressions (the first run also compiles a few kernels)", flush=True)

@@ -21,7 +21,7 @@ def main(args: argparse.Namespace) -> None:
         raise ConfigError(f"--rows: {args.rows} is not a number of rows")
     file = storage.stat(path := locate(args.path))
     manifest = None if file else read_manifest(path)
-    with quiet.libraries():
+    with quiet.libraries(with_tensorflow=True):
         from recprep.tools import inspect
 
         if file:

@@ -14,7 +14,7 @@ def main(args: argparse.Namespace) -> None:
     from recprep.terminal import quiet
 
     read_manifest(folder := locate(args.folder))  # A wrong path fails before the slow imports.
-    with quiet.libraries():
+    with quiet.libraries(with_tensorflow=True):
         from recprep.tools.verify import verify
 
         failed = False

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from recprep.pipelines import storage
-from recprep.pipelines.serving.columns import to_column
+from recprep.pipelines.serving.columns import tensor_to_column
 from recprep.pipelines.serving.served import python_rows
 from recprep.pipelines.sources.base import InputFile, Piece
 from recprep.pipelines.sources.records import read_records
@@ -29,8 +29,10 @@ def first_rows(folder: str, manifest: Manifest, split: str | None, count: int) -
         return []
     (features, labels, weights), schema = batch, manifest.schema
     parts = {
-        "features": {name: python_rows(spec, to_column(features[name])) for name, spec in schema.features.items()},
-        "labels": {task: python_rows(spec, to_column(labels[task])) for task, spec in schema.labels.items()},
+        "features": {
+            name: python_rows(spec, tensor_to_column(features[name])) for name, spec in schema.features.items()
+        },
+        "labels": {task: python_rows(spec, tensor_to_column(labels[task])) for task, spec in schema.labels.items()},
         "weights": {task: weights[task].numpy().tolist() for task in schema.labels},
     }
     return [

@@ -13,7 +13,7 @@ from recprep.pipelines import storage
 from recprep.pipelines.dataset.checksums import CHECKSUMS, size_and_crc32c
 from recprep.pipelines.dataset.folder import read_manifest
 from recprep.pipelines.reader.tf.dataset import load
-from recprep.pipelines.serving.columns import to_column
+from recprep.pipelines.serving.columns import tensor_to_column
 from recprep.pipelines.serving.parity import KEPT_ROWS, KeptRows, read_kept_rows
 from recprep.pipelines.serving.served import Columns, Served, same_rows
 from recprep.schemas.features import Feature
@@ -152,7 +152,7 @@ class _Search:
     def look_in(self, features: Mapping[str, Tensor]) -> None:
         @cache
         def column(name: str) -> pa.Array:
-            return to_column(features[name])
+            return tensor_to_column(features[name])
 
         for row in list(self.wanted):
             candidates = np.arange(len(column(self.specs[0][0])))

@@ -1,5 +1,6 @@
 """The pipeline's last tasks: check the counts, export the graphs and check them, write the report, and commit."""
 
+import contextlib
 import importlib.metadata
 import posixpath
 import tempfile
@@ -22,9 +23,9 @@ from recprep.pipelines.report.tasks import calibrations
 from recprep.pipelines.runners import exporter
 from recprep.pipelines.runners.failures import JobFailed
 from recprep.pipelines.runners.job import Job
-from recprep.pipelines.serving.both import served_columns, write_graph, write_steps
 from recprep.pipelines.serving.cuts import check_cuts
 from recprep.pipelines.serving.parity import checked_rows
+from recprep.pipelines.serving.writing import served_columns, write_graph, write_steps
 from recprep.pipelines.stages.join.reading import read_table
 from recprep.pipelines.stages.join.results import join_figures
 from recprep.pipelines.stages.phase import result_of
@@ -88,7 +89,12 @@ def _stage_dataset(job: Job) -> tuple[Manifest, dict[str, str]]:
     columns, checked = served_columns(plan, partial(read_table, job)), sample and checked_rows(sample)
     with tempfile.TemporaryDirectory() as folder:
         wait_for_graph = exporter.begin(job.exporter, write_graph, plan, columns, folder, manifest, checked)
-        write_steps(plan, columns, folder, checked)
+        try:
+            write_steps(plan, columns, folder, checked)
+        except Exception:
+            with contextlib.suppress(Exception):  # Or it would write on into a folder that is gone.
+                wait_for_graph()
+            raise
         exported = wait_for_graph()
         manifest = manifest.model_copy(update={"serving_inputs": exported.arguments})
         stages.end("export graphs", exported.at)

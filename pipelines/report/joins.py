@@ -48,11 +48,11 @@ class JoinCounts(pydantic.BaseModel):
         assert isinstance(checked.chunk, JoinedChunk)
         joined, rows = checked.chunk.joined, slice(None) if seen.all() else seen
         for lookup in (each for each in log.lookups if each.matched in joined):
-            values, places = joined[lookup.matched]
+            matched = joined[lookup.matched]
             self.rows[lookup.key] += int(np.count_nonzero(seen))
-            self.matched[lookup.key] += values.take(places[rows]).true_count
+            self.matched[lookup.key] += matched.values.take(matched.codes[rows]).true_count
             for measure in lookup.measures:
-                values, places = joined[measure.name]
+                values, places = joined[measure.name].values, joined[measure.name].codes
                 if measure.op == "last" and measure.length:
                     found = np.bincount(np.diff(values.offsets)[places[rows]])
                     counts = {length: int(found[length:].sum()) for length in _steps(measure.length)}

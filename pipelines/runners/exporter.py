@@ -29,9 +29,9 @@ def started() -> Iterator[Executor | None]:
     if "tensorflow" in sys.modules or multiprocessing.current_process().daemon:
         yield None
         return
-    process = loky.ProcessPoolExecutor(1, initializer=_start, initargs=(os.getpid(),), env=_ENVIRONMENT)
+    process = loky.ProcessPoolExecutor(1, initializer=own_process.follow, initargs=(os.getpid(),), env=_ENVIRONMENT)
     try:
-        process.submit(int)  # It starts with its first task.
+        process.submit(_load)  # If this fails, the export meets the same error, and reports it.
         yield process
     finally:
         process.shutdown(kill_workers=True)
@@ -59,10 +59,7 @@ def _deaths() -> Iterator[None]:
         raise JobFailed(f"{problem}. {RERUN}") from error
 
 
-def _start(driver: int) -> None:
-    own_process.serve(driver)
-    with open(os.devnull, "wb") as nowhere:  # TensorFlow's chatter. What goes wrong arrives as an exception.
-        os.dup2(nowhere.fileno(), 2)
-    own_process.import_lean("tensorflow")
-    for module in ("export", "both"):
+def _load() -> None:
+    own_process.import_tensorflow()
+    for module in ("export", "writing"):
         importlib.import_module(f"recprep.pipelines.serving.{module}")

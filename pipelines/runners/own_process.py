@@ -10,6 +10,8 @@ import threading
 import time
 from typing import Any
 
+from recprep.transforms.core import lazy
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _UNUSED = {
     "tensorflow": ("keras.src.optimizers", "scipy", "scipy.sparse"),
@@ -21,6 +23,7 @@ _tuned = threading.Event()
 
 def tune() -> None:
     _tuned.set()
+    lazy.tf.load = import_tensorflow
     os.environ.setdefault("CUDA_VISIBLE_DEVICES", "-1")  # No command needs a GPU, or should take its memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Nor BLAS, whose threads spin while they wait.
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # Workers fill the cores already.
@@ -43,7 +46,20 @@ def import_lean(name: str) -> None:
             del sys.modules[each]
 
 
-def serve(driver: int) -> None:
+def import_tensorflow() -> Any:
+    """Without the lines that it writes straight to standard error, whatever its log level."""
+    if "tensorflow" not in sys.modules:
+        with open(os.devnull, "wb") as nowhere, open(os.dup(2), "wb") as stderr:
+            os.dup2(nowhere.fileno(), 2)
+            try:
+                import_lean("tensorflow")
+                sys.modules["tensorflow"].config.list_physical_devices()
+            finally:
+                os.dup2(stderr.fileno(), 2)
+    return importlib.import_module("tensorflow")
+
+
+def follow(driver: int) -> None:
     """For a process that works for another, and must not outlive it."""
 
     def end_with_the_driver() -> None:

@@ -69,6 +69,6 @@ def _start(job: Job, progress: Any, sending: Any, driver: int) -> None:
         with sending:
             progress.send(step)
 
-    own_process.serve(driver)
+    own_process.follow(driver)
     job.listen(send)
     _started.append(job)

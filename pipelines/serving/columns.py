@@ -17,5 +17,5 @@ def to_argument(column: pa.Array, spec: Feature) -> Tensor:
     return to_tensors(Stack(numbers.filled(NumPyMaths, marker(spec.dtype)), None, splits), spec)[0]
 
 
-def to_column(tensor: Tensor) -> pa.Array:
+def tensor_to_column(tensor: Tensor) -> pa.Array:
     return on_arrow.to_column(from_tensor(NumPyMaths, tensor))

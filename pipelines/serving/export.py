@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from recprep.pipelines import storage
 from recprep.pipelines.serving import tft_metadata
-from recprep.pipelines.serving.requests import reading
+from recprep.pipelines.serving.requests import request_program
 from recprep.pipelines.serving.signatures import Signatures
 from recprep.transforms.core.column import Column
 from recprep.transforms.core.lazy import tf
@@ -16,7 +16,10 @@ from recprep.transforms.plan import Plan
 
 def export_graph(plan: Plan, columns: Mapping[str, Column], folder: str) -> dict[str, str]:
     """Writes `serving` and `transform` into a local folder. Returns each field's argument of `tensors`."""
-    program, xp = reading(plan, columns, from_signature=True).only(plan.feature_names), GraphMaths(portable=True)
+    program, xp = (
+        request_program(plan, columns, from_signature=True).only(plan.feature_names),
+        GraphMaths(portable=True),
+    )
     signatures, model = Signatures(xp, program, plan.serving.specs, plan.serving.context), tf.Module()
     functions = signatures.all()
     model.resources, model.transform_fn = list(xp.resources.values()), signatures.transform_fn

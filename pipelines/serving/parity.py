@@ -11,7 +11,7 @@ import pydantic
 from recprep.pipelines import storage
 from recprep.pipelines.report.sample import Sample, spaced, write_batches
 from recprep.pipelines.report.stand_ins import with_stand_ins
-from recprep.pipelines.serving.sent import as_logged, for_signature, for_transformer
+from recprep.pipelines.serving.sampled_requests import as_logged, for_signature, for_transformer
 from recprep.pipelines.serving.served import Columns, Served, python_rows, same_rows
 from recprep.pipelines.serving.transformer.saved import SavedSteps
 from recprep.pipelines.serving.transformer.transformer import Transformer
@@ -65,12 +65,13 @@ def check_graph(folder: str, manifest: Manifest, plan: Plan, sample: Sample) -> 
 def _require_same(server: str, plan: Plan, stored: Columns, served: Columns) -> None:
     """Bit for bit, unless a user's function makes the features: its ops may round by their place in a batch."""
     exact = not plan.config.preprocess.preprocessing_fn
+    remedy = "This is a fault of recprep's; please report it, with the config" if exact else _REMEDY
     for name, spec in plan.features.outputs.items():
         if not (same := same_rows(spec, stored[name], served[name], exact)).all():
             was, given = (python_rows(spec, each[name][same.argmin() :][:1]) for each in (stored, served))
             raise DataError(
                 f"Serving parity: {server} gives another {name!r} than the job stored, in {(~same).sum()} of "
-                f"{len(same)} sampled rows, such as {str(given)[1:-1]:.80} for {str(was)[1:-1]:.80}. {_REMEDY}."
+                f"{len(same)} sampled rows, such as {str(given)[1:-1]:.80} for {str(was)[1:-1]:.80}. {remedy}."
             )
 
 

@@ -30,7 +30,7 @@ def placeholders(field: Field) -> tuple[Scalar, ...]:
     return tuple(found)
 
 
-def reading(plan: Plan, columns: Mapping[str, Column], from_signature: bool) -> Program:
+def request_program(plan: Plan, columns: Mapping[str, Column], from_signature: bool) -> Program:
     """The program of some features, for the values that a request has.
 
     A signature has an int64 for a bool, and a time in its unit. Otherwise they come as a source gives them.

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from recprep.pipelines.report.distributions import as_numbers
 from recprep.pipelines.report.sample import spaced
 from recprep.pipelines.serving.arguments import JSON, flatten, unflatten
-from recprep.pipelines.serving.columns import to_argument, to_column
+from recprep.pipelines.serving.columns import tensor_to_column, to_argument
 from recprep.schemas.features import VARIABLE, Feature
 from recprep.schemas.manifest import Manifest
 from recprep.transforms.core import arrow
@@ -40,7 +40,7 @@ class Served:
     def call(self, signature: str, rows: Columns) -> Columns:
         """The features that a signature gives."""
         tensors = unflatten(self.outputs(signature, rows), self._manifest.schema.features)
-        return {name: to_column(tensor) for name, tensor in tensors.items()}
+        return {name: tensor_to_column(tensor) for name, tensor in tensors.items()}
 
     def outputs(self, signature: str, rows: Columns) -> Mapping[str, Tensor]:
         """What a signature gives when it is sent those of the fields that it takes."""

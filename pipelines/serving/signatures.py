@@ -11,7 +11,7 @@ from recprep.transforms.core.ancestry import needs
 from recprep.transforms.core.lazy import Tensor, tf
 from recprep.transforms.core.maths import Maths
 from recprep.transforms.core.program import Program
-from recprep.transforms.core.stack import Stack, equals, marker
+from recprep.transforms.core.stack import Stack, is_marker
 from recprep.transforms.core.step import Specs
 from recprep.transforms.core.tensors import from_tensor, marker_of, tensor_spec, to_tensors
 from recprep.transforms.core.wiring import Intake
@@ -95,9 +95,7 @@ def _taken_in(xp: Maths, intake: Intake, tensors: Tensors) -> Stack:
     else:
         stack = Stack(tf.stack(parts)) if len(parts) > 1 else from_tensor(xp, parts[0])
     values = hashing.as_fingerprints(xp, stack.values) if intake.is_hashed else stack.values
-    if intake.type.dtype == "int64":  # A client that holds numbers as doubles can send this marker only rounded.
-        return Stack(values, xp.astype(values, "float64") == float(marker("int64")), stack.splits)
-    return Stack(values, equals(xp, values, marker(intake.type.dtype)), stack.splits)
+    return Stack(values, is_marker(xp, values, intake.type.dtype), stack.splits)
 
 
 def _trace(function: Any, **specs: Any) -> Any:

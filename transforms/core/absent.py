@@ -8,7 +8,7 @@ from typing import Any
 from recprep.schemas.features import Field, Scalar
 from recprep.transforms.core.column import Column, Literals, Operation, derive
 from recprep.transforms.core.maths import Array, Maths
-from recprep.transforms.core.stack import Marks, Stack, either, equals, like
+from recprep.transforms.core.stack import Marks, Stack, as_held, either, equals
 from recprep.transforms.core.step import Operands
 from recprep.transforms.core.types import ColumnType
 
@@ -85,7 +85,7 @@ class DefaultForEmpty(UseDefault):
 
     def compute(self, operands: Operands) -> Array:
         xp, values = operands.xp, operands.values
-        return xp.replace(values, equals(xp, values, b""), like(values, self.value))
+        return xp.replace(values, equals(xp, values, b""), as_held(values, self.value))
 
     def definition(self) -> None:  # type: ignore[override]
         return None

@@ -3,14 +3,15 @@
 import numpy as np
 from numpy import uint64
 
-from recprep.transforms.core.memory import address, kernel, peek64, prefetch
+from recprep.transforms.core.memory import address, kernel, peek32, peek64, poke32, poke64, prefetch, shift_right
 
 SLACK = 8
 """How many bytes past a string's end may be read."""
 
 _SPREAD = uint64(0x9E3779B97F4A7C15)
-_FIRST_SLOTS, _MOST_SLOTS_AT_ONCE = 1 << 12, 1 << 17
+_FIRST_BITS = 11
 _AHEAD = 24
+_SIZE_BITS = 32
 
 
 def number_strings(buffer: np.ndarray, spans: np.ndarray, give_up_at: int = 0) -> tuple[np.ndarray, np.ndarray] | None:
@@ -22,27 +23,29 @@ def number_strings(buffer: np.ndarray, spans: np.ndarray, give_up_at: int = 0) -
     >>> [each.tolist() for each in number_strings(text, np.array([[0, 1], [1, 3], [3, 4], [2, 2]], np.int32))]
     [[0, 1, 0, 2], [0, 1, 3]]
     """
-    count = len(spans)
-    codes, firsts, keys = np.empty(count, np.int32), np.empty(count, np.int32), np.empty((count, 2), np.int64)
-    slots, done, found = np.zeros(_FIRST_SLOTS, np.int32), 0, 0
+    count, spans = len(spans), np.ascontiguousarray(spans)
+    codes, firsts = np.empty(count, np.int32), np.empty(count, np.int32)
+    places = address(buffer), address(spans), count, address(firsts), address(codes)
+    bits, done, found = _FIRST_BITS, 0, 0
+    slots = np.zeros(2 << bits, np.int64)
     while True:
         stop = give_up_at if done < give_up_at < count else count
-        done, found = _number(address(buffer), spans, done, stop, found, slots, keys, firsts, codes)
+        done, found = _number(*places, done, stop, found, address(slots), bits)
         if done == count:
             return codes, firsts[:found]
         if done == give_up_at and 10 * found > 9 * done:
             return None
         if done < stop:
-            slots = np.zeros(len(slots) * (8 if len(slots) < _MOST_SLOTS_AT_ONCE else 4), np.int32)
-            _fill(slots, keys, found)
+            old, bits = slots, bits + 2
+            slots = np.zeros(2 << bits, np.int64)
+            _move(address(old), len(old) // 2, address(slots), bits)
 
 
 @kernel
 def _key(at: int, size: int) -> int:
     """The string itself if it has at most eight bytes, and otherwise a hash."""
     if size <= 8:
-        half = 4 * (8 - size)  # One shift by all 64 bits is undefined.
-        return peek64(at) << half << half
+        return peek64(at) & ((1 << 4 * size << 4 * size) - 1)  # One shift by all 64 bits is undefined.
     mixed = uint64(peek64(at + size - 8))
     for word in range(at, at + size - 8, 8):
         mixed = (mixed ^ mixed >> uint64(29)) * _SPREAD + uint64(peek64(word))
@@ -50,9 +53,8 @@ def _key(at: int, size: int) -> int:
 
 
 @kernel
-def _slot(key: int, size: int, slots: int) -> int:
-    mixed = (uint64(key) ^ uint64(key) >> uint64(32)) + uint64(size)
-    return (mixed * _SPREAD >> uint64(32)) * uint64(slots) >> uint64(32)  # type: ignore[return-value]
+def _slot(key: int, bits: int) -> int:
+    return shift_right(np.int64(uint64(key ^ shift_right(key, 29)) * _SPREAD), 64 - bits)
 
 
 @kernel
@@ -65,44 +67,67 @@ def _same_bytes(ours: int, theirs: int, size: int) -> bool:
 
 
 @kernel
-def _fill(slots: np.ndarray, keys: np.ndarray, found: int) -> None:
-    for code in range(found):
-        slot = _slot(keys[code, 0], keys[code, 1], len(slots))
-        while slots[slot]:
-            slot = (slot + uint64(1)) & uint64(len(slots) - 1)
-        slots[slot] = code + 1
+def _move(old: int, count: int, slots: int, bits: int) -> None:
+    for at in range(old, old + 16 * count, 16):
+        if peek64(at + 8):
+            slot = _slot(peek64(at), bits)
+            while peek64(slots + 16 * slot + 8):
+                slot = (slot + 1) & ((1 << bits) - 1)
+            poke64(slots + 16 * slot, peek64(at))
+            poke64(slots + 16 * slot + 8, peek64(at + 8))
+
+
+@kernel
+def _number_known(base: int, spans: int, codes: int, string: int, stop: int, slots: int, bits: int) -> int:
+    """Goes on while strings are short and lie in their first slots. So small a loop stays in the registers."""
+    while string < stop:
+        prefetch(base + peek32(spans + 8 * (string + _AHEAD)))
+        start = peek32(spans + 8 * string)
+        size = peek32(spans + 8 * string + 4) - start
+        if size > 8:
+            break
+        key = _key(base + start, size)
+        slot = slots + 16 * _slot(key, bits)
+        if (peek64(slot) ^ key) | (peek32(slot + 8) ^ (size + 1)):
+            break
+        poke32(codes + 4 * string, peek32(slot + 12))
+        string += 1
+    return string
 
 
 @kernel
 def _number(
     base: int,
-    spans: np.ndarray,
-    start: int,
+    spans: int,
+    count: int,
+    firsts: int,
+    codes: int,
+    string: int,
     stop: int,
     found: int,
-    slots: np.ndarray,
-    keys: np.ndarray,
-    firsts: np.ndarray,
-    codes: np.ndarray,
+    slots: int,
+    bits: int,
 ) -> tuple[int, int]:
-    """Stops early when a quarter of the slots are taken. A slot holds a number plus one, or zero."""
-    last, mask = uint64(len(spans) - 1), uint64(len(slots) - 1)
-    for string in range(uint64(start), uint64(stop)):
-        prefetch(base + spans[min(string + uint64(_AHEAD), last), 0])
-        at, size = base + spans[string, 0], spans[string, 1] - spans[string, 0]
+    """Stops early when half of the slots are taken. A slot holds a key, its string's size plus one, and its number."""
+    while True:
+        string = _number_known(base, spans, codes, string, min(stop, count - _AHEAD), slots, bits)
+        if string >= stop or 2 * found >= 1 << bits:
+            return string, found
+        at, size = base + peek32(spans + 8 * string), peek32(spans + 8 * string + 4) - peek32(spans + 8 * string)
         key = _key(at, size)
-        slot = _slot(key, size, len(slots))
+        place = _slot(key, bits)
         while True:
-            code = uint64(slots[slot] - 1)
-            if not slots[slot]:
-                if 4 * found >= len(slots):
-                    return np.int64(string), found  # type: ignore[return-value]
-                code, found = uint64(found), found + 1
-                slots[slot], keys[code, 0], keys[code, 1], firsts[code] = found, key, size, string
+            slot = slots + 16 * place
+            if not peek32(slot + 8):
+                poke64(slot, key)
+                poke64(slot + 8, size + 1 | found << _SIZE_BITS)
+                poke32(firsts + 4 * found, string)
+                found += 1
                 break
-            is_alike = (keys[code, 0] == key) & (keys[code, 1] == size)
-            if is_alike and (size <= 8 or _same_bytes(at, base + spans[firsts[code], 0], size)):
-                break
-            slot = (slot + uint64(1)) & mask
-        codes[string] = code
-    return stop, found
+            if peek64(slot) == key and peek32(slot + 8) == size + 1:
+                first = peek32(firsts + 4 * peek32(slot + 12)) if size > 8 else 0
+                if size <= 8 or _same_bytes(at, base + peek32(spans + 8 * first), size):
+                    break
+            place = (place + 1) & ((1 << bits) - 1)
+        poke32(codes + 4 * string, peek32(slot + 12))
+        string += 1

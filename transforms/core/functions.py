@@ -32,6 +32,7 @@ class UserFunction:
 
     def load(self) -> Callable[..., Any]:
         where, _, attribute = self.name.rpartition(":")
+        tf.module()  # Before the user's file imports it in its own way.
         with blame(self):
             if self.source is not None:
                 module = _run_file(where, self.source)

@@ -12,7 +12,7 @@ from recprep.transforms.core.compiled import kernel as kernel
 
 
 def address(array: np.ndarray) -> int:
-    return array.__array_interface__["data"][0]
+    return array.ctypes.data
 
 
 def _peek(bits: int) -> Any:

@@ -17,7 +17,7 @@ from recprep.transforms.core.maths.fingerprints import fingerprints
 from recprep.transforms.core.maths.texts import Texts
 from recprep.transforms.core.program import Program, Results
 from recprep.transforms.core.sources import Given
-from recprep.transforms.core.stack import Stack, either, equals, marker, side_by_side
+from recprep.transforms.core.stack import Stack, either, is_marker, side_by_side
 from recprep.transforms.core.step import Fault
 from recprep.transforms.core.types import ColumnType
 from recprep.transforms.core.wiring import Intake
@@ -111,7 +111,7 @@ def taken_in(joined: pa.Array, intake: Intake) -> Stack:
     """The stack of an intake, from its columns end to end. A marker is absent too."""
     values, absent, splits = to_stack(joined, len(intake.names), intake.is_hashed)
     if intake.type.dtype in _MARKED:
-        absent = either(absent, NumPyMaths.unless_empty(equals(NumPyMaths, values, marker(intake.type.dtype))))
+        absent = either(absent, NumPyMaths.unless_empty(is_marker(NumPyMaths, values, intake.type.dtype)))
     return Stack(values, absent, splits)
 
 

@@ -14,10 +14,10 @@ from recprep.transforms.core.fit import Fit
 from recprep.transforms.core.maths import Array, Maths
 from recprep.transforms.core.sources import field_of, source_of
 from recprep.transforms.core.stack import Stack, side_by_side
-from recprep.transforms.core.step import Fault, Operand, Operands, Run, Specs
-from recprep.transforms.core.wiring import Input, Intake, Output, Span, Step, Wiring
+from recprep.transforms.core.step import Fault, Operand, Operands, Running, Specs
+from recprep.transforms.core.wiring import Input, Intake, OutputGroup, Span, Step, Wiring
 
-Results = list[tuple[Output, Stack]]
+Results = list[tuple[OutputGroup, Stack]]
 
 _KEPT_DIVISIONS = 32
 
@@ -72,7 +72,7 @@ class Program:
         return self.wiring.steps
 
     def by_input(self, names: frozenset[str]) -> tuple[dict[str, "Program"], "Program"]:
-        """For each of these inputs, the program of the outputs that are made of it alone; and that of all the others."""
+        """For each of these inputs, the program of the outputs that are made of it alone; and that of the rest."""
         if division := self._divisions.get(names):
             return division
         own: dict[Any, list[str]] = defaultdict(list)
@@ -107,7 +107,7 @@ class Program:
         self, xp: Maths, take_in: Callable[[Intake], Stack], serving: bool = False, rows: Array | None = None
     ) -> tuple[Results, list[Fault]]:
         """The outputs, and the checks that may have failed. With a `context`, it must be told the number of `rows`."""
-        run, wiring = Run(xp, self.fit, serving, []), self.wiring
+        run, wiring = Running(xp, self.fit, serving, []), self.wiring
 
         def stack_of(span: Span) -> Stack:
             stack = stacks[span.stack]

@@ -11,7 +11,7 @@ from recprep.transforms.core import hashing
 from recprep.transforms.core.maths import TEXT, Array, Maths
 from recprep.transforms.core.maths.arrays import NumPyMaths
 
-Marks = Array | None
+Marks = Array
 """Bools, or None where none is true."""
 
 
@@ -48,7 +48,7 @@ class Stack(NamedTuple):
         """The values with `value` in place of the absent ones; by default zero or empty bytes."""
         if self.absent is None:
             return self.values
-        return xp.replace(self.values, self.absent, like(self.values, zero(self.values) if value is None else value))
+        return xp.replace(self.values, self.absent, as_held(self.values, zero(self.values) if value is None else value))
 
     def among_present(self, marks: Array) -> Array:
         return marks if self.absent is None else marks & ~self.absent
@@ -76,7 +76,7 @@ def zero(values: Array) -> Scalar:
     return b"" if values.dtype in (TEXT, np.uint64) else 0
 
 
-def like(values: Array, value: Scalar) -> Scalar:
+def as_held(values: Array, value: Scalar) -> Scalar:
     """A value of a column as it would stand among `values`, which may be fingerprints."""
     return text_fingerprint(value) if isinstance(value, bytes) and values.dtype == np.uint64 else value
 
@@ -91,9 +91,16 @@ def equals(xp: Maths, values: Array, value: Scalar) -> Array:
         return values if value else ~values
     if values.dtype == np.float32 and not value:
         values = xp.flushed(values)
-    return values == like(values, value)
+    return values == as_held(values, value)
 
 
 def marker(dtype: str) -> Scalar:
     """What stands for an absent value where there are no nulls. A bool is then an int64."""
     return MISSING[{"bool": "int64", "float64": "float32"}.get(dtype, dtype)]
+
+
+def is_marker(xp: Maths, values: Array, dtype: str) -> Array:
+    """A client that holds numbers as doubles can send the marker of an int64 only rounded, so that counts too."""
+    if dtype == "int64":
+        return xp.astype(values, "float64") == float(marker(dtype))
+    return equals(xp, values, marker(dtype))

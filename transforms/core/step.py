@@ -10,7 +10,7 @@ from recprep.schemas.features import Feature
 from recprep.transforms.core import hashing
 from recprep.transforms.core.fit import Fit
 from recprep.transforms.core.maths import Array, Maths
-from recprep.transforms.core.stack import Marks, Stack, either, equals, like, marker
+from recprep.transforms.core.stack import Marks, Stack, as_held, either, equals, marker
 from recprep.transforms.core.types import ColumnType
 
 T = TypeVar("T")
@@ -66,7 +66,7 @@ class Operand(NamedTuple):
             return prints
         stand_in = marker(self.type.dtype)
         if isinstance(stand_in, bytes):
-            return self.xp.replace(prints, lacking, like(prints, stand_in))
+            return self.xp.replace(prints, lacking, as_held(prints, stand_in))
         of_marker = hashing.as_fingerprints(self.xp, self.xp.constant([stand_in], np.int64))
         return self.xp.where(lacking, of_marker, prints)
 
@@ -87,7 +87,7 @@ class Fault(NamedTuple):
     """Whether it fails the job even with `ignore_data_errors`."""
 
 
-class Run(NamedTuple):
+class Running(NamedTuple):
     """What the steps of a running program share."""
 
     xp: Maths
@@ -108,7 +108,7 @@ class Operands:
     others: Sequence[Operand]
     entries: Sequence[str | None]
     """For each column of the stack, the name of its statistics in the fit."""
-    run: Run
+    run: Running
     _kept: list[Any]
 
     @property

@@ -51,7 +51,7 @@ class Step:
     """The stacks that nothing needs after it."""
 
 
-class Output(NamedTuple):
+class OutputGroup(NamedTuple):
     """The outputs that lie in one stack."""
 
     span: Span
@@ -65,6 +65,12 @@ class Wiring:
     def __init__(self, outputs: Mapping[str, Column], context: Collection[str] = ()) -> None:
         needed = ancestors(outputs.values())
         self._in_clear = _needed_in_clear(needed, outputs.values())
+        self.hashed: set[Column] = set()
+        """The columns of strings that are sure to be fingerprints."""
+        for column in needed:
+            is_hashed_source = source_of(column) and column.type.dtype == "bytes" and column not in self._in_clear
+            if is_hashed_source or (column.operation.keeps_values and column.inputs[0] in self.hashed):
+                self.hashed.add(column)
         self._of_context: set[Column] = set()
         for column in needed if context else ():
             if field_of(column).name in context if source_of(column) else self._of_context.issuperset(column.inputs):
@@ -119,8 +125,8 @@ class Wiring:
     def _intake(self, sources: Sequence[Column]) -> Intake:
         self._add_stack(sources)
         like = sources[0]
-        is_hashed = like.type.dtype == "bytes" and like not in self._in_clear
-        return Intake(tuple(field_of(each).name for each in sources), like.type, is_hashed, like in self._of_context)
+        names = tuple(field_of(each).name for each in sources)
+        return Intake(names, like.type, like in self.hashed, like in self._of_context)
 
     def _step(self, columns: Sequence[Column]) -> Step:
         like = columns[0]
@@ -147,12 +153,12 @@ class Wiring:
             for stack, start, stop, is_repeated in runs
         ]
 
-    def _outputs(self, outputs: Mapping[str, Column]) -> list[Output]:
-        found: dict[int, Output] = {}
+    def _outputs(self, outputs: Mapping[str, Column]) -> list[OutputGroup]:
+        found: dict[int, OutputGroup] = {}
         for name, column in outputs.items():
             stack, place = self._places[column]
             if stack not in found:
-                found[stack] = Output(Span(stack, None, column in self._of_context), column.type, {})
+                found[stack] = OutputGroup(Span(stack, None, column in self._of_context), column.type, {})
             found[stack].places[name] = place
         return list(found.values())
 

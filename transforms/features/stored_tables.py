@@ -29,6 +29,9 @@ class StoredTable:
         self.rows = rows
         self._held: dict[tuple[Maths, str], list[Callable[[], Array] | None]] = {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StoredTable, (self.rows,)
+
     def column(self, xp: Maths, name: str) -> Stack:
         if (xp, name) not in self._held:
             parts = to_stack(self.rows[name])
@@ -57,7 +60,7 @@ class FindRow(Operation):
         wanted = key_hashes(xp, [key.values for key in (operands.first, *operands.others)])
         places, unknown = xp.searchsorted(hashes, wanted), len(self.table.rows) - 1
         rows = xp.replace(places, xp.take(hashes, places) != wanted, unknown)[None, :, None]
-        return Stack(Stack(rows, operands.absent()).filled(xp, unknown))
+        return Stack(xp.replace(rows, operands.absent(), unknown))
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,7 @@ class SplitByHash(Splitting):
         xp, (hashes, absent, _) = operands.xp, operands.first.stack
         if absent is not None and operands.others:
             hashes = xp.where(absent, operands.others[0].values, hashes)
-        elif absent is not None:
+        else:
             hashes = xp.replace(hashes, absent, marker("int64"))
         shares = [share for _, share in self.fractions]
         return Stack(_bounds_reached(xp, hashing.uniform(xp, hashes), list(accumulate(shares[:-1]))))
@@ -94,8 +94,7 @@ class SplitByTime(Splitting):
     def compute(self, operands: Operands) -> Stack:
         times, detail = operands.first, "the time that decides the row's split is absent"
         operands.reject_marked(times, times.absent, "absent split time", detail)
-        splits = Stack(_bounds_reached(operands.xp, times.values, self.cutoffs), times.absent)
-        return Stack(splits.filled(operands.xp))
+        return Stack(operands.xp.replace(_bounds_reached(operands.xp, times.values, self.cutoffs), times.absent, 0))
 
     def describe(self, names: str, others: Sequence[str]) -> str:
         return f"split where {names} reaches {', '.join(self.as_written)}"
@@ -131,8 +130,8 @@ class SplitByRank(Splitting):
 
     def compute(self, operands: Operands) -> Stack:
         is_test_after_valid = (operands.values < self.test) & bool(self.valid)
-        held_out = Stack(1 + operands.xp.astype(is_test_after_valid, "int64"), operands.first.absent)
-        return Stack(held_out.filled(operands.xp))
+        held_out = 1 + operands.xp.astype(is_test_after_valid, "int64")
+        return Stack(operands.xp.replace(held_out, operands.first.absent, 0))
 
     def describe(self, names: str, others: Sequence[str]) -> str:
         return f"split off the last {self.test} row(s) of each {listed(self.by)} as test, and {self.valid} as valid"

@@ -37,6 +37,8 @@ _CAST_SAFELY = {
 class RequestField:
     field: Field
     """With no rules for missing values, which are steps."""
+    null_texts: tuple[str, ...] = ()
+    """The texts that stand for a missing number, bool or time."""
     placeholders: tuple[Scalar, ...] = ()
     """The numbers that stand for a missing bool or time."""
     in_their_place: Scalar | None = None
@@ -57,7 +59,7 @@ class RequestField:
             is_placeholder = np.isin(arrow.numbers(values), self.placeholders) & np.asarray(values.is_valid())
             values = pc.if_else(is_placeholder | (arrow.numbers(values) == MISSING["int64"]), None, values)
         try:
-            column, bad_rows = conform(entries._replace(values=values), field)
+            column, bad_rows = conform(entries._replace(values=values), field, self.null_texts)
         except WrongType:
             wanted = "a time" if field.clock else field.dtype
             raise DataError(f"The request's {field.name!r} holds {values.type}, which cannot be {wanted}") from None
@@ -125,22 +127,23 @@ def end_to_end(columns: Sequence[Any], kind: ColumnType) -> pa.Array | None:
             # Told the type, Arrow would cut the fraction off a float that is given for an integer.
             joined = pa.array(list(chain.from_iterable(columns)), None if kind.dtype == "int64" else wanted)
         elif forms == {np.ndarray} and len({column.dtype for column in columns}) == 1:
-            joined = pa.array(np.concatenate(columns))
+            joined = pa.array(_with_whole_texts(np.concatenate(columns)))
         elif forms == {pa.ChunkedArray}:
             joined = pa.concat_arrays([chunk for column in columns for chunk in column.chunks])
         else:
             joined = pa.concat_arrays(columns)
     except _UNFIT:
         return None
-    if joined.type == wanted:
-        return joined
-    if (
-        joined.type == pa.string() and kind.dtype == "bytes" and len(joined)
-    ):  # On a few rows, `cast` takes ten times as long.
-        validity, offsets, data = joined.buffers()
+    if joined.type == pa.string() and kind.dtype == "bytes" and len(joined):
+        validity, offsets, data = joined.buffers()  # On a few rows, `cast` takes ten times as long as this.
         bounds = pa.py_buffer(np.frombuffer(offsets, np.int32).astype(np.int64))
         return pa.Array.from_buffers(wanted, len(joined), [validity, bounds, data], offset=joined.offset)
-    return joined.cast(wanted) if joined.type in _CAST_SAFELY[kind.dtype] else None
+    if joined.type in _CAST_SAFELY[kind.dtype]:
+        joined = joined.cast(wanted)
+    if joined.type != wanted:
+        return None
+    may_have_overflowed = kind.dtype == "float32" and np.count_nonzero(np.isinf(arrow.numbers(joined)))
+    return None if may_have_overflowed else joined
 
 
 def _as_arrow(given: Any, field: Field) -> pa.Array:
@@ -156,14 +159,20 @@ def _as_arrow(given: Any, field: Field) -> pa.Array:
     if getattr(given, "ndim", 1) > 1 or hasattr(given, "numpy"):
         given = np.asanyarray(given)
     if getattr(given, "ndim", 1) > 1:
-        return pa.FixedSizeListArray.from_arrays(_as_arrow(given.ravel(), field), given[:1].size or 1)
+        splits = np.arange(len(given) + 1) * given[:1].size
+        return arrow.from_values(_as_arrow(given.ravel(), field), VARIABLE, splits)
     if field.clock and len({each.tzinfo is None for each in _datetimes(given)}) > 1:
         raise ValueError("some of its times have a zone and some have none")
     try:
-        converted = pa.array(given, from_pandas=field.dtype != "float32")
+        converted = pa.array(_with_whole_texts(given), from_pandas=field.dtype != "float32")
     except OverflowError:  # An unsigned id keeps its bits, as in the files.
         return _as_arrow(_signed(given), field)
     return _as_arrow(converted, field)
+
+
+def _with_whole_texts(given: Any) -> Any:
+    """Arrow would cut one of NumPy's strings at a NUL."""
+    return given.astype(object) if isinstance(given, np.ndarray) and given.dtype.kind in "US" else given
 
 
 def _datetimes(given: Any) -> Iterator[datetime]:

@@ -2,9 +2,8 @@
 
 import dataclasses
 import functools
-import importlib
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,17 +13,30 @@ from recprep.pipelines.serving.transformer.request import RequestField
 from recprep.schemas.errors import DatasetError
 from recprep.schemas.features import Field
 from recprep.schemas.times import Clock
+from recprep.transforms.core.absent import DefaultForEmpty, FillAbsent, IgnoreValue, UseDefault
 from recprep.transforms.core.ancestry import ancestors
 from recprep.transforms.core.column import Column, Operation
 from recprep.transforms.core.sources import Given, source_of
+from recprep.transforms.core.stack import text_fingerprint
 from recprep.transforms.core.types import ColumnType
+from recprep.transforms.core.wiring import Wiring
+from recprep.transforms.features.downcast import Downcasting
+from recprep.transforms.features.extract import Extraction
+from recprep.transforms.features.mantissa import MantissaMask
 from recprep.transforms.features.operations import operations
-from recprep.transforms.features.stored_tables import StoredTable
+from recprep.transforms.features.operations.sequence import EvenLengths, Pad, RealEntries
+from recprep.transforms.features.requests import NullValues, UnlessNoEvent
+from recprep.transforms.features.slicing import ColumnSlice
+from recprep.transforms.features.stored_tables import FindRow, StoredTable, TakeRow
 
 STEPS = "transform/steps.json"
 _VERSION = 1
 _RECORDS: dict[str, Any] = {"type": ColumnType, "clock": Clock, "field": Field, "request_field": RequestField}
-_STEP_MODULES = "downcast", "extract", "mantissa", "requests", "slicing"
+_STEPS: Sequence[type[Operation]] = (
+    *(NullValues, UnlessNoEvent, IgnoreValue, UseDefault, DefaultForEmpty, FillAbsent, FindRow, TakeRow),
+    *(MantissaMask, ColumnSlice, Pad, RealEntries, EvenLengths, Downcasting, Extraction),
+)
+"""The operations of features that are not those of a chain."""
 _UPGRADE = "It was written by a later release; upgrade recprep"
 
 
@@ -39,11 +51,14 @@ class SavedSteps:
         """By their names in the dataset."""
         writer, needed = _Writer(), ancestors(self.columns.values())
         numbers = {column: number for number, column in enumerate(needed)}
-        nodes = []
+        nodes, hashed = [], Wiring(self.columns).hashed
         for column in needed:
             node = {"name": column.name, "type": writer.encoded(column.type)}
             if not source_of(column):
-                options = {key: writer.encoded(value) for key, value in column.operation.saved().items()}
+                saved = column.operation.saved()
+                if column.inputs[0] in hashed:  # The dataset does not show this field, so nor do its rules.
+                    saved = {key: _as_fingerprints(value) for key, value in saved.items()}
+                options = {key: writer.encoded(value) for key, value in saved.items()}
                 node |= {"operation": column.operation.name, "options": options, "entry": column.entry}
                 node |= {"inputs": [numbers[each] for each in column.inputs]}
             nodes.append(node)
@@ -76,6 +91,12 @@ class SavedSteps:
         return cls(fields, document["context"], {name: columns[at] for name, at in document["outputs"].items()})
 
 
+def _as_fingerprints(option: Any) -> Any:
+    if isinstance(option, tuple):
+        return tuple(map(_as_fingerprints, option))
+    return text_fingerprint(option) if isinstance(option, bytes) else option
+
+
 class _Writer:
     """What JSON has no type for is an object with one key, which says what it is."""
 
@@ -93,8 +114,7 @@ class _Writer:
             return {"table": self._tables.setdefault(value, f"transform/tables/{len(self._tables)}.arrow")}
         for key, record in _RECORDS.items():
             if isinstance(value, record):
-                stated = (each.name for each in dataclasses.fields(value) if getattr(value, each.name) != each.default)
-                return {key: {name: self.encoded(getattr(value, name)) for name in stated}}
+                return {key: {each.name: self.encoded(getattr(value, each.name)) for each in dataclasses.fields(value)}}
         return value
 
     def table_files(self) -> dict[str, bytes]:
@@ -126,14 +146,4 @@ class _Reader:
 
 @functools.cache
 def _operations() -> dict[str, type[Operation]]:
-    """By name, all that compute features."""
-    operations()
-    for module in _STEP_MODULES:
-        importlib.import_module(f"recprep.transforms.features.{module}")
-    return {each.name: each for each in _subclasses(Operation) if "name" in vars(each)}
-
-
-def _subclasses(base: Any) -> Iterator[type[Operation]]:
-    for each in base.__subclasses__():
-        yield each
-        yield from _subclasses(each)
+    return {each.name: each for each in _STEPS} | operations()

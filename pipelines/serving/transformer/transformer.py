@@ -62,6 +62,9 @@ class Transformer:
         self.fields = list(steps.fields)
         """The names of the fields that a request must have."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Transformer, (self._steps, self._program.fit)
+
     def __call__(self, request: Request) -> Features:
         """Every feature, as `recprep.arrays` gives it, for a request with a value of each field for each row."""
         return self._arrays(self._run(self._program, columns_of(request, self.fields)), self._features)

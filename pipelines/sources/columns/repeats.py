@@ -16,7 +16,7 @@ FEWEST_NUMBERS = 8192
 
 
 def distinct_values(values: Any, field: Field) -> tuple[Any, np.ndarray] | None:
-    """For `Cells` or an Arrow dictionary: the values in the same form, and each row's code. None if that gains nothing."""
+    """For `Cells` or an Arrow dictionary: its distinct values, and each row's code, unless that gains nothing."""
     if field.length != 1 or not 0 < len(values) <= MOST_CODES:
         return None
     if not isinstance(values, Cells):

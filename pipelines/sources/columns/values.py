@@ -66,7 +66,7 @@ def without_nulls(values: pa.Array, field: Field) -> pa.Array:
     with np.errstate(over="ignore"):
         rounded = found.astype(np.float32) if field.compared else found
         missing = counts_as_missing(NumPyMaths, rounded, field.nulls, field.only_finite)
-    return values if missing is None else arrow.with_nulls(values, either(absent, missing).ravel())
+    return values if missing is None else arrow.with_nulls(values, np.ravel(either(absent, missing)))
 
 
 def convert(

@@ -1,6 +1,7 @@
 """`recprep.transformer` against the stored features."""
 
 import json
+import pickle
 import shutil
 import subprocess
 import sys
@@ -14,7 +15,6 @@ import pytest
 import recprep
 from recprep.pipelines.reader.arrays.tables import Ragged
 from recprep.pipelines.serving.transformer import saved
-from recprep.transforms.core.column import Operation
 from recprep.transforms.features.requests import NullValues
 from tests import support
 from tests.pipelines.serving import conftest, test_stored_tables
@@ -57,13 +57,13 @@ def folder(tmp_path_factory):
         {"input_name": "item", "input_type": "INT64", "default_val": 9},
         {"input_name": "price", "input_type": "FLOAT", "null_values": -999},
         {"input_name": "paid", "input_type": "BOOL", "null_values": -1},
-        {"input_name": "time", "input_type": "TIME", "unit": "s", "timezone": "Asia/Tokyo"},
+        {"input_name": "time", "input_type": "TIME", "unit": "s", "timezone": "Asia/Tokyo", "null_values": "never"},
         {"input_name": "seen", "input_dim": -1, "null_values": "?"},
         {"input_name": "size", "input_type": "FLOAT", "input_dim": 2},
     ]
     chains = {
         "user_id": {"from": "user", "operations": ["vocabulary"]},
-        "hour": {"from": "time", "operations": [{"calendar": {"part": "hour"}}]},
+        "hour": {"from": "time", "operations": [{"calendar": {"part": "hour", "timezone": "UTC"}}]},
         "cost": {"from": "price", "operations": ["log1p", {"bucketize": {"quantiles": 2}}]},
         "recent": {"from": "seen", "operations": [{"sequence": {"length": 2, "pad": "left", "mask": "real"}}]},
         "pair": {"from": "seen", "operations": [{"cross": {"with": "item", "buckets": 99}}]},
@@ -102,6 +102,7 @@ FORMS = {
     "datetimes": lambda: ROWS | {"time": [time and datetime.fromtimestamp(time, UTC) for time in ROWS["time"]]},
     "unsigned": lambda: ROWS | {"item": [7, 2**64 - 2, None, 7, 9]},
     "numpy": as_numpy,
+    "texts": lambda: ROWS | {"time": [str(time or "never") for time in ROWS["time"]]},
     "batch": lambda: pa.record_batch(ROWS),
     "chunks": lambda: pa.concat_tables([pa.table(ROWS)[:2], pa.table(ROWS)[2:]]),
     "dictionary": lambda: ROWS | {"user": pa.array(ROWS["user"]).dictionary_encode()},
@@ -132,6 +133,7 @@ def test_the_result_is_the_callers_to_change(transform):
         ({"item": [1, "a", 2, 3, 4]}, "'item' cannot be read"),
         ({"price": [1, 2, 3, 4]}, "'price' has 4 row.*'user' has 5"),
         ({"price": ["1", "2", "cheap", "4", "5"]}, "row 2.*'price'"),
+        ({"price": [1e300] * 5}, "'price'.*does not fit float32"),
         ({"user": "hello"}, "'user' must be a list with a value for each row"),
         ({"user": [{"id": 1}] * 5}, "'user' holds struct"),
         ({"paid": [0, 1, 2, 1, 0]}, "row 2.*'paid'"),
@@ -213,7 +215,27 @@ def test_a_run_fails_if_a_null_rule_is_lost_at_serving(tmp_path, monkeypatch):
         support.run(config, tmp_path / "out")
 
 
-def test_no_two_operations_have_one_name():
-    ours = {each for each in saved._subclasses(Operation) if each.__module__.startswith("recprep.")}
-    names = [each.name for each in ours if "name" in vars(each) and ".plan." not in each.__module__]
-    assert len(names) == len(set(names))
+def test_the_saved_steps_keep_their_form(folder):
+    """Datasets hold this file. If it changes, give `saved` a new version, and keep reading this one."""
+    assert json.loads((folder / saved.STEPS).read_text()) == json.loads(
+        (support.ROOT / "tests/cases/steps.json").read_text()
+    )
+
+
+def test_the_saved_steps_hide_the_values_of_a_hashed_field(tmp_path):
+    chains = {"user": [{"hash": {"buckets": 99}}]}
+    config = support.table_config(tmp_path / "in", users := {"user": ["ann", "secret@1", "secret@2"]})
+    config["input_fields"][0] |= {"ignore_val": "secret@1", "null_values": "secret@2"}
+    support.run(config | {"preprocess": {"features": chains}}, tmp_path / "out")
+    assert recprep.transformer(tmp_path / "out")(users)["user"].ravel().tolist()[1:] == [1, 1]
+    assert not any(b"secret@" in path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file())
+
+
+def test_it_can_be_sent_to_another_process(folder, transform):
+    assert_same(pickle.loads(pickle.dumps(transform))(ROWS), stored(folder))
+
+
+def test_arrays_that_arrow_would_cut(transform):
+    row = {name: values[:1] for name, values in ROWS.items()}
+    assert_same(transform(row | {"seen": np.array([[]])}), transform(row | {"seen": [[]]}))
+    assert transform(row | {"user": np.array(["a\0b"])})["user"].tolist() == [[b"a\0b"]]

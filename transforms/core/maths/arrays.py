@@ -105,12 +105,14 @@ class NumPyMaths:
         return marks if (np.count_nonzero(marks) if marks.size < _FEW_VALUES else marks.any()) else None
 
     @staticmethod
-    def replace(values: Array, marks: Array, value: Any) -> Array:
+    def replace(values: Array, marks: Array | None, value: Any) -> Array:
         """With one value in place of those that are marked.
 
         >>> NumPyMaths.replace(np.array([1.5, np.nan] * 600), np.array([False, True] * 600), -2)[:2].tolist()
         [1.5, -2.0]
         """
+        if marks is None:
+            return values
         filler = NumPyMaths.constant([value], values.dtype)
         if values.size < _FEW_VALUES or values.dtype.kind == "O":
             return np.where(marks, filler, values)

@@ -78,7 +78,9 @@ class GraphMaths:
         return marks
 
     @staticmethod
-    def replace(values: Array, marks: Array, value: Any) -> Array:
+    def replace(values: Array, marks: Array | None, value: Any) -> Array:
+        if marks is None:
+            return values
         return tf.where(marks, tf.constant(np.array(value, values.dtype.as_numpy_dtype)), values)
 
     @staticmethod

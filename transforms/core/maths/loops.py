@@ -26,7 +26,7 @@ def _log1p(values: np.ndarray, of_counts: np.ndarray, results: np.ndarray) -> No
 
 def count_reached(bounds: np.ndarray, values: np.ndarray) -> np.ndarray:
     counts = np.empty(values.shape, np.int64)
-    _count_reached(bounds, np.require(values, requirements="CAW"), counts)
+    _count_reached(bounds, np.require(values, requirements=["C", "A", "W"]), counts)
     return counts
 
 

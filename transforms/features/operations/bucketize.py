@@ -50,7 +50,7 @@ class Bucketize(Link):
         xp, first = operands.xp, operands.first
         values = xp.flushed(first.values) if first.is_float else xp.astype(first.values, "float64")
         buckets = xp.count_reached(operands.once(lambda: self._boundaries(operands)), values)
-        return operands.result(Stack(buckets + FIRST_ID, first.lacks_value()).filled(xp, MISSING_ID))
+        return operands.result(xp.replace(buckets + FIRST_ID, first.lacks_value(), MISSING_ID))
 
     def _boundaries(self, operands: Operands) -> np.ndarray:
         if self.options.boundaries:

@@ -14,7 +14,7 @@ from recprep.transforms.features.operations.link import Buckets, Link, ids
 
 def hash_ids(xp: Maths, tokens: Stack, buckets: int) -> Stack:
     found = xp.remainder(hashing.fingerprint(xp, tokens.values), buckets) + FIRST_ID
-    return Stack(Stack(found, tokens.absent).filled(xp, MISSING_ID), None, tokens.splits)
+    return Stack(xp.replace(found, tokens.absent, MISSING_ID), None, tokens.splits)
 
 
 class Hash(Link):

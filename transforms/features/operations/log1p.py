@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from recprep.transforms.core.maths import Array
-from recprep.transforms.core.stack import Stack
 from recprep.transforms.core.step import Operands
 from recprep.transforms.features.operations.link import Arithmetic
 
@@ -20,6 +19,6 @@ class Log1p(Arithmetic):
 
     def formula(self, numbers: Array, operands: Operands) -> Array:
         xp, sizes = operands.xp, operands.xp.abs(numbers)
-        logs = Stack(xp.log1p(sizes), xp.unless_empty(sizes == _NEAR_A_TIE)).filled(xp, _ITS_LOG)
+        logs = xp.replace(xp.log1p(sizes), xp.unless_empty(sizes == _NEAR_A_TIE), _ITS_LOG)
         is_negative = xp.unless_empty(numbers < 0)
         return logs if is_negative is None else xp.where(is_negative, -logs, logs)

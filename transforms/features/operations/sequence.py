@@ -10,7 +10,7 @@ from pydantic import Field
 from recprep.schemas.model import Name, Section
 from recprep.transforms.core.column import Column, Operation, derive
 from recprep.transforms.core.maths import Array
-from recprep.transforms.core.stack import Stack, like, zero
+from recprep.transforms.core.stack import Stack, as_held, zero
 from recprep.transforms.core.step import Operand, Operands
 from recprep.transforms.core.types import FLAG, NUMBERS, ColumnType
 from recprep.transforms.features.operations.link import Finished, Link
@@ -99,7 +99,7 @@ class Pad(Operation):
 
         def padded(entries: Array) -> Array:
             """Place 0 holds a zero, and the entries follow it."""
-            filler = xp.constant([like(entries, zero(entries))], entries.dtype)
+            filler = xp.constant([as_held(entries, zero(entries))], entries.dtype)
             return xp.take(xp.concatenate([filler, xp.reshape(entries, [-1])]), places)[None]
 
         return lists.moved(padded)

@@ -83,7 +83,7 @@ class Vocabulary(Link):
         found = operands.run.fit.lookup(xp)(prints ^ salts)
         if buckets > 1:
             found = xp.where(found == FIRST_ID, xp.remainder(prints, buckets) + FIRST_ID, found)
-        return operands.result(Stack(found, operands.first.absent).filled(xp, MISSING_ID))
+        return operands.result(xp.replace(found, operands.first.absent, MISSING_ID))
 
     def saved(self) -> Mapping[str, Any]:
         """A borrowed one has its lender's options, which no config may give beside `of`."""

@@ -7,13 +7,14 @@ from typing import NamedTuple
 from recprep.pipelines import storage
 from recprep.pipelines.report.sample import Sample
 from recprep.pipelines.serving import parity
-from recprep.pipelines.serving.requests import placeholders, reading
+from recprep.pipelines.serving.requests import placeholders, request_program
 from recprep.pipelines.serving.tables import Table, with_tables
 from recprep.pipelines.serving.transformer.request import RequestField
 from recprep.pipelines.serving.transformer.saved import SavedSteps
 from recprep.schemas.features import Field
 from recprep.schemas.manifest import Manifest
 from recprep.transforms.core.column import Column
+from recprep.transforms.core.lazy import tf
 from recprep.transforms.core.program import Program
 from recprep.transforms.plan import Plan
 from recprep.transforms.plan.serving import StoredJoin
@@ -35,7 +36,8 @@ def served_columns(plan: Plan, read_table: Callable[[StoredJoin], Table]) -> Map
 def write_graph(
     plan: Plan, columns: Mapping[str, Column], folder: str, manifest: Manifest, sample: Sample | None
 ) -> Exported:
-    from recprep.pipelines.serving.export import export_graph  # The one step of a job that loads TensorFlow.
+    tf.module()  # No earlier step of a job waits for it.
+    from recprep.pipelines.serving.export import export_graph
 
     exported = Exported(export_graph(plan, columns, folder), time.time())
     if sample:
@@ -48,9 +50,14 @@ def write_steps(plan: Plan, columns: Mapping[str, Column], folder: str, sample: 
         return
     fields = {}
     for name, field in plan.serving.fields.items():
-        plain = Field(name, field.dtype, field.length, separator=field.separator, clock=field.clock)
-        fields[name] = RequestField(plain, placeholders(field), field.default if field.keeps_absent else None)
-    steps = SavedSteps(fields, plan.serving.context, reading(plan, columns, from_signature=False).columns)
+        plain = Field(
+            name, field.dtype, field.length, separator=field.separator, clock=field.clock, decimal=field.decimal
+        )
+        null_texts = () if field.dtype == "bytes" else field.null_values
+        fields[name] = RequestField(
+            plain, null_texts, placeholders(field), field.default if field.keeps_absent else None
+        )
+    steps = SavedSteps(fields, plan.serving.context, request_program(plan, columns, from_signature=False).columns)
     for name, content in steps.to_files().items():
         storage.write(f"{folder}/{name}", content)
     if sample:

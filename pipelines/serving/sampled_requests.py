@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from recprep.pipelines.serving.requests import reading
+from recprep.pipelines.serving.requests import request_program
 from recprep.schemas.features import Feature, Field, Scalar
 from recprep.schemas.times import LAST_SECOND, NEVER, PER_SECOND
 from recprep.transforms.core import arrow
@@ -92,7 +92,7 @@ def for_signature(plan: Plan, rows: Columns, features: Columns) -> tuple[Columns
 
 def _of_whole_units(plan: Plan, sent: Columns, features: Columns, inexact: Mapping[str, np.ndarray]) -> Columns:
     """The features that are made of a field with `inexact` rows, computed again for those."""
-    program = reading(plan, plan.features.columns, from_signature=True)
+    program = request_program(plan, plan.features.columns, from_signature=True)
     given = {name: sent[name].cast(arrow.arrow_type(each.dtype, each.length)) for name, each in program.inputs.items()}
     outputs, expected = Computed(program, given, serving=True).columns(), {}
     for name, column in plan.features.columns.items():
