@@ -48,6 +48,7 @@ def prepare(output: Path, layout: str = "parquet", rows: int = 40_000) -> Path:
         pq.write_table(pa.table(log)[: rows // 10], f"{logs}/test.parquet")
         pq.write_table(pa.table(log)[rows // 10 :], f"{logs}/train.parquet")
         config = {
+            "inputs": logs,
             "input_fields": [
                 *({"input_name": name, "input_type": "INT64"} for name in ("item", "genre", "clicked")),
                 {"input_name": "history", "input_type": "INT64", "input_dim": -1},

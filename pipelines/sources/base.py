@@ -15,7 +15,7 @@ from recprep.schemas.inputs import Table
 from recprep.schemas.manifest import UnreadRest
 from recprep.transforms.core.coded import AnyColumn, Coded, absent_rows, decoded
 
-CHUNK_ROWS = 32_768
+CHUNK_ROWS = 65_536
 CHUNK_BYTES = 64 << 20
 """A source ends a chunk at about this many rows or decoded bytes, whichever comes first."""
 
