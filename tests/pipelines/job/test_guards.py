@@ -66,7 +66,7 @@ def test_a_file_that_is_replaced_between_the_passes_is_named(tmp_path, monkeypat
 def test_a_job_fails_as_soon_as_its_budget_of_bad_rows_is_plainly_spent(tmp_path, monkeypatch):
     monkeypatch.setattr(guards, "_FEWEST_BAD_ROWS", 100)
     (log := tmp_path / "log.csv").write_text("x\n" + "no\n" * 900_000)
-    with pytest.raises(recprep.DataError, match=r"32,768 of the first 32,768 rows are bad.*log.csv, line 2"):
+    with pytest.raises(recprep.DataError, match=r"65,536 of the first 65,536 rows are bad.*log.csv, line 2"):
         run({"inputs": str(log), "input_fields": fields(x="INT64"), "ignore_data_errors": True}, tmp_path / "out")
 
 

@@ -48,10 +48,10 @@ def test_cuts_change_nothing_even_in_broken_files(tmp_path_factory, text, cut):
 
 
 def test_quoted_breaks_across_reads_chunks_and_cuts(tmp_path):
-    path = write(tmp_path / "a.csv", "n,text\r\n" + "".join(f'{n},"{n},\r\n""x"""\r\n' for n in range(40_000)))
+    path = write(tmp_path / "a.csv", "n,text\r\n" + "".join(f'{n},"{n},\r\n""x"""\r\n' for n in range(80_000)))
     whole, cut = read(path, "n:INT64 text"), read(path, "n:INT64 text", cut=100_000)
-    assert whole.rows == [[n, b'%d,\r\n"x"' % n] for n in range(40_000)]
-    assert whole.places == list(range(2, 80_002, 2))
+    assert whole.rows == [[n, b'%d,\r\n"x"' % n] for n in range(80_000)]
+    assert whole.places == list(range(2, 160_002, 2))
     assert (cut, whole.chunks > 1, cut.pieces > 5) == (whole, True, True)
 
 
