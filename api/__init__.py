@@ -22,6 +22,7 @@ _PUBLIC = {
     "vocabulary": "pipelines.dataset.vocabularies:vocabulary",
     "fit_of": "tools.fit:fit_of",
     "transformer": "pipelines.serving.transformer.transformer:transformer",
+    "Ragged": "pipelines.reader.arrays.tables:Ragged",
     "export": "pipelines.serving.model:export",
     "MISSING": "schemas.features:MISSING",
     "RecprepError": "schemas.errors:RecprepError",

@@ -53,4 +53,4 @@ def listed(names: Sequence[str]) -> str:
     >>> listed("ab"), listed("abcdef")
     ('a, b', 'a, b, ..., f (6 in all)')
     """
-    return ", ".join(names) if len(names) <= 4 else f"{names[0]}, {names[1]}, ..., {names[-1]} ({len(names):,} in all)"
+    return ", ".join(names) if len(names) <= 5 else f"{names[0]}, {names[1]}, ..., {names[-1]} ({len(names):,} in all)"

@@ -1,9 +1,8 @@
 """A caller's lists, NumPy arrays or Arrow columns as the columns that a source would give."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
 from itertools import chain
 from typing import Any
 
@@ -11,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recprep.pipelines.reader.arrays.tables import Ragged, bounds
+from recprep.pipelines.reader.arrays.tables import Ragged
+from recprep.pipelines.serving.transformer.given import Unmixed, as_arrow, in_arrows_dtypes, unmixed
 from recprep.pipelines.sources.columns.conform import conform
 from recprep.pipelines.sources.columns.nested import follow
 from recprep.pipelines.sources.columns.values import WrongType, is_text
-from recprep.schemas.errors import DataError
-from recprep.schemas.features import MISSING, VARIABLE, Field, Scalar
+from recprep.schemas.errors import BadRow, DataError
+from recprep.schemas.features import MISSING, Field, Scalar
 from recprep.schemas.names import listed, suggest
 from recprep.transforms.core import arrow
 from recprep.transforms.core.types import ColumnType
@@ -45,12 +45,34 @@ class RequestField:
     """Their value, for a field whose None stands for no event."""
 
     def column(self, given: Any) -> pa.Array:
-        """Whatever a Parquet file may hold for the field will do."""
-        field = self.field
+        """Whatever a Parquet file may hold for the field will do. Each value is read as it would be alone."""
         try:
-            entries = follow(_as_arrow(given, field), ())
+            if mixed := unmixed(given, self.field.dtype == "float32"):
+                column, bad_rows = self._of_several_kinds(mixed)
+            else:
+                column, bad_rows = self._of_one_kind(given, self.field)
         except _UNFIT as error:
-            raise DataError(f"The request's {field.name!r} cannot be read: {error}") from None
+            raise DataError(f"The request's {self.field.name!r} cannot be read: {error}") from None
+        for row in sorted(bad_rows):
+            raise DataError(bad_rows[row].describe(f"The request's row {row}"))
+        return column
+
+    def _of_several_kinds(self, mixed: Unmixed) -> tuple[pa.Array, dict[int, BadRow]]:
+        places, parts, bad_rows = follow(mixed.places, ()), [], {}
+        for numbers, values in mixed.groups:
+            part, problems = self._of_one_kind(values, replace(self.field, length=1))
+            parts.append(part)
+            for at, problem in problems.items():
+                place = places.values.index(int(numbers[at])).as_py()
+                row = place if places.splits is None else int(places.splits.searchsorted(place, "right")) - 1
+                bad_rows[row] = problem
+        order = np.argsort(np.concatenate([np.empty(0, int), *(numbers for numbers, _ in mixed.groups)]))
+        converted = pa.concat_arrays(parts).take(order).take(places.values) if parts else places.values
+        column, misshapen = conform(places._replace(values=converted), replace(self.field, clock=None))
+        return column, misshapen | bad_rows
+
+    def _of_one_kind(self, given: Any, field: Field) -> tuple[pa.Array, dict[int, BadRow]]:
+        entries = follow(as_arrow(given, field.dtype == "float32"), ())
         if field.clock and not is_text(entries.values.type):
             field = replace(field, clock=replace(field.clock, format=None))
         values, is_placeholder = entries.values, None
@@ -63,11 +85,10 @@ class RequestField:
         except WrongType:
             wanted = "a time" if field.clock else field.dtype
             raise DataError(f"The request's {field.name!r} holds {values.type}, which cannot be {wanted}") from None
-        for row in sorted(bad_rows):
-            raise DataError(bad_rows[row].describe(f"The request's row {row}"))
-        if self.in_their_place is None or is_placeholder is None or len(is_placeholder) != len(column):
-            return column
-        return pc.if_else(is_placeholder, pa.scalar(self.in_their_place).cast(column.type), column)
+        is_replaced = self.in_their_place is not None and self.field.length == 1
+        if is_replaced and is_placeholder is not None and len(is_placeholder) == len(column):
+            column = pc.if_else(is_placeholder, pa.scalar(self.in_their_place).cast(column.type), column)
+        return column, bad_rows
 
 
 def columns_of(request: Request, names: Sequence[str]) -> dict[str, Any]:
@@ -127,7 +148,7 @@ def end_to_end(columns: Sequence[Any], kind: ColumnType) -> pa.Array | None:
             # Told the type, Arrow would cut the fraction off a float that is given for an integer.
             joined = pa.array(list(chain.from_iterable(columns)), None if kind.dtype == "int64" else wanted)
         elif forms == {np.ndarray} and len({column.dtype for column in columns}) == 1:
-            joined = pa.array(_with_whole_texts(np.concatenate(columns)))
+            joined = pa.array(in_arrows_dtypes(np.concatenate(columns)))
         elif forms == {pa.ChunkedArray}:
             joined = pa.concat_arrays([chunk for column in columns for chunk in column.chunks])
         else:
@@ -144,47 +165,3 @@ def end_to_end(columns: Sequence[Any], kind: ColumnType) -> pa.Array | None:
         return None
     may_have_overflowed = kind.dtype == "float32" and np.count_nonzero(np.isinf(arrow.numbers(joined)))
     return None if may_have_overflowed else joined
-
-
-def _as_arrow(given: Any, field: Field) -> pa.Array:
-    if isinstance(given, pa.Array):
-        return given
-    if isinstance(given, pa.ChunkedArray):
-        return given.combine_chunks()
-    if isinstance(given, Ragged):
-        splits = bounds(np.asarray(given.lengths))
-        if splits[-1] != len(given.values) or (np.diff(splits) < 0).any():
-            raise ValueError(f"its lengths do not divide its {len(given.values)} values")
-        return arrow.from_values(_as_arrow(given.values, field), VARIABLE, splits)
-    if getattr(given, "ndim", 1) > 1 or hasattr(given, "numpy"):
-        given = np.asanyarray(given)
-    if getattr(given, "ndim", 1) > 1:
-        splits = np.arange(len(given) + 1) * given[:1].size
-        return arrow.from_values(_as_arrow(given.ravel(), field), VARIABLE, splits)
-    if field.clock and len({each.tzinfo is None for each in _datetimes(given)}) > 1:
-        raise ValueError("some of its times have a zone and some have none")
-    try:
-        converted = pa.array(_with_whole_texts(given), from_pandas=field.dtype != "float32")
-    except OverflowError:  # An unsigned id keeps its bits, as in the files.
-        return _as_arrow(_signed(given), field)
-    return _as_arrow(converted, field)
-
-
-def _with_whole_texts(given: Any) -> Any:
-    """Arrow would cut one of NumPy's strings at a NUL."""
-    return given.astype(object) if isinstance(given, np.ndarray) and given.dtype.kind in "US" else given
-
-
-def _datetimes(given: Any) -> Iterator[datetime]:
-    for each in given if isinstance(given, list | tuple) else ():
-        yield from [each] if isinstance(each, datetime) else _datetimes(each)
-
-
-def _signed(given: Any) -> Any:
-    if isinstance(given, list | tuple | np.ndarray):
-        return list(map(_signed, given))
-    if not isinstance(given, int):
-        return given
-    if not -(2**63) <= given < 2**64:
-        raise ValueError(f"{given} does not fit in 64 bits")
-    return given - 2**64 if given >= 2**63 else given

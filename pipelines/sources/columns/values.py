@@ -117,7 +117,7 @@ def _problem(state: int, field: Field, shown: str) -> str:
     if state == FRACTION:
         return "is not a whole number; if the field is a quantity and no id, declare it FLOAT"
     if state == TOO_LARGE:
-        return f"does not fit {field.dtype} exactly"
+        return "does not fit float32" if field.dtype == "float32" else f"does not fit {field.dtype} exactly"
     if state == ROUNDED:
         return "has been a float, which cannot hold all its digits; export the column again as integers or text"
     if field.clock and state == WRONG_UNIT:

@@ -137,7 +137,7 @@ def prepared(tmp_path_factory):
     return clicks.prepare(tmp_path_factory.mktemp("clicks") / "out")
 
 
-@pytest.mark.parametrize(("example", "share"), [("dlrm", 0.84), ("jax_ranker", 0.9), ("xgboost_ranker", 0.9)])
+@pytest.mark.parametrize(("example", "share"), [("dlrm", 0.87), ("jax_ranker", 0.9), ("xgboost_ranker", 0.9)])
 def test_an_example_beats_the_mean_rate(prepared, example, share):
     [(_, labels, weights)] = recprep.arrays(prepared, "test", 10**5)
     rate = np.average(labels["clicked"][:, 0], weights=weights["clicked"])

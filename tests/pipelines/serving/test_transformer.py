@@ -6,8 +6,11 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from uuid import UUID
 
+import ml_dtypes
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -103,6 +106,18 @@ FORMS = {
     "unsigned": lambda: ROWS | {"item": [7, 2**64 - 2, None, 7, 9]},
     "numpy": as_numpy,
     "texts": lambda: ROWS | {"time": [str(time or "never") for time in ROWS["time"]]},
+    "mixed": lambda: (
+        ROWS
+        | {
+            "item": [np.float32(7), "-2", recprep.MISSING["int64"], Decimal(7), 9],
+            "price": ["9.5", float("nan"), None, -999, 1e-40],
+            "paid": [True, 0, -1, "true", None],
+            "time": [datetime(2023, 11, 15, 21), "never", NOON + 7200, datetime.fromtimestamp(NOON, UTC), NOON],
+            "seen": [np.array(["a", "?"]), np.array([]), None, (b"b",), ["a", "?", "c"]],
+            "size": [["1", 2], None, [None, 3.0], np.array([4, 5]), np.array([6, 7], ml_dtypes.bfloat16)],
+        }
+    ),
+    "minutes": lambda: ROWS | {"time": [time and np.datetime64(time // 60 + 540, "m") for time in ROWS["time"]]},
     "batch": lambda: pa.record_batch(ROWS),
     "chunks": lambda: pa.concat_tables([pa.table(ROWS)[:2], pa.table(ROWS)[2:]]),
     "dictionary": lambda: ROWS | {"user": pa.array(ROWS["user"]).dictionary_encode()},
@@ -113,6 +128,12 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_a_request_gives_the_stored_features(folder, transform, form):
     assert_same(transform(FORMS[form]()), stored(folder))
+
+
+def test_a_date_leaves_the_times_after_it_alone(transform):
+    times = [date(2023, 11, 15), datetime(2023, 11, 15, 21), NOON, recprep.MISSING["int64"], None]
+    found = transform(ROWS | {"time": times})["time"].ravel() // 1000
+    assert found.tolist() == [NOON - 21 * 3600, NOON, NOON, 0, 0]
 
 
 def test_no_rows_give_no_rows(folder, transform):
@@ -130,7 +151,10 @@ def test_the_result_is_the_callers_to_change(transform):
     ("changes", "message"),
     [
         ({"item": [1.5] * 5}, "row 0.*'item'.*not a whole number"),
-        ({"item": [1, "a", 2, 3, 4]}, "'item' cannot be read"),
+        ({"item": [1, None, "a", 3, 4]}, "row 2.*'item'.*'a' is not a plain number"),
+        ({"size": [[1, 2], None, [1, 2], [3, "x"], [1, 2]]}, "row 3.*'size'.*'x' is not a plain number"),
+        ({"item": [np.float32(2**25), 1, 2, 3, 4]}, "row 0.*'item'.*has been a float"),
+        ({"user": [UUID(int=1)] * 5}, "'user'.*give str"),
         ({"price": [1, 2, 3, 4]}, "'price' has 4 row.*'user' has 5"),
         ({"price": ["1", "2", "cheap", "4", "5"]}, "row 2.*'price'"),
         ({"price": [1e300] * 5}, "'price'.*does not fit float32"),
@@ -139,7 +163,6 @@ def test_the_result_is_the_callers_to_change(transform):
         ({"paid": [0, 1, 2, 1, 0]}, "row 2.*'paid'"),
         ({"size": [[1.0]] * 5}, "'size'.*found 1 values, not 2"),
         ({"time": [NOON * 1000] * 5}, "'time'.*not a time in the field's unit, s"),
-        ({"time": [datetime(2024, 1, 1), *[datetime.now(UTC)] * 4]}, "'time'.*some of its times have a zone"),
     ],
 )
 def test_an_error_names_the_field(transform, changes, message):
