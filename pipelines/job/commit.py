@@ -1,12 +1,9 @@
 """The pipeline's last tasks: check the counts, export the graphs and check them, write the report, and commit."""
 
-import contextlib
 import importlib.metadata
 import posixpath
-import tempfile
 import uuid
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import apache_beam as beam
@@ -15,18 +12,16 @@ from recprep.pipelines import storage
 from recprep.pipelines.dataset import fit_files
 from recprep.pipelines.dataset.checksums import write_checksums
 from recprep.pipelines.job.output_folder import OutputFolder
+from recprep.pipelines.job.serving_files import write_serving_files
 from recprep.pipelines.job.state import write_state
 from recprep.pipelines.report.compose import Stages, gather_sample, write_report
 from recprep.pipelines.report.features import out_of_vocabulary
 from recprep.pipelines.report.sample import Sample
 from recprep.pipelines.report.tasks import calibrations
-from recprep.pipelines.runners import exporter
 from recprep.pipelines.runners.failures import JobFailed
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.serving.cuts import check_cuts
 from recprep.pipelines.serving.parity import checked_rows
-from recprep.pipelines.serving.writing import served_columns, write_graph, write_steps
-from recprep.pipelines.stages.join.reading import read_table
 from recprep.pipelines.stages.join.results import join_figures
 from recprep.pipelines.stages.phase import result_of
 from recprep.pipelines.stages.read.tally import Tally
@@ -86,19 +81,8 @@ def _stage_dataset(job: Job) -> tuple[Manifest, dict[str, str]]:
     manifest = _manifest(job, tally, splits)
     # No two SavedModels are the same, so a runner's spare copy of this task must not write over this one's files.
     own = job.path("commits", uuid.uuid4().hex)
-    columns, checked = served_columns(plan, partial(read_table, job)), sample and checked_rows(sample)
-    with tempfile.TemporaryDirectory() as folder:
-        wait_for_graph = exporter.begin(job.exporter, write_graph, plan, columns, folder, manifest, checked)
-        try:
-            write_steps(plan, columns, folder, checked)
-        except Exception:
-            with contextlib.suppress(Exception):  # Or it would write on into a folder that is gone.
-                wait_for_graph()
-            raise
-        exported = wait_for_graph()
-        manifest = manifest.model_copy(update={"serving_inputs": exported.arguments})
-        stages.end("export graphs", exported.at)
-        storage.copy_tree(folder, own)
+    checked = sample and checked_rows(sample)
+    manifest = write_serving_files(job, own, manifest, checked, stages)
     if plan.config.keep_state:
         write_state(job, result_of(job, TRANSFORM).pending)
     write_checksums(own, _files(job.staged(), own))

@@ -3,7 +3,6 @@
 import contextlib
 import posixpath
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -15,6 +14,7 @@ from recprep.pipelines.job.output_folder import OutputFolder
 from recprep.pipelines.job.spec import JobSpec
 from recprep.pipelines.job.wiring import OpenJob
 from recprep.pipelines.runners.choose import Runner
+from recprep.pipelines.runners.exporter import Exporter
 from recprep.pipelines.runners.failures import RERUN, DamagedWork, JobFailed, system_error
 from recprep.pipelines.runners.job import Job, Listener
 from recprep.schemas.errors import DataError, RecprepError
@@ -29,7 +29,7 @@ def run_job(
     overwrite: bool,
     rows: Any,
     listener: Listener | None,
-    exporter: Executor | None = None,
+    exporter: Exporter | None = None,
 ) -> Manifest:
     """`rows` is None, a PCollection, or a PTransform or function that makes one."""
     files = chain(spec.files, *spec.tables.values(), *spec.sampler_files.values())

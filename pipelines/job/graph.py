@@ -12,6 +12,7 @@ from recprep.pipelines.job import wiring
 from recprep.pipelines.job.commit import Commit
 from recprep.pipelines.job.config_file import ConfigSource
 from recprep.pipelines.job.output_folder import OutputFolder
+from recprep.pipelines.job.serving_files import export_ahead
 from recprep.pipelines.job.spec import JobSpec
 from recprep.pipelines.job.wiring import OpenJob
 from recprep.pipelines.stages.fit import FitStatistics
@@ -112,6 +113,8 @@ class Transform(_Stage):
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
         job, fitted = wiring.with_fit(rows, self._config, self._section, self._fit)
+        if job.job.exporter:
+            fitted |= "Begin the export" >> beam.Map(export_ahead, job.job)
         return wiring.marked(fitted | "Apply steps" >> TransformUnits(job.job), examples=(job, self._fit))
 
 

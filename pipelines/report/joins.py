@@ -50,11 +50,11 @@ class JoinCounts(pydantic.BaseModel):
         for lookup in (each for each in log.lookups if each.matched in joined):
             matched = joined[lookup.matched]
             self.rows[lookup.key] += int(np.count_nonzero(seen))
-            self.matched[lookup.key] += matched.values.take(matched.codes[rows]).true_count
+            self.matched[lookup.key] += int(np.count_nonzero(matched.decoded().to_numpy(zero_copy_only=False)[rows]))
             for measure in lookup.measures:
                 values, places = joined[measure.name].values, joined[measure.name].codes
                 if measure.op == "last" and measure.length:
-                    found = np.bincount(np.diff(values.offsets)[places[rows]])
+                    found = np.bincount(values.value_lengths().to_numpy()[places[rows]])
                     counts = {length: int(found[length:].sum()) for length in _steps(measure.length)}
                     self.lengths.setdefault(f"{lookup.key}/{measure.name}", Counter()).update(counts)
                 elif measure.name == lookup.wait:

@@ -8,10 +8,11 @@ import importlib
 import multiprocessing
 import os
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import loky
 
@@ -23,26 +24,33 @@ T = TypeVar("T")
 _ENVIRONMENT = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}  # It would take TensorFlow for a leak, and start again.
 
 
+class Exporter(NamedTuple):
+    process: Executor
+    folder: str
+    """A local one, which is deleted once the process has ended."""
+
+
 @contextlib.contextmanager
-def started() -> Iterator[Executor | None]:
+def started() -> Iterator[Exporter | None]:
     """None where this process has TensorFlow already, or may have no children."""
     if "tensorflow" in sys.modules or multiprocessing.current_process().daemon:
         yield None
         return
     process = loky.ProcessPoolExecutor(1, initializer=own_process.follow, initargs=(os.getpid(),), env=_ENVIRONMENT)
-    try:
-        process.submit(_load)  # If this fails, the export meets the same error, and reports it.
-        yield process
-    finally:
-        process.shutdown(kill_workers=True)
+    with tempfile.TemporaryDirectory(prefix="recprep-") as folder:
+        try:
+            process.submit(_load)  # If this fails, the export meets the same error, and reports it.
+            yield Exporter(process, folder)
+        finally:
+            process.shutdown(kill_workers=True)
 
 
-def begin(process: Executor | None, task: Callable[..., T], *arguments: Any) -> Callable[[], T]:
-    """Returns a function that waits for the task's result. Without a process, that function does the task."""
-    if not process:
+def begin(exporter: Exporter | None, task: Callable[..., T], *arguments: Any) -> Callable[[], T]:
+    """Returns a function that waits for the task's result. Without an exporter, that function does the task."""
+    if not exporter:
         return partial(task, *arguments)
     with _deaths():
-        return partial(_result, process.submit(task, *arguments))
+        return partial(_result, exporter.process.submit(task, *arguments))
 
 
 def _result(future: Future[T]) -> T:

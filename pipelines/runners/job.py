@@ -17,6 +17,7 @@ from apache_beam.utils.shared import Shared
 from recprep.pipelines import storage
 from recprep.pipelines.dataset import fit_files
 from recprep.pipelines.runners.attempt import Attempt
+from recprep.pipelines.runners.exporter import Exporter
 from recprep.pipelines.runners.failures import damaged
 from recprep.pipelines.runners.payload import WorkerPayload, no_folder
 from recprep.pipelines.sources.base import InputFile, Source
@@ -62,7 +63,7 @@ class Job:
         self.listener: Listener | None = None
         self.lanes: Sequence[int] = ()
         self.processes: Executor | None = None
-        self.exporter: Executor | None = None
+        self.exporter: Exporter | None = None
         self._objects: dict[str, Any] = {}
         self._making = threading.RLock()
         self._payload = WorkerPayload(Shared())

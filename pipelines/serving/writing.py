@@ -1,8 +1,6 @@
-"""Writes a dataset's two ways of serving, the SavedModel and the transformer's steps, and checks each on a sample."""
+"""Writes a dataset's two ways of serving, the SavedModel and the transformer's steps."""
 
-import time
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
 from recprep.pipelines import storage
 from recprep.pipelines.report.sample import Sample
@@ -12,19 +10,11 @@ from recprep.pipelines.serving.tables import Table, with_tables
 from recprep.pipelines.serving.transformer.request import RequestField
 from recprep.pipelines.serving.transformer.saved import SavedSteps
 from recprep.schemas.features import Field
-from recprep.schemas.manifest import Manifest
 from recprep.transforms.core.column import Column
 from recprep.transforms.core.lazy import tf
 from recprep.transforms.core.program import Program
 from recprep.transforms.plan import Plan
 from recprep.transforms.plan.serving import StoredJoin
-
-
-class Exported(NamedTuple):
-    arguments: dict[str, str]
-    """Each field's argument of `tensors`."""
-    at: float
-    """When the graph was written, and its check began."""
 
 
 def served_columns(plan: Plan, read_table: Callable[[StoredJoin], Table]) -> Mapping[str, Column]:
@@ -33,19 +23,16 @@ def served_columns(plan: Plan, read_table: Callable[[StoredJoin], Table]) -> Map
     return with_tables(program, [(join, read_table(join)) for join in plan.serving.joins])
 
 
-def write_graph(
-    plan: Plan, columns: Mapping[str, Column], folder: str, manifest: Manifest, sample: Sample | None
-) -> Exported:
+def write_graph(plan: Plan, columns: Mapping[str, Column], folder: str) -> dict[str, str]:
+    """Returns each field's argument of `tensors`."""
     tf.module()  # No earlier step of a job waits for it.
     from recprep.pipelines.serving.export import export_graph
 
-    exported = Exported(export_graph(plan, columns, folder), time.time())
-    if sample:
-        parity.check_graph(folder, manifest.model_copy(update={"serving_inputs": exported.arguments}), plan, sample)
-    return exported
+    return export_graph(plan, columns, folder)
 
 
 def write_steps(plan: Plan, columns: Mapping[str, Column], folder: str, sample: Sample | None) -> None:
+    """It also checks them on the sample."""
     if plan.config.preprocess.preprocessing_fn:
         return
     fields = {}

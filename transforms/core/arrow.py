@@ -122,6 +122,13 @@ def from_numbers(values: np.ndarray, absent: np.ndarray | None = None) -> pa.Arr
     return pa.Array.from_buffers(pa.from_numpy_dtype(flat.dtype), len(flat), [_validity(absent), pa.py_buffer(data)])
 
 
+def take(rows: Any, places: np.ndarray) -> Any:
+    """`rows.take(places)`, of an array or a batch, for places that are known to lie within it."""
+    import pyarrow.compute  # A reader's first batch would wait for it.
+
+    return pyarrow.compute.take(rows, from_numbers(places), boundscheck=False)
+
+
 def with_nulls(values: pa.Array, absent: np.ndarray) -> pa.Array:
     """The same flat values, with nulls just where `absent` is true."""
     validity = _validity(np.concatenate([np.zeros(values.offset, bool), absent]))

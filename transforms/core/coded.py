@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from recprep.transforms.core import arrow
-from recprep.transforms.core.memory import address, kernel, peek8, peek32, peek64, poke8, poke32, poke64
+from recprep.transforms.core.memory import address, kernel, peek8, peek16, peek32, peek64, poke8, poke32, poke64
+from recprep.transforms.core.views import without_views
 
 MOST_CODES = 1 << 16
 """A source's codes are uint16."""
@@ -37,9 +38,9 @@ class Coded:
         return Coded(self.values, self.codes.take(rows))
 
     def decoded(self) -> pa.Array:
-        if self.values.null_count or not (pa.types.is_floating(self.type) or self.type == pa.int64()):
-            return self.values.take(arrow.from_numbers(self.codes))
-        return arrow.from_numbers(self.spread(arrow.numbers(self.values)))
+        if not (pa.types.is_floating(self.type) or self.type in (pa.int64(), pa.bool_())):
+            return without_views(arrow.take(self.values, self.codes))
+        return arrow.from_numbers(self.spread(arrow.numbers(self.values)), self.nulls())
 
     def nulls(self) -> np.ndarray | None:
         return self.spread(arrow.nulls(self.values)) if self.values.null_count else None
@@ -84,7 +85,7 @@ def absent_rows(columns: Mapping[str, AnyColumn]) -> dict[str, np.ndarray]:
 
 @kernel
 def _code(codes: int, row: int) -> int:
-    return peek8(codes + 2 * row) | peek8(codes + 2 * row + 1) << 8
+    return peek16(codes + 2 * row)
 
 
 @kernel

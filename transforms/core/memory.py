@@ -39,8 +39,8 @@ def _poke(bits: int) -> Any:
     return poke
 
 
-peek8, peek32, peek64 = map(_peek, (8, 32, 64))
-poke8, poke32, poke64 = map(_poke, (8, 32, 64))
+peek8, peek16, peek32, peek64 = map(_peek, (8, 16, 32, 64))
+poke8, poke16, poke32, poke64 = map(_poke, (8, 16, 32, 64))
 
 
 @intrinsic

@@ -3,8 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from recprep.transforms.keyed.records import END_OF_TIME, KEY, POSITION, TIME_BITS, hashes_of, repeats, times_of
-from recprep.transforms.keyed.sorting import sort_by_high_bits
+from recprep.transforms.core import arrow
+from recprep.transforms.core.compiled import kernel
+from recprep.transforms.keyed.records import END_OF_TIME, KEY, POSITION, TIME_BITS, hashes_of, times_of
 
 MAX_KEYS = 2 ** (64 - TIME_BITS)
 
@@ -29,17 +30,15 @@ class Grouped:
 
     def __getitem__(self, name: str) -> pa.Array:
         if name not in self._columns:
-            self._columns[name] = self.records[name].take(self.order)
+            self._columns[name] = arrow.take(self.records[name], self.order)
         return self._columns[name]
 
     def before(self, codes: np.ndarray, times: np.ndarray | int) -> np.ndarray:
         """For each of the ascending pairs, the place that a record of that key and time would take, before its ties."""
-        from recprep.transforms.keyed.search import walk  # Not before it is needed, since `check` does without Numba.
-
         if self._stamps is None:
             self._stamps = _stamps(self.codes, self.times)
         places = np.empty(len(codes), np.int64)
-        walk(self._stamps, _stamps(codes, np.clip(times, 0, END_OF_TIME)), places)
+        _walk(self._stamps, _stamps(codes, np.clip(times, 0, END_OF_TIME)), places)
         return places
 
     def firsts(self) -> np.ndarray:
@@ -63,18 +62,56 @@ def _stamps(codes: np.ndarray, times: np.ndarray) -> np.ndarray:
 
 def group(*sides: pa.RecordBatch) -> list[Grouped]:
     """Groups several batches of records, with the same code for the same key in all."""
-    keys = pa.concat_arrays([side[KEY] for side in sides])
-    order, tied = sort_by_high_bits(np.concatenate([hashes_of(side) for side in sides]))
-    same = repeats(keys.take(order))
-    if np.count_nonzero(same) != np.count_nonzero(tied):
-        # Two keys share those bits. A hash table is exact, but several times slower.
-        order, _ = sort_by_high_bits(keys.dictionary_encode().indices.to_numpy().astype(np.uint64) << np.uint64(32))
-        same = repeats(keys.take(order))
-    codes = np.zeros(len(order), np.int64)
-    np.cumsum(~same, out=codes[1:])
-    grouped, start = [], 0
-    for side in sides:
-        own = slice(None) if len(side) == len(order) else np.flatnonzero((order >= start) & (order < start + len(side)))
-        grouped.append(Grouped(side, order[own] - start, codes[own]))
-        start += len(side)
+    hashes = np.concatenate([hashes_of(side) for side in sides])
+    codes, firsts = np.empty(len(hashes), np.int64), np.empty(len(hashes), np.int64)
+    bits = (2 * len(hashes) + 1).bit_length()
+    count = _number(hashes, np.uint64(64 - bits), np.full(1 << bits, -1, np.int32), codes, firsts)
+    if sides[0][KEY].type != pa.int64():
+        keys = pa.concat_arrays([side[KEY] for side in sides])
+        if not arrow.take(keys, firsts[codes]).equals(keys):  # Two keys have one hash.
+            codes, count = keys.dictionary_encode().indices.to_numpy().astype(np.int64), len(keys)
+    grouped = []
+    for side, own in zip(sides, np.split(codes, np.cumsum([len(side) for side in sides[:-1]], dtype=int)), strict=True):
+        order = np.empty(len(own), np.int64)
+        _order_by_code(own, np.zeros(count + 1, np.int64), order)
+        grouped.append(Grouped(side, order, own[order]))
     return grouped
+
+
+@kernel
+def _number(hashes: np.ndarray, shift: np.uint64, slots: np.ndarray, codes: np.ndarray, firsts: np.ndarray) -> int:
+    """Numbers the distinct hashes in the order in which they first appear. Returns how many there are."""
+    count = 0
+    for row in range(len(hashes)):
+        slot = np.int64(hashes[row] >> shift)
+        while slots[slot] >= 0 and hashes[firsts[slots[slot]]] != hashes[row]:
+            slot = (slot + 1) & (len(slots) - 1)
+        if slots[slot] < 0:
+            slots[slot], firsts[count] = count, row
+            count += 1
+        codes[row] = slots[slot]
+    return count
+
+
+@kernel
+def _order_by_code(codes: np.ndarray, starts: np.ndarray, order: np.ndarray) -> None:
+    for code in codes:
+        starts[code + 1] += 1
+    for code in range(1, len(starts)):
+        starts[code] += starts[code - 1]
+    for row in range(len(codes)):
+        order[starts[codes[row]]] = row
+        starts[codes[row]] += 1
+
+
+@kernel
+def _walk(ordered: np.ndarray, values: np.ndarray, places: np.ndarray) -> None:
+    """`np.searchsorted` for values that are in order themselves."""
+    place = row = 0
+    while row < len(values) and place < len(ordered):
+        # Without a branch, which the processor would mispredict half the time.
+        passed = int(ordered[place] < values[row])
+        places[row] = place
+        place, row = place + passed, row + 1 - passed
+    for rest in range(row, len(values)):
+        places[rest] = place

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recprep.transforms.core import arrow
+from recprep.transforms.core.maths.hash_table import HashTable
 from recprep.transforms.keyed.measures import flags
-from recprep.transforms.keyed.ranges import running_sum
-from recprep.transforms.keyed.records import KEY, hashes_of
-from recprep.transforms.keyed.sorting import stable_order
+from recprep.transforms.keyed.records import KEY, hashes_of, numbers_of
 
 _BITS_A_KEY = 12
 
@@ -18,27 +18,17 @@ class KeyIndex:
     """A hash table that is built once. Arrow's `index_in` would build one for every chunk of rows."""
 
     def __init__(self, records: pa.RecordBatch) -> None:
-        bits = (2 * len(records) + 1).bit_length()
-        self._shift = np.uint64(64 - bits)
-        slots = self._slots(records)
-        self.records = records.take(stable_order(slots))
-        self._starts = running_sum(np.bincount(slots, minlength=1 << bits)).astype(np.int32)
+        self._keys = records[KEY]
+        self._rows = HashTable(numbers_of(records).view(np.int64), np.arange(len(records)), default=-1)
 
     def find(self, asking: pa.RecordBatch) -> np.ndarray:
-        """The row of `records` with each key, or -1."""
-        slots, found = self._slots(asking), np.full(len(asking), -1)
-        rows, at, ends = np.arange(len(asking)), self._starts[slots], self._starts[slots + 1]
-        left = np.flatnonzero(at < ends)
-        while len(left):
-            rows, at, ends = rows[left], at[left], ends[left]
-            equal = flags(pc.equal(self.records[KEY].take(at), asking[KEY].take(rows)))
-            found[rows] = np.where(equal, at, -1)
-            at += 1
-            left = np.flatnonzero(~equal & (at < ends))
+        """The row of the records with each key, or -1."""
+        found = self._rows.find(numbers_of(asking).view(np.int64))
+        if self._keys.type != pa.int64():
+            same = pc.equal(self._keys.take(arrow.from_numbers(found, found < 0)), asking[KEY]).fill_null(True)
+            if len(others := np.flatnonzero(~flags(same))):  # Their hash is another key's.
+                found[others] = pc.index_in(asking[KEY].take(others), self._keys).fill_null(-1)
         return found
-
-    def _slots(self, records: pa.RecordBatch) -> np.ndarray:
-        return (hashes_of(records) >> self._shift).view(np.int64)
 
 
 class KeyFilter:

@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recprep.transforms.core import arrow
+
 _DIGIT_BITS = 30
 POWERS = range(-150, 128, _DIGIT_BITS)
 """Those of the digits of any float32 or int64."""
@@ -50,7 +52,7 @@ def extremes(pick: np.ufunc, values: np.ndarray, low: np.ndarray, high: np.ndarr
 
 @dataclass(frozen=True)
 class Stretches:
-    """A column whose rows are ranges of `values`. They may overlap, so they are copied only a few at a time."""
+    """A column whose rows are ranges of `values`, which may overlap. Lists are taken as views, without a copy."""
 
     values: pa.Array
     low: np.ndarray
@@ -62,12 +64,11 @@ class Stretches:
         low, high = self.low[rows], self.high[rows]
         if not self.as_lists:
             return self.values.take(pa.array(low, mask=low == high))
-        bounds = running_sum(high - low)
-        places = np.repeat(low - bounds[:-1], high - low) + np.arange(bounds[-1])
-        return pa.LargeListArray.from_arrays(bounds, self.values.take(places))
+        return pa.LargeListViewArray.from_arrays(arrow.from_numbers(low), arrow.from_numbers(high - low), self.values)
 
-    def most_bytes(self) -> np.ndarray:
-        return (self.high - self.low if self.as_lists else np.ones_like(self.low)) * widest(self.values)
+    def most_bytes(self) -> int:
+        """What `take` copies for a row."""
+        return 16 if self.as_lists else widest(self.values)
 
 
 def widest(values: pa.Array) -> int:

@@ -62,11 +62,11 @@ def unpack_key(key: pa.Array, dtypes: Sequence[str]) -> list[pa.Array]:
 
 def hashes_of(records: pa.RecordBatch) -> np.ndarray:
     """A uint64 for each key, whose high bits are well spread even among the keys of one bucket."""
-    return _numbers_of(records) * np.uint64(0x9E3779B97F4A7C15)
+    return numbers_of(records) * np.uint64(0x9E3779B97F4A7C15)
 
 
 def with_order(records: pa.RecordBatch, times: np.ndarray | None) -> pa.RecordBatch:
-    numbers = _numbers_of(records) * np.uint64(0xBF58476D1CE4E5B9)
+    numbers = numbers_of(records) * np.uint64(0xBF58476D1CE4E5B9)
     numbers ^= numbers >> np.uint64(29)
     numbers *= np.uint64(0x94D049BB133111EB)
     order = numbers.view(np.int64) & ~END_OF_TIME
@@ -78,10 +78,6 @@ def times_of(records: pa.RecordBatch) -> np.ndarray:
     return records[ORDER].to_numpy() & END_OF_TIME
 
 
-def _numbers_of(records: pa.RecordBatch) -> np.ndarray:
+def numbers_of(records: pa.RecordBatch) -> np.ndarray:
+    """A uint64 for each key: itself, or the hash of its bytes."""
     return records[KEY if records[KEY].type == pa.int64() else HASH].to_numpy().view(np.uint64)
-
-
-def repeats(keys: pa.Array) -> np.ndarray:
-    """For each key but the first, whether it equals the one before."""
-    return pc.equal(keys[1:], keys[:-1]).to_numpy(zero_copy_only=False)

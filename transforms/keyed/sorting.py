@@ -1,19 +1,14 @@
-"""Stable sorts. NumPy sorts values three times as fast as it finds an order, so each value carries its row's number."""
-
-import re
+"""A stable sort that deals keys to bins by their size, which is fastest where they are hashes or rows' numbers."""
 
 import numpy as np
+from numpy import uint64
 
+from recprep.transforms.core.memory import address, kernel, leading_zeros, peek32, peek64, poke32, poke64
 
-def sort_by_high_bits(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A stable order of uint64s by the bits that a row's number leaves free, and where in it neighbours share those."""
-    rows = np.uint64((1 << len(numbers).bit_length()) - 1)
-    packed = numbers & ~rows
-    packed |= np.arange(len(numbers), dtype=np.uint64)
-    packed.sort()
-    tied = (packed[1:] ^ packed[:-1]) <= rows
-    packed &= rows
-    return packed.view(np.int64), tied
+_FEW = 12
+"""So many keys are sorted by insertion."""
+_CACHED_ROWS, _BITS_BEYOND_THE_CACHE = 1 << 15, 8
+"""More rows than fit in the cache are first dealt to a few bins that do."""
 
 
 def stable_order(keys: np.ndarray) -> np.ndarray:
@@ -22,25 +17,80 @@ def stable_order(keys: np.ndarray) -> np.ndarray:
     >>> stable_order(np.array([2**62 + 1, -5, 2**62, -5])).tolist()
     [1, 3, 2, 0]
     """
-    numbers, width = _varying_bits(keys.view(np.uint64) ^ np.uint64(2**63))
-    order, tied = sort_by_high_bits(numbers)
-    row_bits = len(keys).bit_length()
-    if (unseen := width + row_bits - 64) > 0 and tied.any():
-        follows = np.append(False, tied)
-        places = np.flatnonzero(follows | np.append(tied, False))
-        rest = (numbers[order[places]] >> np.uint64(64 - width)).view(np.int64) & ((1 << unseen) - 1)
-        order[places] = order[places[stable_order(np.cumsum(~follows[places]) << unseen | rest)]]
+    count = len(keys)
+    if count >= 2**31:
+        raise OverflowError("too many rows to sort at once")
+    keys, order, sorted_keys = np.ascontiguousarray(keys), np.empty(count, np.int64), np.empty(count, np.int64)
+    spare, ends = np.empty(2 * count, np.int64), np.empty(2 * _CACHED_ROWS + 1, np.int32)
+    waiting = np.empty((count // _FEW + 1, 2), np.int64)
+    _sort(address(keys), count, address(sorted_keys), address(order), address(spare), address(ends), waiting)
     return order
 
 
-def _varying_bits(numbers: np.ndarray) -> tuple[np.ndarray, int]:
-    """Numbers in the same order, without the leading bits and the longest stretch of others that all have alike."""
-    varying = f"{int(np.bitwise_or.reduce(numbers) ^ np.bitwise_and.reduce(numbers)):064b}".lstrip("0")
-    if not varying:
-        return numbers, 0
-    numbers <<= np.uint64(64 - len(varying))
-    start, stop = max((gap.span() for gap in re.finditer("0+", varying)), key=lambda s: s[1] - s[0], default=(0, 0))
-    if stop:
-        below = np.uint64((1 << 64 - start) - 1)
-        numbers = numbers & ~below | (numbers << np.uint64(stop - start)) & below
-    return numbers, len(varying) - (stop - start)
+@kernel
+def _sort(given: int, count: int, keys: int, order: int, spare: int, ends: int, waiting: np.ndarray) -> None:
+    """`waiting` is a stack of the stretches that are in their bins, and not yet in order."""
+    stacked = _deal(given, 0, keys, order, 0, count, ends, waiting, 0)
+    while stacked:
+        start, stop = waiting[stacked - 1, 0], waiting[stacked - 1, 1]
+        size = stop - start
+        for at in range(size):
+            poke64(spare + 8 * at, peek64(keys + 8 * (start + at)))
+        for at in range(size):
+            poke64(spare + 8 * (size + at), peek64(order + 8 * (start + at)))
+        stacked = _deal(spare, spare + 8 * size, keys, order, start, size, ends, waiting, stacked - 1)
+
+
+@kernel
+def _deal(
+    given: int, rows: int, keys: int, order: int, start: int, size: int, ends: int, waiting: np.ndarray, stacked: int
+) -> int:
+    """Moves keys and their rows to `start`, sorts the small bins, and stacks the others. Without `rows` it counts."""
+    if not size:
+        return stacked
+    low = high = peek64(given)
+    for at in range(size):
+        low, high = min(low, peek64(given + 8 * at)), max(high, peek64(given + 8 * at))
+    bits = _BITS_BEYOND_THE_CACHE if size >= _CACHED_ROWS else 65 - leading_zeros(size)
+    shift = uint64(max(64 - leading_zeros(high - low) - bits, 0))
+    bins = np.int64(uint64(high - low) >> shift) + 1
+    for each in range(bins):
+        poke32(ends + 4 * each, 0)
+    for at in range(size):
+        end = ends + 4 * np.int64(uint64(peek64(given + 8 * at) - low) >> shift)
+        poke32(end, peek32(end) + 1)
+    total, before = start, stacked
+    for each in range(bins):
+        held = peek32(ends + 4 * each)
+        poke32(ends + 4 * each, total)
+        if held > _FEW and shift:
+            waiting[stacked, 0], waiting[stacked, 1] = total, total + held
+            stacked += 1
+        total += held
+    for at in range(size):
+        key = peek64(given + 8 * at)
+        end = ends + 4 * np.int64(uint64(key - low) >> shift)
+        place = peek32(end)
+        poke32(end, place + 1)
+        poke64(keys + 8 * place, key)
+        poke64(order + 8 * place, peek64(rows + 8 * at) if rows else at)
+    if shift:
+        for large in range(before, stacked):
+            _insert(keys, order, start, waiting[large, 0])
+            start = waiting[large, 1]
+        _insert(keys, order, start, total)
+    return stacked
+
+
+@kernel
+def _insert(keys: int, order: int, start: int, stop: int) -> None:
+    for at in range(start + 1, stop):
+        key = peek64(keys + 8 * at)
+        if key < peek64(keys + 8 * at - 8):
+            row, place = peek64(order + 8 * at), at
+            while place > start and key < peek64(keys + 8 * place - 8):
+                poke64(keys + 8 * place, peek64(keys + 8 * place - 8))
+                poke64(order + 8 * place, peek64(order + 8 * place - 8))
+                place -= 1
+            poke64(keys + 8 * place, key)
+            poke64(order + 8 * place, row)

@@ -30,12 +30,12 @@ class Answers:
         """The telling rows by `POSITION`, about `size` bytes at a time."""
         rows = np.flatnonzero(self.telling)
         rows = rows[stable_order(self.positions[rows])]
-        widths = sum(each.most_bytes()[rows] if isinstance(each, Stretches) else 8 for each in self.columns.values())
-        ends = np.cumsum(np.broadcast_to(widths, len(rows)))
-        for part in np.split(rows, np.unique(np.searchsorted(ends, range(size, ends.max(initial=0), size)))):
-            if len(part):
-                columns = {name: column.take(part) for name, column in self.columns.items()}
-                yield pa.record_batch({POSITION: self.positions[part]} | columns)
+        width = sum(each.most_bytes() if isinstance(each, Stretches) else 8 for each in self.columns.values())
+        step = max(size // max(width, 1), 1)
+        for start in range(0, len(rows), step):
+            part = rows[start : start + step]
+            columns = {name: column.take(part) for name, column in self.columns.items()}
+            yield pa.record_batch({POSITION: self.positions[part]} | columns)
 
 
 def sweep(measures: Sequence[Measure], sides: Mapping[str, pa.RecordBatch], asked: range | None = None) -> Answers:

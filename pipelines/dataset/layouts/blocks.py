@@ -1,16 +1,25 @@
-"""Cuts rows into blocks of bounded size, and lays a block out as a `columnar` record."""
+"""Cuts rows into blocks of bounded size."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from recprep.pipelines.dataset.layouts.columnar_format import INTEGER_WIDTHS, ITEM_BYTES, row_bytes, varies
+from recprep.pipelines.dataset.layouts.columnar_format import ITEM_BYTES, row_bytes, varies
 from recprep.schemas.features import Feature, Schema
 from recprep.transforms.core import arrow
 
-_INTEGERS = [(1 << 8 * width - 1, np.dtype(f"<i{width}")) for width in INTEGER_WIDTHS]
+
+class Block(NamedTuple):
+    """Some rows of a batch. Slicing the batch would cost something for each of its columns."""
+
+    batch: pa.RecordBatch
+    start: int
+    stop: int
+
+    def rows(self) -> pa.RecordBatch:
+        return self.batch[self.start : self.stop]
 
 
 class BlockCutter:
@@ -21,12 +30,12 @@ class BlockCutter:
         self._features = schema.columns
         self._variable = {name: each for name, each in self._features.items() if varies(each)}
         self._most_rows, self._most_bytes = min(max(most_bytes // row_bytes(schema), 1), most_rows), most_bytes
-        self._held: list[pa.RecordBatch] = []
+        self._held: list[Block] = []
         self._held_rows = self._held_bytes = 0
         self.bytes, self._row_bytes = 0, row_bytes(schema)
         """The size in memory of the blocks so far."""
 
-    def add(self, rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    def add(self, rows: pa.RecordBatch) -> Iterator[Block]:
         rows = rows.select(list(self._features))
         ends = np.zeros(len(rows) + 1, np.int64)
         for name, feature in self._variable.items():
@@ -35,24 +44,20 @@ class BlockCutter:
         while first < len(rows):
             by_size = int(np.searchsorted(ends, ends[first] + self._most_bytes - self._held_bytes))
             stop = min(first + self._most_rows - self._held_rows, by_size, len(rows))
-            self._held.append(rows.slice(first, stop - first))
+            self._held.append(Block(rows, first, stop))
             self._held_rows += stop - first
             self._held_bytes += int(ends[stop] - ends[first])
             if self._held_rows == self._most_rows or self._held_bytes >= self._most_bytes:
                 yield from self.finish()
             first = stop
 
-    def finish(self) -> list[pa.RecordBatch]:
+    def finish(self) -> list[Block]:
         self.bytes += self._held_rows * self._row_bytes + self._held_bytes
         held, self._held, self._held_rows, self._held_bytes = self._held, [], 0, 0
-        return [pa.concat_batches(held)] if len(held) > 1 else held
-
-
-def record_parts(block: pa.RecordBatch, features: Iterable[Feature]) -> list[np.ndarray]:
-    """A record's header and arrays, as uint8."""
-    arrays = [array for column in map(Column.of, block.columns, features) for array in column.arrays()]
-    header = np.array([len(block), *(each.nbytes for each in arrays), *(each.itemsize for each in arrays)], "<i4")
-    return [array.view(np.uint8) for array in (header, *arrays)]
+        if len(held) <= 1:
+            return held
+        whole = pa.concat_batches([part.rows() for part in held])
+        return [Block(whole, 0, len(whole))]
 
 
 class Column(NamedTuple):
@@ -65,7 +70,7 @@ class Column(NamedTuple):
     def of(cls, column: pa.Array, feature: Feature) -> "Column":
         values, splits = arrow.flat_values(column)
         if feature.dtype != "bytes":
-            return cls(feature, splits, None, values.to_numpy(zero_copy_only=False))
+            return cls(feature, splits, None, arrow.numbers(values))
         data, bounds = arrow.byte_ranges(values)
         return cls(feature, splits, bounds, data)
 
@@ -74,12 +79,3 @@ class Column(NamedTuple):
         items = np.arange(rows + 1) * self.feature.length if self.row_splits is None else self.row_splits
         listed = items * (ITEM_BYTES[self.feature.dtype] if self.feature.ragged else 0)
         return listed if self.value_bounds is None else listed + self.value_bounds[items]
-
-    def arrays(self) -> list[np.ndarray]:
-        lengths = [_narrowest(np.diff(ends)) for ends in (self.row_splits, self.value_bounds) if ends is not None]
-        return [*lengths, _narrowest(self.values) if self.feature.dtype == "int64" else self.values]
-
-
-def _narrowest(values: np.ndarray) -> np.ndarray:
-    reach = max(int(values.max(initial=0)), ~int(values.min(initial=0)))
-    return values.astype(next(dtype for limit, dtype in _INTEGERS if reach < limit), copy=False)

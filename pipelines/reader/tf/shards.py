@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from recprep.pipelines import storage
-from recprep.pipelines.dataset.layouts.columnar_format import BLOCK_BYTES, row_bytes
+from recprep.pipelines.dataset.layouts.columnar_format import BLOCK_BYTES, RECORD_FOOTER, RECORD_HEADER, row_bytes
 from recprep.pipelines.dataset.layouts.damage import WRONG_ROWS, check_shard
 from recprep.pipelines.reader.files import checked_paths
 from recprep.pipelines.reader.plan import ReadPlan
@@ -108,15 +108,18 @@ class ShardReader:
         pieces, paths, columns = self._plan.pieces, self._paths, self._plan.schema.columns
 
         def chunks(number: int, first: int, stop: int) -> Iterator[tuple[Any, ...]]:
-            from recprep.pipelines.dataset.layouts import blocks, parquet, records  # Arrow is slow to import.
+            from recprep.pipelines.dataset.layouts import parquet, records  # Arrow is slow to import.
 
             (day, shard, *_), path, span = pieces[number], paths[number], (int(first), int(stop))
             if day.manifest.layout != "parquet":
                 found = records.read_records(path, shard, day.manifest.layout, day.manifest.compression, *span)
                 yield from ((bytes(data), *rest) for data, *rest in found)
                 return
+            from recprep.pipelines.dataset.layouts.columnar import BatchArrays  # So is Numba.
+
             for rows in parquet.read_row_groups(path, shard, columns, *span):
-                record = b"".join(part.data for part in blocks.record_parts(rows, columns.values()))
+                framed = BatchArrays(rows, columns.values()).record(0, len(rows))
+                record = framed[RECORD_HEADER:-RECORD_FOOTER].tobytes()
                 yield record, [0], [len(record)], 0, len(rows)
 
         def table(data: Array, starts: Array, sizes: Array, first: Array, stop: Array) -> Table:

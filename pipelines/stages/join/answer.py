@@ -28,6 +28,7 @@ from recprep.transforms.keyed.grouped import MAX_KEYS
 from recprep.transforms.keyed.kept import as_today
 from recprep.transforms.keyed.measures import OWN, by_side, with_terms
 from recprep.transforms.keyed.records import END_OF_TIME, POSITION
+from recprep.transforms.keyed.session_cuts import cut_sessions
 from recprep.transforms.keyed.sweep import Answers, sweep
 from recprep.transforms.plan.joins.rounds import Grouping
 
@@ -84,7 +85,7 @@ def answer_part(name: str | None, number: int, job: Job, part: Part) -> Answered
         for sides, fits in _spans(cursors, min(SPAN_ROWS, math.ceil(most / 2), MAX_KEYS // len(groups)), most):
             if grouping.sessionize:
                 earliest = settled_time(job, log) if job.plan.config.keep_state else None
-                found = grouping.sessionize(sides[OWN], earliest)
+                found = cut_sessions(grouping.sessionize, sides[OWN], earliest)
             else:
                 found = _sweep(grouping, sides, keeper) if fits else _sweep_blocks(grouping, sides, keeper, scratch)
             for batch in (batch for answers in found for batch in answers.batches(_ANSWER_BYTES)):

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from recprep.pipelines.runners.job import Job
-from recprep.pipelines.sources.base import Chunk
+from recprep.pipelines.sources.base import CHUNK_ROWS, Chunk
 from recprep.pipelines.sources.joined import JoinedChunk, part_of
 from recprep.pipelines.stages.join.broadcast import HeldTable, held_table, unmatched
 from recprep.pipelines.stages.join.cursor import Cursor
@@ -16,8 +16,11 @@ from recprep.pipelines.stages.read.units import Unit
 from recprep.pipelines.stages.shuffle.merge import KeyRange, merged
 from recprep.pipelines.stages.shuffle.regroup import merged_groups
 from recprep.pipelines.stages.state.pending import restore_snapshot
+from recprep.transforms.core import arrow
 from recprep.transforms.core.coded import Coded
 from recprep.transforms.core.step import ORDER
+from recprep.transforms.core.views import is_view
+from recprep.transforms.keyed.ranges import widest
 from recprep.transforms.plan.joins.logs import Log
 from recprep.transforms.plan.joins.rounds import Grouping
 
@@ -69,8 +72,12 @@ class _Answers:
         """For how many rows from `position` on the answers are in memory, and few enough to copy several times."""
         if self._cursor.key_at(0) is None:
             return 1 << ROW_BITS
-        held = self._cursor.held
-        most = min(len(held) * _JOINED_BYTES // held.nbytes, len(held) - 1)
+        held = self._cursor.held[:CHUNK_ROWS]
+        sizes = np.zeros(len(held), np.int64)
+        for column in held.columns:
+            is_shared = is_view(column)
+            sizes += arrow.numbers(column.sizes) * widest(column.values) if is_shared else column.nbytes // len(held)
+        most = min(int(sizes.cumsum().searchsorted(_JOINED_BYTES)), len(held) - 1)
         return held[ORDER][most].as_py() - position + 1
 
     def find(self, chunk: JoinedChunk) -> tuple[pa.RecordBatch, np.ndarray]:

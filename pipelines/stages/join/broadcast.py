@@ -15,6 +15,7 @@ from recprep.pipelines.stages.state.index import earlier_state
 from recprep.transforms.keyed.index import KeyFilter, KeyIndex
 from recprep.transforms.keyed.measures import OWN
 from recprep.transforms.keyed.ranges import widest
+from recprep.transforms.keyed.session_cuts import in_no_session
 from recprep.transforms.keyed.sweep import unanswered
 from recprep.transforms.plan.joins.rounds import Grouping, key_column
 
@@ -28,7 +29,7 @@ def batches_of(group: Group) -> list[pa.RecordBatch]:
 def unmatched(grouping: Grouping, other_sides: Collection[str]) -> pa.RecordBatch:
     """The one row of answers, from all but the `other_sides`, for a row that sees nothing."""
     empty, rest = no_records(grouping), grouping.without(other_sides)
-    return grouping.sessionize.unanswered(empty[OWN]) if grouping.sessionize else unanswered(rest.measures, empty)
+    return in_no_session(grouping.sessionize, empty[OWN]) if grouping.sessionize else unanswered(rest.measures, empty)
 
 
 class HeldTable:
@@ -36,14 +37,13 @@ class HeldTable:
 
     def __init__(self, job: Job, grouping: Grouping, side: str) -> None:
         empty, self._by = no_records(grouping)[side], grouping.sides[OWN].by
-        index = KeyIndex(pa.concat_batches([empty, *batches_of(table_group(job, grouping, side))]))
+        records = pa.concat_batches([empty, *batches_of(table_group(job, grouping, side))])
         measures = [measure for measure in grouping.measures if measure.side == side]
-        matched = pa.repeat(True, len(index.records))
-        values = pa.record_batch({each.name: index.records[each.of] if each.of else matched for each in measures})
+        matched = pa.repeat(True, len(records))
+        values = pa.record_batch({each.name: records[each.of] if each.of else matched for each in measures})
         self._values = pa.concat_batches([values, unmatched(grouping, grouping.sides.keys() - {side})])
-        self._index, self._keys = index, ColumnReader(grouping.sides[OWN].key_columns)
+        self._index, self._keys = KeyIndex(records), ColumnReader(grouping.sides[OWN].key_columns)
         self.widest = sum(map(widest, values.columns))
-        index.records = index.records.drop_columns(list(grouping.sides[side].columns))
 
     def find(self, chunk: Chunk) -> tuple[pa.RecordBatch, np.ndarray]:
         """The table's columns, and each row's place in them."""
@@ -52,7 +52,7 @@ class HeldTable:
             columns = self._keys(chunk)
             keys, rows = keys_of([columns[key_column(name)] for name in self._by])
             places[slice(None) if rows is None else rows] = self._index.find(pa.record_batch(keys))
-        return self._values, places % len(self._values)
+        return self._values, np.where(places < 0, len(self._values) - 1, places)
 
 
 def held_table(job: Job, grouping: Grouping, side: str) -> HeldTable:

@@ -18,6 +18,7 @@ from recprep.pipelines.stages.read.batches import for_users
 from recprep.pipelines.stages.shuffle.runs import Run, RunWriter
 from recprep.pipelines.stages.state.index import STATE
 from recprep.transforms.core.sources import field_like
+from recprep.transforms.core.views import without_views
 from recprep.transforms.keyed.ageing import Ageing, current_values
 from recprep.transforms.keyed.kept import erase
 from recprep.transforms.keyed.measures import OWN, by_side
@@ -85,7 +86,7 @@ class Keeper(contextlib.ExitStack):
         if self._lost:
             self._lost.difference_update(keys.filter(pc.is_in(keys, pa.array(self._lost, keys.type))).to_pylist())
         for batch in answers.batches(_BATCH_BYTES):
-            values = {name: for_users(batch[name], field) for name, field in fields.items()}
+            values = {name: for_users(without_views(batch[name]), field) for name, field in fields.items()}
             table = pa.table(self._key_columns(keys.take(batch[POSITION])) | values)
             if not self._parquet:
                 stream = self.enter_context(storage.create(self._current(f"part-{self._part}.parquet")))

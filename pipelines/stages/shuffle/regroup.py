@@ -109,8 +109,9 @@ def _groups(job: Job, source: str, rounds: int) -> dict[str, Group]:
 def _phases(job: Job, source: str) -> list[str]:
     """`source` and its rounds. The graph is built before any row is read, and only a tiny job's has none."""
     stored = job.input_bytes + sum(table.size for table in job.tables.values())
-    small = job.input_bytes and stored * _EXPANSION < _SMALL_JOB_BYTES
-    return [source, *(f"{source}-round-{number + 1}" for number in range(0 if small else _ROUNDS))]
+    most = stored * _EXPANSION if job.input_bytes else math.inf
+    rounds = 0 if most < _SMALL_JOB_BYTES else 1 if most < _SMALL_JOB_BYTES * FAN_IN else _ROUNDS
+    return [source, *(f"{source}-round-{number + 1}" for number in range(rounds))]
 
 
 class Merge(NamedTuple):
@@ -136,7 +137,7 @@ def plan_merges(name: str, group: Group, rounds: int) -> Iterator[Merge]:
 
 def _list_merges(source: str, done: int, job: Job) -> Iterator[Merge]:
     for name, group in _groups(job, source, done).items():
-        yield from plan_merges(name, group, _ROUNDS - done)
+        yield from plan_merges(name, group, len(_phases(job, source)) - 1 - done)
 
 
 def _merge(source: str, done: int, job: Job, merge: Merge) -> Merged:

@@ -6,9 +6,9 @@ A checksum follows each block, and the index.
 
 import base64
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,9 @@ import pyarrow as pa
 from recprep.pipelines import storage
 from recprep.pipelines.runners.failures import damaged
 from recprep.pipelines.storage.sealed import seal_of, unseal
+from recprep.transforms.core import arrow
 from recprep.transforms.core.step import ORDER
+from recprep.transforms.core.views import compacted, is_view
 from recprep.transforms.keyed.sorting import stable_order
 
 SUBORDER = "\0suborder"
@@ -80,34 +82,56 @@ def sort_rows(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
         return whole
     keys = whole[ORDER].to_numpy()
     if SUBORDER in whole.schema.names:
-        return whole.take(np.lexsort([whole[SUBORDER].to_numpy(), keys]))
+        return arrow.take(whole, np.lexsort([whole[SUBORDER].to_numpy(), keys]))
     if (keys[1:] >= keys[:-1]).all():
         return whole
-    return whole.take(stable_order(keys))
+    return arrow.take(whole, stable_order(keys))
 
 
 def write_run(path: str, rows: pa.RecordBatch, durable: bool = False) -> Run:
     """`rows` are sorted, and there is at least one."""
-    names, size = rows.schema.names, rows.nbytes
-    block_bytes = min(max(_BLOCK_BYTES, _BLOCK_BYTES_A_COLUMN * len(names)), _LARGEST_BLOCK_BYTES)
-    blocks = min(max(size // block_bytes, 1), len(rows))
-    edges = np.arange(blocks + 1) * len(rows) // blocks
+    names = rows.schema.names
     keys = rows[ORDER].to_numpy() if ORDER in names else np.arange(len(rows))
-    index = np.zeros((3, blocks + 1), "<i8")
-    index[0, :-1] = keys[edges[:-1]]
-    index[1, :-1] = rows[SUBORDER].to_numpy()[edges[:-1]] if SUBORDER in names else 0
+    edges, offsets = [0], [0]
     with storage.create(path, durable) as stream:
 
         def write(data: Any) -> int:
             return stream.write(data) + stream.write(seal_of(data))
 
-        index[2, 1:] = np.cumsum([write(rows[start:stop].serialize()) for start, stop in pairwise(edges)])
-        end = index[2, -1] + write(rows.schema.serialize().to_pybytes() + index.tobytes())
-    bins = (keys >> (64 - _BIN_BITS)) + 2 ** (_BIN_BITS - 1)
-    counts = np.bincount(bins, minlength=2**_BIN_BITS).astype("<u4")
-    histogram = base64.b64encode(zlib.compress(counts.tobytes(), 1)).decode() if ORDER in names else ""
-    footer = int(index[2, -1]), int(end)
-    return Run(path, len(rows), size, int(keys[0]), int(keys[-1]), blocks, footer, histogram)
+        for block in _blocks(rows):
+            edges.append(edges[-1] + len(block))
+            offsets.append(offsets[-1] + write(block.serialize()))
+        index = np.zeros((3, len(edges)), "<i8")
+        index[0, :-1] = keys[edges[:-1]]
+        index[1, :-1] = rows[SUBORDER].to_numpy()[edges[:-1]] if SUBORDER in names else 0
+        index[2] = offsets
+        footer = offsets[-1], offsets[-1] + write(rows.schema.serialize().to_pybytes() + index.tobytes())
+    size = offsets[-1] if any(map(is_view, rows.columns)) else rows.nbytes
+    histogram = _histogram(keys) if ORDER in names else ""
+    return Run(path, len(rows), size, int(keys[0]), int(keys[-1]), len(edges) - 1, footer, histogram)
+
+
+def _blocks(rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    block_bytes = min(max(_BLOCK_BYTES, _BLOCK_BYTES_A_COLUMN * rows.num_columns), _LARGEST_BLOCK_BYTES)
+    count = min(max(rows.nbytes // block_bytes, 1), len(rows))
+    blocks = (rows[start:stop] for start, stop in pairwise(np.arange(count + 1) * len(rows) // count))
+    return chain.from_iterable(map(_with_own_values, blocks)) if any(map(is_view, rows.columns)) else blocks
+
+
+def _with_own_values(block: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """A block of views, with only the values that they show. It is halved while those make it large."""
+    block = pa.record_batch(list(map(compacted, block.columns)), block.schema)
+    if len(block) > 1 and block.nbytes > _LARGEST_BLOCK_BYTES:
+        yield from _with_own_values(block[: len(block) // 2])
+        yield from _with_own_values(block[len(block) // 2 :])
+    else:
+        yield block
+
+
+def _histogram(keys: np.ndarray) -> str:
+    lowest = (np.arange(2**_BIN_BITS) - 2 ** (_BIN_BITS - 1)) * _BIN_WIDTH
+    counts = np.diff(keys.searchsorted(lowest), append=len(keys)).astype("<u4")
+    return base64.b64encode(zlib.compress(counts.tobytes(), 1)).decode()
 
 
 class RunReader:

@@ -18,6 +18,7 @@ from recprep.transforms.keyed.grouped import RepeatedKey, group
 from recprep.transforms.keyed.index import KeyIndex
 from recprep.transforms.keyed.measures import OWN, Measure, Reach, by_side, with_terms
 from recprep.transforms.keyed.records import HASH, KEY, POSITION, pack_key, with_order
+from recprep.transforms.keyed.session_cuts import cut_sessions
 from recprep.transforms.keyed.sessions import CLOSES, LIST, OPEN, Sessionize
 from recprep.transforms.keyed.sorting import stable_order
 from recprep.transforms.keyed.sweep import sweep
@@ -173,12 +174,12 @@ def test_sessions_equal_a_plain_loop(rows, gap, shortest, longest, size):
         for row in each
         if len(each) >= shortest
     }
-    assert collected(Sessionize(gap, shortest, longest, ["n"])(blocks(rows, size))) == wanted
+    assert collected(cut_sessions(Sessionize(gap, shortest, longest, ["n"]), blocks(rows, size))) == wanted
 
 
 def test_a_session_stays_open_while_a_late_row_could_join_it():
     rows = [{KEY: 0, "t": at, POSITION: at} for at in (0, 4, 8)]
-    found = collected(Sessionize(1, 1, 5, [])(blocks(rows, 2), 5))
+    found = collected(cut_sessions(Sessionize(1, 1, 5, []), blocks(rows, 2), 5))
     assert {at: row[OPEN] for at, row in found.items()} == {0: False, 4: True, 8: True}
 
 
@@ -191,7 +192,7 @@ def test_keys_with_one_hash_stay_apart():
     assert (left.order.tolist(), left.codes.tolist(), right.codes.tolist()) == ([0, 2, 1], [0, 0, 1], [1, 2])
     index = KeyIndex(texts("a", "b", "c").drop_columns(ORDER))
     found = index.find(texts("c", "d", "a"))
-    assert found[1] == -1 and index.records[KEY].take(found[[0, 2]]).to_pylist() == [b"c", b"a"]
+    assert found.tolist() == [2, -1, 0]
 
 
 def test_a_key_of_several_fields_keeps_their_borders():
@@ -208,7 +209,7 @@ def test_a_repeated_key_is_found_across_blocks():
     assert caught.value.args == ("table", 0, 3)
 
 
-@given(st.integers(0, 2**32), st.integers(0, 3000), st.lists(st.integers(0, 63), max_size=12))
+@given(st.integers(0, 2**32), st.integers(0, 3000) | st.just(70_000), st.lists(st.integers(0, 63), max_size=12))
 def test_the_stable_order_is_numpys(seed, count, bits):
     random = np.random.default_rng(seed)
     few, many = (random.integers(-(2**63), 2**63, size) for size in (5, count))

@@ -1,0 +1,64 @@
+"""Lists that are views of shared values, as the histories of one user's rows are. They are copied once, when needed."""
+
+import numpy as np
+import pyarrow as pa
+
+from recprep.transforms.core import arrow
+from recprep.transforms.core.memory import address, copy, kernel
+
+
+def is_view(column: pa.Array) -> bool:
+    return pa.types.is_large_list_view(column.type)
+
+
+def without_views(column: pa.Array) -> pa.Array:
+    """
+    >>> views = pa.LargeListViewArray.from_arrays([1, 0], [2, 2], pa.array([7, 8, 9]))
+    >>> without_views(views).values.to_pylist()
+    [8, 9, 7, 8]
+    """
+    if not is_view(column):
+        return column
+    values, bounds = _gathered(column.values, arrow.numbers(column.offsets), arrow.numbers(column.sizes))
+    return pa.LargeListArray.from_arrays(arrow.from_numbers(bounds), values)
+
+
+def compacted(column: pa.Array) -> pa.Array:
+    """Views of only those values that they show, each once.
+
+    >>> views = compacted(pa.LargeListViewArray.from_arrays([4, 0, 3], [2, 1, 2], pa.array(range(9))))
+    >>> views.to_pylist(), views.values.to_pylist()
+    ([[4, 5], [0], [3, 4]], [0, 3, 4, 5])
+    """
+    if not is_view(column):
+        return column
+    starts, sizes = arrow.numbers(column.offsets), arrow.numbers(column.sizes)
+    rows = np.flatnonzero(sizes)
+    rows = rows[np.argsort(starts[rows])]
+    low, high = starts[rows], starts[rows] + sizes[rows]
+    shown_before = np.append(0, np.maximum.accumulate(high))[:-1]
+    first_new = np.maximum(low, shown_before)
+    values, bounds = _gathered(column.values, first_new, np.maximum(high - first_new, 0))
+    moved = np.zeros(len(column), np.int64)
+    moved[rows] = bounds[:-1] - (first_new - low)
+    return pa.LargeListViewArray.from_arrays(arrow.from_numbers(moved), arrow.from_numbers(sizes), values)
+
+
+def _gathered(values: pa.Array, starts: np.ndarray, sizes: np.ndarray) -> tuple[pa.Array, np.ndarray]:
+    """The ranges of `values` end to end, and where each starts then, plus the end."""
+    bounds = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=bounds[1:])
+    if values.null_count or not (values.type == pa.int64() or pa.types.is_floating(values.type)):
+        places = np.repeat(starts - bounds[:-1], sizes) + np.arange(bounds[-1])
+        return values.take(arrow.from_numbers(places)), bounds
+    numbers = arrow.numbers(values)
+    found = np.empty(bounds[-1], numbers.dtype)
+    _copy_ranges(address(numbers), numbers.itemsize, np.array(starts), bounds, address(found))
+    return arrow.from_numbers(found), bounds
+
+
+@kernel
+def _copy_ranges(given: int, width: int, starts: np.ndarray, bounds: np.ndarray, found: int) -> None:
+    for row in range(len(starts)):
+        if bounds[row + 1] > bounds[row]:
+            copy(found + width * bounds[row], given + width * starts[row], width * (bounds[row + 1] - bounds[row]))
