@@ -6,15 +6,13 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from recprep.pipelines.dataset.folder import locate
-from recprep.pipelines.job.config_file import ConfigSource
-from recprep.pipelines.job.spec import JobSpec
 from recprep.pipelines.runners import exporter, own_process
-from recprep.schemas.manifest import Manifest
-from recprep.terminal import text
-from recprep.terminal.progress import ProgressDisplay
+
+if TYPE_CHECKING:
+    from recprep.pipelines.job.config_file import ConfigSource
+    from recprep.schemas.manifest import Manifest
 
 
 @contextlib.contextmanager
@@ -31,7 +29,7 @@ def _logging_left_alone() -> Iterator[None]:
 
 @_logging_left_alone()
 def run(
-    config: ConfigSource,
+    config: "ConfigSource",
     output: str | os.PathLike[str],
     *,
     section: str | None = None,
@@ -43,7 +41,7 @@ def run(
     beam_options: Sequence[str] | Any = (),
     progress: bool = True,
     verbose: bool = False,
-) -> Manifest:
+) -> "Manifest":
     """Runs a job and returns the manifest of the dataset that it wrote.
 
     Args:
@@ -64,15 +62,20 @@ def run(
         RecprepError: The config, the data or the output folder is wrong, or the runner or storage failed. After a
             failure, the same call goes on from the work that was finished.
     """
-    folder = locate(output)
-    spec = JobSpec.of(config, section, transform_from, continue_from, from_files=rows is None)
-    spec = spec.with_files(folder) if rows is None else spec.with_tables(folder)
-    if verbose:
-        print(text.plan(spec.plan), file=sys.stderr)
     is_plainly_local = rows is None and not beam_options
     with exporter.started() if is_plainly_local else contextlib.nullcontext() as process:
-        # A mistake in the config is reported before these slow imports.
-        own_process.import_lean("apache_beam")
+        # Each import waits until it is needed: the exporter starts first, and a config's mistake is reported early.
+        from recprep.pipelines.dataset.folder import locate
+        from recprep.pipelines.job.spec import JobSpec
+        from recprep.terminal import text
+        from recprep.terminal.progress import ProgressDisplay
+
+        folder = locate(output)
+        spec = JobSpec.of(config, section, transform_from, continue_from, from_files=rows is None)
+        spec = spec.with_files(folder) if rows is None else spec.with_tables(folder)
+        if verbose:
+            print(text.plan(spec.plan), file=sys.stderr)
+        own_process.import_lean("apache_beam", is_plainly_local and not spec.plan.config.preprocess.preprocessing_fn)
         from recprep.pipelines.job.driver import run_job
         from recprep.pipelines.runners.choose import choose_runner
 

@@ -18,10 +18,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> None:
     from recprep.job import run
-    from recprep.terminal import quiet, text
+    from recprep.terminal import quiet
 
     names = ("section", "workers", "overwrite", "transform_from", "continue_from", "beam_options", "verbose")
     with contextlib.nullcontext() if args.verbose else quiet.libraries():
         manifest = run(args.config, args.output, **{name: getattr(args, name) for name in names})
+    from recprep.terminal import text  # Not before the job has started its exporter.
+
     report = posixpath.join(args.output, "report.html")
     print(f"Wrote {args.output}; its report is {report}", text.accounting(manifest), sep="\n")

@@ -10,7 +10,7 @@ from recprep.pipelines.sources.joined import JoinedChunk
 from recprep.schemas.errors import DataError
 from recprep.schemas.manifest import JoinFigures
 from recprep.schemas.times import parse_duration
-from recprep.transforms.keyed.measures import flags
+from recprep.transforms.core import arrow
 from recprep.transforms.plan.joins.logs import Log
 from recprep.transforms.plan.joins.lookups import Lookup
 from recprep.transforms.rows.events import LATE, UNSEEN
@@ -46,20 +46,21 @@ class JoinCounts(pydantic.BaseModel):
         seen[list(checked.bad_rows)] = False
         self.late += int(np.count_nonzero(seen & checked.flag(LATE)))
         assert isinstance(checked.chunk, JoinedChunk)
-        joined, rows = checked.chunk.joined, slice(None) if seen.all() else seen
+        joined = checked.chunk.joined
+        if not seen.all():
+            rows = np.flatnonzero(seen)
+            joined = {name: column.take(rows) for name, column in joined.items()}
         for lookup in (each for each in log.lookups if each.matched in joined):
-            matched = joined[lookup.matched]
-            self.rows[lookup.key] += int(np.count_nonzero(seen))
-            self.matched[lookup.key] += int(np.count_nonzero(matched.decoded().to_numpy(zero_copy_only=False)[rows]))
+            self.rows[lookup.key] += len(joined[lookup.matched])
+            self.matched[lookup.key] += joined[lookup.matched].decoded().true_count
             for measure in lookup.measures:
-                values, places = joined[measure.name].values, joined[measure.name].codes
+                column = joined[measure.name]
                 if measure.op == "last" and measure.length:
-                    found = np.bincount(values.value_lengths().to_numpy()[places[rows]])
+                    found = np.bincount(column.spread(arrow.numbers(column.values.sizes)))
                     counts = {length: int(found[length:].sum()) for length in _steps(measure.length)}
                     self.lengths.setdefault(f"{lookup.key}/{measure.name}", Counter()).update(counts)
                 elif measure.name == lookup.wait:
-                    seconds = flags(values)[places[rows]]
-                    seconds = np.sort(seconds[~np.isnan(seconds)])
+                    seconds = np.sort(column.decoded().drop_null().to_numpy())
                     waits = dict(zip(_WAITS, seconds.searchsorted(_WAIT_SECONDS).tolist(), strict=True))
                     self.waits.setdefault(lookup.key, Counter()).update(waits | {"": len(seconds)})
 

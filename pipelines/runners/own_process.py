@@ -14,10 +14,15 @@ from recprep.transforms.core import lazy
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _UNUSED = {
-    "tensorflow": ("keras.src.optimizers", "scipy", "scipy.sparse"),
+    "tensorflow": ("keras.src.optimizers", "scipy", "scipy.sparse", "googleapiclient", "h5py"),
     "apache_beam": ("apache_beam.io.gcp.bigquery", "pymongo"),
 }
 """What each imports if it can, which takes more than a second in all."""
+_UNUSED_LOCALLY = (
+    *("apache_beam.io.gcp.gcsfilesystem", "apache_beam.io.gcp.gcsio", "apache_beam.io.aws.s3filesystem"),
+    *("apitools", "google.cloud.dataflow"),
+)
+"""What Beam needs only for other runners, and for a user's own transforms."""
 _tuned = threading.Event()
 
 
@@ -35,9 +40,10 @@ def tune() -> None:
             ctypes.CDLL(None).mallopt(option, size)
 
 
-def import_lean(name: str) -> None:
+def import_lean(name: str, is_plainly_local: bool = False) -> None:
     """Imports TensorFlow or Beam; in a process that has been tuned, without the optional parts that no job uses."""
-    hidden = set(_UNUSED[name]) - sys.modules.keys() if _tuned.is_set() else set()
+    unused = {*_UNUSED[name], *(_UNUSED_LOCALLY if is_plainly_local else ())}
+    hidden = unused - sys.modules.keys() if _tuned.is_set() else set()
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
         importlib.import_module(name)

@@ -6,6 +6,10 @@ import pyarrow as pa
 from recprep.transforms.core import arrow
 from recprep.transforms.core.memory import address, copy, kernel
 
+_STEP = 64
+_SHORT = 4
+"""Copying so many values a row is quicker than finding which rows share them."""
+
 
 def is_view(column: pa.Array) -> bool:
     return pa.types.is_large_list_view(column.type)
@@ -24,15 +28,18 @@ def without_views(column: pa.Array) -> pa.Array:
 
 
 def compacted(column: pa.Array) -> pa.Array:
-    """Views of only those values that they show, each once.
+    """Views of only those values that they show. Long ones go on sharing them.
 
-    >>> views = compacted(pa.LargeListViewArray.from_arrays([4, 0, 3], [2, 1, 2], pa.array(range(9))))
-    >>> views.to_pylist(), views.values.to_pylist()
-    ([[4, 5], [0], [3, 4]], [0, 3, 4, 5])
+    >>> views = compacted(pa.LargeListViewArray.from_arrays([12, 0, 10], [6, 1, 6], pa.array(range(20))))
+    >>> views.offsets.to_pylist(), views.values.to_pylist()
+    ([3, 0, 1], [0, 10, 11, 12, 13, 14, 15, 16, 17])
     """
     if not is_view(column):
         return column
     starts, sizes = arrow.numbers(column.offsets), arrow.numbers(column.sizes)
+    if sizes.sum() <= _SHORT * len(sizes):
+        values, bounds = _gathered(column.values, starts, sizes)
+        return pa.LargeListViewArray.from_arrays(arrow.from_numbers(bounds[:-1]), arrow.from_numbers(sizes), values)
     rows = np.flatnonzero(sizes)
     rows = rows[np.argsort(starts[rows])]
     low, high = starts[rows], starts[rows] + sizes[rows]
@@ -53,12 +60,17 @@ def _gathered(values: pa.Array, starts: np.ndarray, sizes: np.ndarray) -> tuple[
         return values.take(arrow.from_numbers(places)), bounds
     numbers = arrow.numbers(values)
     found = np.empty(bounds[-1], numbers.dtype)
-    _copy_ranges(address(numbers), numbers.itemsize, np.array(starts), bounds, address(found))
+    _copy_ranges(address(numbers), numbers.nbytes, numbers.itemsize, np.array(starts), bounds, address(found))
     return arrow.from_numbers(found), bounds
 
 
 @kernel
-def _copy_ranges(given: int, width: int, starts: np.ndarray, bounds: np.ndarray, found: int) -> None:
+def _copy_ranges(given: int, given_bytes: int, width: int, starts: np.ndarray, bounds: np.ndarray, found: int) -> None:
+    total = width * bounds[-1]
     for row in range(len(starts)):
-        if bounds[row + 1] > bounds[row]:
-            copy(found + width * bounds[row], given + width * starts[row], width * (bounds[row + 1] - bounds[row]))
+        size = width * (bounds[row + 1] - bounds[row])
+        target, source = found + width * bounds[row], given + width * starts[row]
+        if size <= _STEP <= min(total - width * bounds[row], given_bytes - width * starts[row]):
+            copy(target, source, _STEP)  # A fixed size needs no call, and the next row overwrites the excess.
+        else:
+            copy(target, source, size)

@@ -107,11 +107,22 @@ def _order_by_code(codes: np.ndarray, starts: np.ndarray, order: np.ndarray) -> 
 @kernel
 def _walk(ordered: np.ndarray, values: np.ndarray, places: np.ndarray) -> None:
     """`np.searchsorted` for values that are in order themselves."""
+    half = len(values) // 2
     place = row = 0
-    while row < len(values) and place < len(ordered):
-        # Without a branch, which the processor would mispredict half the time.
-        passed = int(ordered[place] < values[row])
-        places[row] = place
+    later_place, later_row = np.searchsorted(ordered, values[half]) if half else 0, half
+    # Two walks at once, since each step waits for the one before it. Neither has a branch to mispredict.
+    while row < half and later_row < len(values) and max(place, later_place) < len(ordered):
+        passed, later_passed = int(ordered[place] < values[row]), int(ordered[later_place] < values[later_row])
+        places[row], places[later_row] = place, later_place
         place, row = place + passed, row + 1 - passed
-    for rest in range(row, len(values)):
-        places[rest] = place
+        later_place, later_row = later_place + later_passed, later_row + 1 - later_passed
+    _walk_on(ordered, values[:half], places, place, row)
+    _walk_on(ordered, values, places, later_place, later_row)
+
+
+@kernel
+def _walk_on(ordered: np.ndarray, values: np.ndarray, places: np.ndarray, place: int, first: int) -> None:
+    for row in range(first, len(values)):
+        while place < len(ordered) and ordered[place] < values[row]:
+            place += 1
+        places[row] = place

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from recprep.transforms.core import arrow
 from recprep.transforms.core.step import ORDER
 from recprep.transforms.keyed.grouped import Grouped, group
 from recprep.transforms.keyed.measures import OWN, WEIGHT, Measure, Reach, by_side, flags, with_terms
 from recprep.transforms.keyed.ranges import Stretches, extremes, running_sum
 from recprep.transforms.keyed.records import END_OF_TIME, NOBODY, POSITION
-from recprep.transforms.keyed.sorting import stable_order
 
 Column = Any
 """An Arrow array, or `Stretches`."""
@@ -27,15 +27,20 @@ class Answers:
     telling: np.ndarray
 
     def batches(self, size: int) -> Iterator[pa.RecordBatch]:
-        """The telling rows by `POSITION`, about `size` bytes at a time."""
+        """The telling rows, about `size` bytes at a time."""
         rows = np.flatnonzero(self.telling)
-        rows = rows[stable_order(self.positions[rows])]
         width = sum(each.most_bytes() if isinstance(each, Stretches) else 8 for each in self.columns.values())
         step = max(size // max(width, 1), 1)
         for start in range(0, len(rows), step):
             part = rows[start : start + step]
-            columns = {name: column.take(part) for name, column in self.columns.items()}
+            columns = {name: _taken(column, part) for name, column in self.columns.items()}
             yield pa.record_batch({POSITION: self.positions[part]} | columns)
+
+
+def _taken(column: Column, rows: np.ndarray) -> pa.Array:
+    if isinstance(column, Stretches):
+        return column.take(rows)
+    return column if len(rows) == len(column) else arrow.take(column, rows)
 
 
 def sweep(measures: Sequence[Measure], sides: Mapping[str, pa.RecordBatch], asked: range | None = None) -> Answers:

@@ -9,11 +9,10 @@ from recprep.pipelines.runners.job import Job
 from recprep.pipelines.sources.base import CHUNK_ROWS, Chunk
 from recprep.pipelines.sources.joined import JoinedChunk, part_of
 from recprep.pipelines.stages.join.broadcast import HeldTable, held_table, unmatched
-from recprep.pipelines.stages.join.cursor import Cursor
 from recprep.pipelines.stages.join.records import ROW_BITS, first_position
 from recprep.pipelines.stages.join.results import broadcast_sides, needs_sorting, swept
 from recprep.pipelines.stages.read.units import Unit
-from recprep.pipelines.stages.shuffle.merge import KeyRange, merged
+from recprep.pipelines.stages.shuffle.merge import KeyRange, unsorted
 from recprep.pipelines.stages.shuffle.regroup import merged_groups
 from recprep.pipelines.stages.state.pending import restore_snapshot
 from recprep.transforms.core import arrow
@@ -21,6 +20,7 @@ from recprep.transforms.core.coded import Coded
 from recprep.transforms.core.step import ORDER
 from recprep.transforms.core.views import is_view
 from recprep.transforms.keyed.ranges import widest
+from recprep.transforms.keyed.sorting import stable_order
 from recprep.transforms.plan.joins.logs import Log
 from recprep.transforms.plan.joins.rounds import Grouping
 
@@ -64,24 +64,37 @@ class _Answers:
     def __init__(self, job: Job, log: Log, number: int, grouping: Grouping, first: int) -> None:
         self._nothing = unmatched(grouping, broadcast_sides(job, grouping))
         group = merged_groups(job, swept(log, number)).get(grouping.name)
-        keys = KeyRange(first, first + (1 << ROW_BITS) - 1)
-        empty = self._nothing[:0].add_column(0, ORDER, pa.array([], pa.int64()))
-        self._cursor = Cursor(merged(group.layers, keys) if group else (), empty)
+        self._unread = unsorted(group.layers, KeyRange(first, first + (1 << ROW_BITS) - 1)) if group else iter(())
+        self._hold([])
+
+    def _hold(self, batches: list[pa.RecordBatch]) -> None:
+        """The answers stay in the order in which they were read, so that each is moved once, to its row."""
+        positions = np.concatenate([np.empty(0, np.int64), *(arrow.numbers(batch[ORDER]) for batch in batches)])
+        names = self._nothing.schema.names
+        self._values = pa.concat_batches([*(batch.select(names) for batch in batches), self._nothing])
+        batches.clear()
+        self._order = stable_order(positions)
+        self._positions, self._used = positions[self._order], 0
+        """The answers' positions in order, and how many of them have been given out."""
+        views = [column for column in self._values.columns if is_view(column)]
+        self._lists = [(arrow.numbers(column.sizes), widest(column.values)) for column in views]
+        self._row_bytes = sum(each.nbytes for each in self._values.columns if not is_view(each)) // len(self._values)
 
     def reach(self, position: int) -> int:
         """For how many rows from `position` on the answers are in memory, and few enough to copy several times."""
-        if self._cursor.key_at(0) is None:
-            return 1 << ROW_BITS
-        held = self._cursor.held[:CHUNK_ROWS]
-        sizes = np.zeros(len(held), np.int64)
-        for column in held.columns:
-            is_shared = is_view(column)
-            sizes += arrow.numbers(column.sizes) * widest(column.values) if is_shared else column.nbytes // len(held)
-        most = min(int(sizes.cumsum().searchsorted(_JOINED_BYTES)), len(held) - 1)
-        return held[ORDER][most].as_py() - position + 1
+        if self._used == len(self._positions):
+            if (batches := next(self._unread, None)) is None:
+                return 1 << ROW_BITS
+            self._hold(batches)
+        rows = self._order[self._used : self._used + min(CHUNK_ROWS, _JOINED_BYTES // max(self._row_bytes, 1) + 1)]
+        sizes = sum(lengths[rows] * width for lengths, width in self._lists)
+        last = min(np.cumsum(sizes).searchsorted(_JOINED_BYTES), len(rows) - 1) if self._lists else len(rows) - 1
+        return int(self._positions[self._used + last]) - position + 1
 
     def find(self, chunk: JoinedChunk) -> tuple[pa.RecordBatch, np.ndarray]:
-        found = self._cursor.take_held(chunk.position + len(chunk) - 1, len(chunk))
-        places = np.full(len(chunk), len(found))
-        places[found[ORDER].to_numpy() - chunk.position] = np.arange(len(found))
-        return pa.concat_batches([found.select(self._nothing.schema.names), self._nothing]), places
+        """The held answers, and each row's place in them."""
+        own = slice(self._used, int(self._positions.searchsorted(chunk.position + len(chunk))))
+        places = np.full(len(chunk), len(self._values) - 1)
+        places[self._positions[own] - chunk.position] = self._order[own]
+        self._used = own.stop
+        return self._values, places

@@ -45,6 +45,11 @@ class _Block(NamedTuple):
 
 def merged(layers: Sequence[Layer], keys: KeyRange, adapt: Adapt | None = None) -> Iterator[pa.RecordBatch]:
     """Equal keys come in the order of the layers. The rows of one key may span several batches."""
+    return map(sort_rows, unsorted(layers, keys, adapt))
+
+
+def unsorted(layers: Sequence[Layer], keys: KeyRange, adapt: Adapt | None = None) -> Iterator[list[pa.RecordBatch]]:
+    """For each batch of `merged`, its rows from each layer."""
     runs = [(number, run) for number, layer in enumerate(layers) for run in layer if keys.meets(run)]
     # A disk hardly waits, and each further thread's allocator would keep the memory that its blocks took.
     each: Any = map if all(storage.is_local(run.path) for _, run in runs[:1]) else storage.each
@@ -73,7 +78,7 @@ def merged(layers: Sequence[Layer], keys: KeyRange, adapt: Adapt | None = None) 
             held[wanted[0].layer] += found_blocks.pop(0)
         ready = [rows for layer in sorted(held) for rows in _take(held[layer], layer, blocks[stop : stop + 1])]
         if any(map(len, ready)):
-            yield sort_rows(ready)
+            yield ready
 
 
 def with_whole_keys(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
