@@ -2,11 +2,12 @@
 
 import contextlib
 import pkgutil
+import queue
 import threading
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,6 +23,7 @@ from recprep.pipelines.runners.failures import damaged
 from recprep.pipelines.runners.payload import WorkerPayload, no_folder
 from recprep.pipelines.sources.base import InputFile, Source
 from recprep.pipelines.storage.sealed import seal_of, unseal
+from recprep.schemas.manifest import Shard
 from recprep.transforms.plan import Plan
 
 T = TypeVar("T")
@@ -30,6 +32,16 @@ Listener = Callable[[str, int, int, int], None]
 """Called with a stage's name, its total of bytes (0 if unknown), and the bytes and rows that were just finished."""
 
 _RECORDS = "finished"
+
+
+class WroteShards(pydantic.BaseModel):
+    """The result of a task whose shards may not be on the disk yet. It is recorded only once they are."""
+
+    shards: dict[str, list[Shard]] = {}
+    """By split."""
+
+    def shard_paths(self) -> list[str]:
+        return [shard.path for shards in self.shards.values() for shard in shards]
 
 
 class OpenTable(NamedTuple):
@@ -64,6 +76,9 @@ class Job:
         self.lanes: Sequence[int] = ()
         self.processes: Executor | None = None
         self.exporter: Exporter | None = None
+        self.flusher: Executor | None = None
+        """Threads that wait for the disk in a worker's place. The phase then calls `wait_for_records`."""
+        self._flushing: queue.SimpleQueue[Future[None]] = queue.SimpleQueue()
         self._objects: dict[str, Any] = {}
         self._making = threading.RLock()
         self._payload = WorkerPayload(Shared())
@@ -144,6 +159,20 @@ class Job:
                 if self.has_finished(name):  # By a spare copy, after which its inputs may have been deleted.
                     return
                 raise
+        if self.flusher and isinstance(result, WroteShards):
+            self._flushing.put(self.flusher.submit(self._write_record, name, result))
+        else:
+            self._write_record(name, result)
+
+    def wait_for_records(self) -> None:
+        with contextlib.suppress(queue.Empty):
+            while True:
+                self._flushing.get_nowait().result()
+
+    def _write_record(self, name: str, result: pydantic.BaseModel | None) -> None:
+        with self.attempt.task():
+            for path in result.shard_paths() if isinstance(result, WroteShards) else ():
+                storage.make_durable(path)
             kind = f"{type(result).__module__}:{type(result).__qualname__}"
             record = (f"{kind}\n{result.model_dump_json()}" if result else "None").encode()
             self.attempt.require_marker()  # Else the task's files may be gone, and the next job would trust the record.

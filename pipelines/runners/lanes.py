@@ -55,6 +55,7 @@ def _drain(job: Job, phase: str, work: Callable[..., Any]) -> None:
     try:
         for number, task in _taken(_queue(job, phase)):
             run_task(job, f"{phase}/{number}", work, task)
+        job.wait_for_records()
     finally:
         list(_taken(_queue(job, phase)))  # After a failure the other threads start no more.
 

@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import DirectOptions
@@ -52,13 +53,15 @@ class Local:
         # With no mode, Beam runs bundles in threads of this process. Its named modes open ports, or warn of that.
         direct.direct_running_mode, direct.direct_num_workers = None, self._workers
         try:
-            with processes.started(job, count) if count else contextlib.nullcontext():
+            job.flusher = ThreadPoolExecutor(self._workers)
+            with job.flusher, processes.started(job, count) if count else contextlib.nullcontext():
                 pipeline.run().wait_until_finish()
         except Exception as error:
             if isinstance(error, RecprepError) or system_error(error):
                 raise
             raise JobFailed(f"A worker failed (--verbose shows where): {root_cause(error)}\n{RERUN}") from error
         finally:
+            job.flusher = None
             direct.direct_running_mode, direct.direct_num_workers = given
 
     def _processes(self, job: Job) -> int:

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Mapping
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
-from pydantic import BaseModel
 
 from recprep.pipelines.report.observe import Observer
-from recprep.pipelines.runners.job import Job
+from recprep.pipelines.runners.job import Job, WroteShards
 from recprep.pipelines.sources.checked import CheckedRows
 from recprep.pipelines.stages.join.times import label_ends
 from recprep.pipelines.stages.phase import Phase, result_of
@@ -34,9 +33,8 @@ from recprep.transforms.core.step import ORDER, SAMPLED_OUT, SPLIT
 TRANSFORM = "transform"
 
 
-class TransformedUnit(BaseModel):
+class TransformedUnit(WroteShards):
     tally: Tally
-    shards: dict[str, list[Shard]] = {}
     runs: dict[str, list[Run]] = {}
     pending: list[Run] = []
 

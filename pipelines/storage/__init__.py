@@ -73,6 +73,13 @@ def create(path: str, durable: bool = True) -> AbstractContextManager[BinaryIO]:
     return _system(path).create(path, durable)
 
 
+def make_durable(path: str) -> None:
+    """Waits until a file that was not created `durable` would outlast a power cut. An object does so already."""
+    if is_local(path):
+        with open(path, "rb+") as stream:
+            os.fsync(stream.fileno())
+
+
 def stat(path: str) -> File | None:
     """The file at `path`, or None if there is none or it is a folder."""
     return _system(path).stat(path)

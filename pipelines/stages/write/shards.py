@@ -8,7 +8,7 @@ import apache_beam as beam
 from pydantic import BaseModel
 
 from recprep.pipelines.dataset.layouts.shard_writer import ShardWriter
-from recprep.pipelines.runners.job import Job
+from recprep.pipelines.runners.job import Job, WroteShards
 from recprep.pipelines.stages.phase import result_of
 from recprep.pipelines.stages.shuffle.regroup import Group, Part, Regroup
 from recprep.pipelines.stages.transform import TRANSFORM
@@ -36,7 +36,7 @@ def shard_count(job: Job, split: Group) -> int:
     return min(split.rows, output.num_shards or (math.ceil(size / output.shard_size) if output.shard_size else default))
 
 
-def _write_shard(job: Job, part: Part) -> Shards | None:
+def _write_shard(job: Job, part: Part) -> WroteShards | None:
     if (rows := next(part.batches, None)) is None:
         return None
     path = job.path("shards", part.group, f"{part.number:07}")
@@ -46,11 +46,11 @@ def _write_shard(job: Job, part: Part) -> Shards | None:
             job.advance(f"write {part.group}", part.group_bytes, rows.nbytes, len(rows))
             del rows  # Or two batches would be held while the next is merged.
             rows = next(part.batches, None)
-        return Shards(by_split={part.group: [writer.finish()]})
+        return WroteShards(shards={part.group: [writer.finish()]})
 
 
-def _gather(job: Job, results: Iterator[Shards | None]) -> Shards:
+def _gather(job: Job, results: Iterator[WroteShards | None]) -> Shards:
     found = Shards(by_split={split: [] for split in job.plan.splits})
-    for split, shards in chain(result_of(job, TRANSFORM).shards.items(), *(r.by_split.items() for r in results if r)):
+    for split, shards in chain(result_of(job, TRANSFORM).shards.items(), *(r.shards.items() for r in results if r)):
         found.by_split[split] += shards
     return found
