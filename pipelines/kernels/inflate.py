@@ -11,7 +11,9 @@ from recprep.pipelines.kernels import framing
 from recprep.transforms.core.memory import address
 
 DAMAGE: tuple[Any, ...] = (EOFError, gzip.BadGzipFile, isal_zlib.error)
-_READ_SIZE = 128 << 10
+_READ_SIZE = 512 << 10
+_ZLIB_READ_SIZE = 128 << 10
+"""What a call leaves unread is copied for the next."""
 
 
 class _ZlibReader:
@@ -24,7 +26,7 @@ class _ZlibReader:
         while True:
             ended = self._inflater.eof
             data = (self._inflater.unused_data if ended else self._inflater.unconsumed_tail) or self._stored.read(
-                _READ_SIZE
+                _ZLIB_READ_SIZE
             )
             if ended:
                 if not data:

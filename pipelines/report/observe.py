@@ -117,7 +117,10 @@ def _fates(checked: CheckedRows) -> tuple[dict[str, Counter[str]], dict[str, Cou
         splits[checked.flag(MERGED)] = len(plan.splits) if len(plan.splits) > 1 else 0
     first, last = origins.file.min(), origins.file.max()
     periods = [period_of(file, plan.config.input) for file in origins.files[first : last + 1]]
-    return _cross([*plan.splits, NO_SPLIT], splits, fates), _cross(periods, origins.file - first, fates)
+    by_split = _cross([*plan.splits, NO_SPLIT], splits, fates)
+    if len(set(periods)) == 1:
+        return by_split, {periods[0]: sum(by_split.values(), Counter())}
+    return by_split, _cross(periods, origins.file - first, fates)
 
 
 def _cross(names: list[str], groups: np.ndarray, fates: np.ndarray) -> dict[str, Counter[str]]:
@@ -136,11 +139,12 @@ def _delays(checked: CheckedRows, logged: Mapping[str, np.ndarray]) -> dict[str,
     if not rectify or not len(rows):
         return {}
     ends, bins = DELAY_STEPS * window_ms(rectify), {}
+    inputs = {task: plan.rows.columns[flipped_column(task)].inputs[1].inputs[1:] for task in tasks}
+    fields = {task: [Origin.of(column).field or "" for column in inputs[task]] for task in tasks}
+    loaded = checked.chunk.load(list({name for names in fields.values() for name in names}), rows)
+    times = {name: column.to_numpy(zero_copy_only=False) for name, column in loaded.items()}  # NaN if absent.
     for task in tasks:
-        rectified = plan.rows.columns[flipped_column(task)].inputs[1]
-        fields = [Origin.of(column).field or "" for column in rectified.inputs[1:]]
-        loaded = checked.chunk.load(fields, rows)
-        served, impressed, engaged = (loaded[name].to_numpy(zero_copy_only=False) for name in fields)  # NaN if absent.
+        served, impressed, engaged = (times[name] for name in fields[task])
         delays = (np.fmax(impressed, engaged) - served)[logged[task][rows]]
         counts = np.bincount(np.searchsorted(ends, np.fmax(delays, 0), "right"))
         bins[task] = Counter({number: count for number, count in enumerate(counts.tolist()) if count})

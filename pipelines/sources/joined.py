@@ -21,6 +21,7 @@ class JoinedChunk(Chunk):
     """Each as the rows' places among some values, so that only the rows that stay are copied."""
 
     def held(self, names: Sequence[str], rows: np.ndarray | None = None) -> dict[str, AnyColumn]:
+        rows = None if rows is None or len(rows) == len(self) else rows
         within = rows if len(self) == len(self.inner) else self.start + (np.arange(len(self)) if rows is None else rows)
         columns = self.inner.held([name for name in names if name not in self.joined], within)
         for name in filter(self.joined.__contains__, names):

@@ -17,7 +17,7 @@ from recprep.schemas.errors import BadRow
 from recprep.schemas.manifest import UnreadRest
 from recprep.transforms.core.memory import address
 
-_STEP = 512 << 10  # Small enough that the checksum finds freshly inflated bytes in the cache.
+_STEP = 2 << 20  # Small enough that the checksum finds freshly inflated bytes in the cache.
 
 
 @dataclass

@@ -40,12 +40,26 @@ def Phase(
     """
     return (
         previous
-        | "List tasks" >> beam.FlatMap(_list, job, name, tasks, job.lanes).with_output_types(tuple[int, object])
+        | "List tasks" >> beam.ParDo(_Step(_list, job, name, tasks, job.lanes)).with_output_types(tuple[int, object])
         | "Spread" >> (beam.GroupByKey() if job.lanes else beam.Reshuffle())
-        | "Work" >> beam.Map(_work, job, name, work).with_output_types(tuple[int, int])
+        | "Work" >> beam.ParDo(_Step(_work, job, name, work)).with_output_types(tuple[int, int])
         | "Wait" >> beam.GroupByKey()
-        | "Finish" >> beam.Map(_finish, job, name, tasks, finish)
+        | "Finish" >> beam.ParDo(_Step(_finish, job, name, tasks, finish))
     )
+
+
+class _Step(beam.DoFn):
+    """`beam.FlatMap`, at a third of its cost to build and start. A job has dozens."""
+
+    def __init__(self, function: Callable[..., Iterable[Any]], *arguments: Any) -> None:
+        self._function, self._arguments = function, arguments
+
+    def __dir__(self) -> list[str]:
+        """Beam looks for state and timers in the signature of each method that is listed, several times over."""
+        return ["process"]
+
+    def process(self, element: Any) -> Any:
+        return self._function(element, *self._arguments)
 
 
 def _list(_: Any, job: Any, name: Any, tasks: Any, keys: Any) -> Any:
@@ -55,7 +69,7 @@ def _list(_: Any, job: Any, name: Any, tasks: Any, keys: Any) -> Any:
 
 def _work(assigned: Any, job: Any, name: Any, work: Any) -> Any:
     lanes.work_through(job, name, assigned[1], work)
-    return 0, 0
+    return [(0, 0)]
 
 
 def _finish(_: Any, job: Any, name: Any, tasks: Any, finish: Any) -> Any:
@@ -67,7 +81,7 @@ def _finish(_: Any, job: Any, name: Any, tasks: Any, finish: Any) -> Any:
 
     job.once(f"{name}.all", finish, results())
     pa.default_memory_pool().release_unused()  # The next phase may need that memory for TensorFlow or NumPy.
-    return name
+    return [name]
 
 
 def result_of(job: Job, name: str) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from recprep.schemas.errors import BadRow
-from recprep.schemas.features import VARIABLE, Dtype
+from recprep.schemas.features import MISSING, VARIABLE, Dtype
 from recprep.transforms.core import arrow
 from recprep.transforms.core.coded import AnyColumn, Coded, decoded
 from recprep.transforms.core.column import Operation, derive
@@ -23,6 +23,7 @@ from recprep.transforms.core.types import ColumnType
 from recprep.transforms.core.wiring import Intake
 
 _MARKED = ("int64", "float32", "float64", "bytes")
+_NEAR_THE_MARKER = int(MISSING["int64"]) + 2**16
 _DTYPES: dict[Any, Dtype] = {arrow.arrow_type(dtype, 1): dtype for dtype in get_args(Dtype)}
 
 
@@ -110,7 +111,9 @@ def _as_dtype(column: pa.Array, kind: ColumnType) -> pa.Array:
 def taken_in(joined: pa.Array, intake: Intake) -> Stack:
     """The stack of an intake, from its columns end to end. A marker is absent too."""
     values, absent, splits = to_stack(joined, len(intake.names), intake.is_hashed)
-    if intake.type.dtype in _MARKED:
+    # The marker of an int64 lies far below nearly all values, and a minimum is much quicker to find.
+    is_plainly_unmarked = intake.type.dtype == "int64" and values.min(initial=0) > _NEAR_THE_MARKER
+    if intake.type.dtype in _MARKED and not is_plainly_unmarked:
         absent = either(absent, NumPyMaths.unless_empty(is_marker(NumPyMaths, values, intake.type.dtype)))
     return Stack(values, absent, splits)
 

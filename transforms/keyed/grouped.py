@@ -33,12 +33,15 @@ class Grouped:
             self._columns[name] = arrow.take(self.records[name], self.order)
         return self._columns[name]
 
-    def before(self, codes: np.ndarray, times: np.ndarray | int) -> np.ndarray:
-        """For each of the ascending pairs, the place that a record of that key and time would take, before its ties."""
+    def before(self, codes: np.ndarray, times: np.ndarray, offset: int = 0) -> np.ndarray:
+        """For each ascending pair, the place that a record of that key and time would take, before its ties.
+
+        `offset` is added to each time.
+        """
         if self._stamps is None:
-            self._stamps = _stamps(self.codes, self.times)
+            self._stamps = _stamps(self.codes, self.times, 0)
         places = np.empty(len(codes), np.int64)
-        _walk(self._stamps, _stamps(codes, np.clip(times, 0, END_OF_TIME)), places)
+        _walk(self._stamps, _stamps(codes, times, offset), places)
         return places
 
     def firsts(self) -> np.ndarray:
@@ -54,10 +57,18 @@ class Grouped:
         return np.where(np.roll(self.firsts(), -1), END_OF_TIME, np.roll(self.times, -1))
 
 
-def _stamps(codes: np.ndarray, times: np.ndarray) -> np.ndarray:
+def _stamps(codes: np.ndarray, times: np.ndarray, offset: int) -> np.ndarray:
     if len(codes) and codes[-1] >= MAX_KEYS:
         raise OverflowError(f"at most {MAX_KEYS:,} keys can be searched at once")
-    return ((codes << TIME_BITS) | times).view(np.uint64)
+    stamps = np.empty(len(codes), np.uint64)
+    _stamp(codes, times, offset, stamps)
+    return stamps
+
+
+@kernel
+def _stamp(codes: np.ndarray, times: np.ndarray, offset: int, stamps: np.ndarray) -> None:
+    for row in range(len(codes)):
+        stamps[row] = codes[row] << TIME_BITS | min(max(times[row] + offset, 0), END_OF_TIME)
 
 
 def group(*sides: pa.RecordBatch) -> list[Grouped]:

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
+from recprep.transforms.core import arrow
 from recprep.transforms.keyed.ranges import digits
 
 OWN = ""
@@ -111,4 +112,4 @@ def combiner(column: str) -> np.ufunc | None:
 
 
 def flags(column: pa.Array) -> np.ndarray:
-    return column.to_numpy(zero_copy_only=False)
+    return column.to_numpy(zero_copy_only=False) if column.null_count else arrow.numbers(column)

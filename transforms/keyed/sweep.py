@@ -50,7 +50,7 @@ def sweep(measures: Sequence[Measure], sides: Mapping[str, pa.RecordBatch], aske
     for side in {measure.side for measure in measures if measure.reach == Reach()} - {OWN}:
         grouped[side].refuse_repeats(side)
     wanted = np.ones(len(own), bool) if asked is None else (own.order >= asked.start) & (own.order < asked.stop)
-    wanted &= own.records[POSITION].to_numpy()[own.order] != NOBODY
+    wanted &= own[POSITION].to_numpy() != NOBODY
     if OWN not in used and len(own):
         has_events = np.zeros(max(side.codes.max(initial=0) for side in grouped.values()) + 1, bool)
         for side in used:
@@ -70,14 +70,14 @@ def unanswered(measures: Sequence[Measure], empty: Mapping[str, pa.RecordBatch])
 
 
 def _answer(measures: Sequence[Measure], grouped: Mapping[str, Grouped], rows: np.ndarray) -> Answers:
-    views = {side: _View(grouped[OWN], rows, events) for side, events in grouped.items()}
+    views = {side: _View(grouped[OWN], rows, grouped[side]) for side in by_side(measures)}
     columns = {measure.name: views[measure.side].measure(measure) for measure in measures}
     telling = np.zeros(len(rows), bool)
     for measure in measures:
         if measure.op in ("any", "seconds_until", "rank"):
             column = columns[measure.name]
             telling |= flags(column if measure.op == "any" else column.is_valid())
-    return Answers(grouped[OWN].records[POSITION].to_numpy()[grouped[OWN].order[rows]], columns, telling)
+    return Answers(_taken(grouped[OWN][POSITION], rows).to_numpy(), columns, telling)
 
 
 class _View:
@@ -85,14 +85,15 @@ class _View:
 
     def __init__(self, own: Grouped, rows: np.ndarray, events: Grouped) -> None:
         self._own, self._rows, self._events = own, rows, events
-        self._codes, self._times = own.codes[rows], own.times[rows]
+        asked = slice(None) if len(rows) == len(own) else rows
+        self._codes, self._times = own.codes[asked], own.times[asked]
         self._edges: dict[object, np.ndarray] = {}
         self._sums: dict[str, np.ndarray] = {}
 
     def measure(self, measure: Measure) -> Column:
         op = measure.op
         if op == "rank":
-            later = self._sum(WEIGHT, self._rows + 1, self._edge(None, END_OF_TIME))
+            later = self._sum(WEIGHT, self._rows + 1, self._edge(END_OF_TIME))
             return pa.array(later, mask=later >= (measure.length or 0))
         low, high = self._range(measure.reach)
         if op in ("last", "seconds_since", "seconds_until"):
@@ -114,17 +115,19 @@ class _View:
             return pa.array(((total + mean * worth) / (count + worth)).astype(dtype), mask=count + worth == 0)
 
     def _range(self, reach: Reach) -> tuple[np.ndarray, np.ndarray]:
-        low, high = self._edge(reach.start, 0), self._rows if reach.ties else self._edge(reach.stop, END_OF_TIME)
+        start = -END_OF_TIME if reach.start is None else reach.start  # From any time, that reaches the beginning.
+        stop = END_OF_TIME if reach.stop is None else reach.stop
+        low, high = self._edge(start), self._rows if reach.ties else self._edge(stop)
         if reach.until_next:
             if "next" not in self._edges:
                 self._edges["next"] = self._events.before(self._codes, self._own.next_times()[self._rows])
             high = np.minimum(high, self._edges["next"])
         return low, np.maximum(low, high)
 
-    def _edge(self, offset: int | None, open_end: int) -> np.ndarray:
-        if (key := (open_end,) if offset is None else offset) not in self._edges:
-            self._edges[key] = self._events.before(self._codes, open_end if offset is None else self._times + offset)
-        return self._edges[key]
+    def _edge(self, offset: int) -> np.ndarray:
+        if offset not in self._edges:
+            self._edges[offset] = self._events.before(self._codes, self._times, offset)
+        return self._edges[offset]
 
     def _sum(self, column: str, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         if column == WEIGHT and WEIGHT not in self._events.records.schema.names:

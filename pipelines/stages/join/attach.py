@@ -62,7 +62,9 @@ class _Answers:
     """One sort's answers for one unit. A row that has none saw nothing."""
 
     def __init__(self, job: Job, log: Log, number: int, grouping: Grouping, first: int) -> None:
-        self._nothing = unmatched(grouping, broadcast_sides(job, grouping))
+        self._nothing = job.shared(
+            f"unmatched {grouping.name}", lambda: unmatched(grouping, broadcast_sides(job, grouping))
+        )
         group = merged_groups(job, swept(log, number)).get(grouping.name)
         self._unread = unsorted(group.layers, KeyRange(first, first + (1 << ROW_BITS) - 1)) if group else iter(())
         self._hold([])
