@@ -15,7 +15,7 @@ from isal import igzip
 
 from benchmarks import measure
 
-NAMES = ("recprep", "tfdata", "tft", "polars", "duckdb", "floor")
+NAMES = ("recprep", "tfdata", "tft", "polars", "duckdb", "probe")
 ONLY_VARIABLE, RUNS_VARIABLE = "RECPREP_BENCH_ONLY", "RECPREP_BENCH_RUNS"
 RECPREP = Path(sys.executable).with_name("recprep")
 _OWN_NETWORK = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]

@@ -9,7 +9,7 @@ from benchmarks import contenders, event_logs, job_table, measure, workloads
 from benchmarks.event_logs import Shape
 
 PEERS = {"duckdb": "DuckDB", "polars": "Polars"}
-_GOALS = {10_000_000: "at least 1.5×", 30_000_000: "at least 2×, in 2 GB"}
+_GOALS = {10_000_000: "at least 3×", 30_000_000: "at least 4×, in 2 GB"}
 
 
 def main(scale: float, workdir: Path) -> None:

@@ -32,7 +32,7 @@ def _examples(workdir: Path, rows: int) -> None:
         small = workloads.with_output(workloads.narrow(workdir, rows // 10), shuffle=True)
         job_table.tenth(_recprep(small, rows // 10), shuffled)
     if contenders.wanted("tft"):
-        job_table.timed_against("Beam + tensorflow-transform", _peer("narrow_tft", config, rows), ours, "at least 25×")
+        job_table.timed_against("Beam + tensorflow-transform", _peer("narrow_tft", config, rows), ours, "at least 30×")
 
 
 def _columnar(workdir: Path, rows: int) -> None:

@@ -17,9 +17,9 @@ def main(scale: float, workdir: Path) -> None:
         if contenders.wanted(name):
             theirs = _checked(title, contenders.peer(f"wide_{name}", config), rows)
             job_table.timed_against(title, theirs, ours, goal)
-    if contenders.wanted("floor"):
-        floor = contenders.median(lambda: measure.run(contenders.peer_command("wide_floor", config)))
-        job_table.timed_against("floor: only inflate", floor, ours, "at least 0.77×")
+    if contenders.wanted("probe"):
+        probe = contenders.peer("wide_probe", config)
+        job_table.timed_against("a probe of the least work", probe, ours, "at least 0.83×, start-up aside")
     if ours:
         _start_up(config)
 

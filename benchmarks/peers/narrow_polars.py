@@ -8,11 +8,20 @@ import polars as pl
 from benchmarks.peers.narrow_fields import FIRST_ID, MIN_COUNT, MISSING_ID, NUMBERS, TOKENS, UNKNOWN_ID
 
 
-def run(config: Path, output: Path) -> None:
+def scan(config: Path) -> pl.LazyFrame:
     schema = {"label": pl.Int8} | dict.fromkeys(NUMBERS, pl.Float32) | dict.fromkeys(TOKENS, pl.String)
-    log = pl.scan_csv(
-        config.parent / "inputs/*", separator="\t", has_header=False, quote_char=None, schema=schema
-    ).collect()
+    files = sorted(config.parent.glob("inputs/*"))
+    if files[0].suffix == ".parquet":
+        return pl.scan_parquet(files)
+    if files[0].suffix == ".jsonl":
+        return pl.scan_ndjson(files, schema=schema)
+    if files[0].suffix == ".csv":
+        return pl.scan_csv(files, schema=schema, null_values="")
+    return pl.scan_csv(files, separator="\t", has_header=False, quote_char=None, schema=schema)
+
+
+def run(config: Path, output: Path) -> None:
+    log = scan(config).collect()
     vocabularies = pl.collect_all([_vocabulary(log.lazy(), name) for name in TOKENS])
     features = [*map(_z_score, NUMBERS), *(_ids(vocabulary.to_series()) for vocabulary in vocabularies)]
     log.lazy().with_columns(features).sink_parquet(output / "part-00000.parquet", compression_level=1)

@@ -2,9 +2,13 @@
 
 import math
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
 import tensorflow as tf
 import tensorflow_transform as tft
 import tensorflow_transform.beam as tft_beam
@@ -17,7 +21,7 @@ FEATURE_SPEC = {
     **dict.fromkeys(NUMBERS, tf.io.FixedLenFeature([1], tf.float32, [math.nan])),
     **dict.fromkeys(TOKENS, tf.io.FixedLenFeature([1], tf.string, [b""])),
 }
-_BATCH_SIZE = 8192
+_BLOCK_BYTES = 16 << 20
 
 
 def run(config: Path, output: Path) -> None:
@@ -25,13 +29,35 @@ def run(config: Path, output: Path) -> None:
     source = tfxio.CsvTFXIO(
         str(config.parent / "inputs/*"), COLUMNS, telemetry_descriptors=["narrow"], delimiter="\t", schema=schema
     )
+    files = sorted(map(str, config.parent.glob("inputs/*")))
     with tft_pipeline.pipeline(output) as root:
         # Reading twice costs less than the runner's holding all the rows between the two passes.
-        first, second = ((root | name >> source.BeamSource(_BATCH_SIZE), source.TensorAdapterConfig()) for name in "AB")
+        first, second = (
+            (root | name >> beam.Create(files) | f"Read {name}" >> beam.FlatMap(_batches), source.TensorAdapterConfig())
+            for name in "AB"
+        )
         transform = first | tft_beam.AnalyzeDataset(_preprocess)
         batches, _ = (second, transform) | tft_beam.TransformDataset(output_record_batches=True)
         tft_pipeline.write(batches | beam.Keys(), output)
         transform | tft_beam.WriteTransformFn(str(output))
+
+
+def _batches(path: str) -> Iterator[pa.RecordBatch]:
+    """As `CsvTFXIO` gives them, several times faster than it does."""
+    types = {"label": pa.int64()} | dict.fromkeys(NUMBERS, pa.float32()) | dict.fromkeys(TOKENS, pa.large_binary())
+    reader = pyarrow.csv.open_csv(
+        path,
+        pyarrow.csv.ReadOptions(column_names=COLUMNS, block_size=_BLOCK_BYTES, use_threads=False),
+        pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False),
+        pyarrow.csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True),
+    )
+    for batch in reader:
+        yield pa.record_batch(list(map(_as_lists, batch.columns)), COLUMNS)
+
+
+def _as_lists(column: pa.Array) -> pa.Array:
+    ends = np.append(0, np.cumsum(column.is_valid()))
+    return pa.LargeListArray.from_arrays(ends, column.drop_null(), mask=column.is_null())
 
 
 def _preprocess(raw: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:

@@ -71,3 +71,4 @@ def _load() -> None:
     own_process.import_tensorflow()
     for module in ("export", "writing"):
         importlib.import_module(f"recprep.pipelines.serving.{module}")
+    importlib.import_module("pyarrow").array([0])  # Arrow imports pandas for its first array.

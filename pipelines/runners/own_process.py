@@ -33,6 +33,7 @@ def tune() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Nor BLAS, whose threads spin while they wait.
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # Workers fill the cores already.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "3000")  # Arrow's freed memory waits so many ms to be used again.
     gc.set_threshold(200_000, 50, 100)  # The imports make millions of lasting objects, to be scanned again and again.
     if platform.libc_ver()[0] == "glibc":
         # By default each batch's buffers go back to the kernel, and are faulted in again for the next.

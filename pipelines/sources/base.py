@@ -173,12 +173,16 @@ class Source(abc.ABC):
         return True
 
     @property
+    def most_rows(self) -> int:
+        return CHUNK_ROWS
+
+    @property
     def chunk_rows(self) -> int:
-        """The most rows in a chunk: fewer than `CHUNK_ROWS` where they decode to more than `CHUNK_BYTES`."""
+        """The most rows in a chunk: fewer than `most_rows` where they decode to more than `CHUNK_BYTES`."""
         fields = self.fields.values()
         width = sum(16 * (each.dtype == "bytes" or each.length < 0) for each in fields)
         width += sum(8 * abs(each.used_length or each.length) for each in fields)
-        return max(1, min(CHUNK_ROWS, CHUNK_BYTES // max(width, 1)))
+        return max(1, min(self.most_rows, CHUNK_BYTES // max(width, 1)))
 
     def names(self, file: InputFile) -> list[str]:
         """The names of the columns in the head of a file, wanted or not. None are known for a format without any."""

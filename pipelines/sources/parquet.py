@@ -2,24 +2,26 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from recprep.pipelines.sources.base import CHUNK_BYTES, CHUNK_ROWS, InputFile, Piece
+from recprep.pipelines.sources.base import CHUNK_BYTES, InputFile, Piece
 from recprep.pipelines.sources.columns.nested import Route
+from recprep.pipelines.sources.columns.values import is_text
 from recprep.pipelines.sources.detect import PARQUET
 from recprep.pipelines.sources.tables import DAMAGE, Matcher, Part, TableSource, damage, open_file
 from recprep.schemas.errors import DataError
 from recprep.schemas.manifest import UnreadRest
 
 _FEWEST_PIECES = 4
+_FEWEST_CODED_ROWS, _BYTES_A_CODE = 8192, 2
 _BYTES_A_ROW = 100  # A guess, for a file whose footer is lost.
 
 
-def open_parquet(stream: Any) -> pq.ParquetFile:
+def open_parquet(stream: Any, **options: Any) -> pq.ParquetFile:
     return pq.ParquetFile(
         stream,
         buffer_size=0 if isinstance(stream, pa.BufferReader) else 1 << 20,
@@ -27,6 +29,7 @@ def open_parquet(stream: Any) -> pq.ParquetFile:
         page_checksum_verification=True,
         binary_type=pa.large_binary(),
         coerce_int96_timestamp_unit="us",  # Nanoseconds would wrap around outside the years 1677 to 2262.
+        **options,
     )
 
 
@@ -65,6 +68,9 @@ class ParquetSource(TableSource):
                 yield damage(file, "the footer", error, file.size // _BYTES_A_ROW)
                 return
             columns = list(dict.fromkeys(_stored_path(schema, route) for route in matcher.match(file, schema).values()))
+            texts = {each.name for each in schema if is_text(each.type)}.intersection(columns)
+            if coded := _coded_texts(reader.metadata, texts):
+                reader = open_parquet(stream, metadata=reader.metadata, read_dictionary=coded)
             counts = _group_rows(reader.metadata)
             stop, row_bytes = sum(counts) if piece.stop is None else piece.stop, file.size / max(sum(counts), 1)
             for group, (row, end) in enumerate(itertools.pairwise([0, *itertools.accumulate(counts)])):
@@ -86,9 +92,24 @@ class ParquetSource(TableSource):
                     yield damage(file, f"row {max(row, start) + 1}", error, end - max(row, start))
 
     def _batch_rows(self, group: pq.RowGroupMetaData) -> int:
-        """Narrow rows decode faster several chunks at a time."""
-        most = 2 * CHUNK_ROWS if self.chunk_rows == CHUNK_ROWS else self.chunk_rows
-        return max(1, min(most, group.num_rows, CHUNK_BYTES * group.num_rows // max(group.total_byte_size, 1)))
+        return max(1, min(self.chunk_rows, CHUNK_BYTES * group.num_rows // max(group.total_byte_size, 1)))
+
+
+def _coded_texts(metadata: pq.FileMetaData, texts: Collection[str]) -> list[str]:
+    """Those of the columns of `texts` that, to judge by one row group, store a dictionary and codes alone.
+
+    Arrow would have to hash the values of any other.
+    """
+    group = metadata.row_group(0) if texts and metadata.num_row_groups else None
+    if not group or group.num_rows < _FEWEST_CODED_ROWS:
+        return []
+    coded = []
+    for column in map(group.column, range(group.num_columns)):
+        if column.physical_type == "BYTE_ARRAY" and column.has_dictionary_page and column.path_in_schema in texts:
+            dictionary_bytes = column.data_page_offset - column.dictionary_page_offset
+            if column.total_compressed_size - dictionary_bytes <= _BYTES_A_CODE * group.num_rows:
+                coded.append(column.path_in_schema)
+    return coded
 
 
 def _group_rows(metadata: pq.FileMetaData) -> list[int]:

@@ -103,6 +103,11 @@ class TableSource(Source):
     def is_costly(self) -> bool:
         return self.holds_gil
 
+    @property
+    def most_rows(self) -> int:
+        """Decoding a table takes so little that each chunk's fixed cost counts."""
+        return 2 * super().most_rows
+
     def schema(self, file: InputFile) -> pa.Schema:
         """A file's columns; none if it is damaged, or if its format fixes them."""
         return pa.schema([])

@@ -26,6 +26,7 @@ class Coded:
 
     values: pa.Array
     codes: np.ndarray
+    """uint16 or int64."""
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -56,10 +57,10 @@ class Coded:
 
     def spread(self, of_values: np.ndarray) -> np.ndarray:
         """From a number for each of the values to one for each row."""
-        if self.codes.dtype != np.uint16 or of_values.itemsize == 2:
+        if of_values.itemsize == 2:
             return of_values.take(self.codes)
         given, codes, found = *map(np.ascontiguousarray, (of_values, self.codes)), np.empty(len(self), of_values.dtype)
-        _spread(address(given), given.itemsize, address(codes), len(codes), address(found))
+        _spread(address(given), given.itemsize, address(codes), codes.dtype == np.uint16, len(codes), address(found))
         return found
 
 
@@ -84,25 +85,25 @@ def absent_rows(columns: Mapping[str, AnyColumn]) -> dict[str, np.ndarray]:
 
 
 @kernel
-def _code(codes: int, row: int) -> int:
-    return peek16(codes + 2 * row)
+def _code(codes: int, are_short: bool, row: int) -> int:
+    return peek16(codes + 2 * row) if are_short else peek64(codes + 8 * row)
 
 
 @kernel
 def _count(codes: int, rows: int, counts: np.ndarray) -> None:
     """Even and odd rows are counted apart, so that a common value's count does not wait for itself."""
     for row in range(rows):
-        counts[np.uint64(row & 1), np.uint64(_code(codes, row))] += 1
+        counts[np.uint64(row & 1), np.uint64(peek16(codes + 2 * row))] += 1
 
 
 @kernel
-def _spread(given: int, width: int, codes: int, rows: int, found: int) -> None:
+def _spread(given: int, width: int, codes: int, are_short: bool, rows: int, found: int) -> None:
     if width == 8:
         for row in range(rows):
-            poke64(found + 8 * row, peek64(given + 8 * _code(codes, row)))
+            poke64(found + 8 * row, peek64(given + 8 * _code(codes, are_short, row)))
     elif width == 4:
         for row in range(rows):
-            poke32(found + 4 * row, peek32(given + 4 * _code(codes, row)))
+            poke32(found + 4 * row, peek32(given + 4 * _code(codes, are_short, row)))
     else:
         for row in range(rows):
-            poke8(found + row, peek8(given + _code(codes, row)))
+            poke8(found + row, peek8(given + _code(codes, are_short, row)))

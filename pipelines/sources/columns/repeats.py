@@ -17,12 +17,12 @@ FEWEST_NUMBERS = 8192
 
 def distinct_values(values: Any, field: Field) -> tuple[Any, np.ndarray] | None:
     """For `Cells` or an Arrow dictionary: its distinct values, and each row's code, unless that gains nothing."""
-    if field.length != 1 or not 0 < len(values) <= MOST_CODES:
+    if field.length != 1 or not len(values):
         return None
     if not isinstance(values, Cells):
         return _of_dictionary(values) if pa.types.is_dictionary(values.type) else None
     is_number = field.dtype != "bytes"
-    if values.absent is not None or (is_number and len(values) < FEWEST_NUMBERS):
+    if values.absent is not None or len(values) > MOST_CODES or (is_number and len(values) < FEWEST_NUMBERS):
         return None
     found = number_strings(values.buffer, values.spans, give_up_at=max(len(values) // 16, 256))
     if not found or (is_number and 2 * len(found[1]) > len(values)):

@@ -88,7 +88,7 @@ class _Answers:
             if (batches := next(self._unread, None)) is None:
                 return 1 << ROW_BITS
             self._hold(batches)
-        rows = self._order[self._used : self._used + min(CHUNK_ROWS, _JOINED_BYTES // max(self._row_bytes, 1) + 1)]
+        rows = self._order[self._used : self._used + min(2 * CHUNK_ROWS, _JOINED_BYTES // max(self._row_bytes, 1) + 1)]
         sizes = sum(lengths[rows] * width for lengths, width in self._lists)
         last = min(np.cumsum(sizes).searchsorted(_JOINED_BYTES), len(rows) - 1) if self._lists else len(rows) - 1
         return int(self._positions[self._used + last]) - position + 1
