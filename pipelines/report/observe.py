@@ -14,9 +14,9 @@ from recprep.pipelines.report.periods import period_of
 from recprep.pipelines.report.sample import Sample, write_batches
 from recprep.pipelines.sources.checked import MERGED, PENDING, CheckedRows
 from recprep.schemas.features import weight_column
-from recprep.transforms.core import hashing
+from recprep.transforms.core import arrow, hashing
 from recprep.transforms.core.ancestry import Origin
-from recprep.transforms.core.coded import AnyColumn, decoded
+from recprep.transforms.core.coded import AnyColumn, Coded
 from recprep.transforms.core.step import FILTERED, SAMPLED_OUT, SPLIT, UNLABELLED
 from recprep.transforms.plan import Plan
 from recprep.transforms.rows.rectify import flipped_column, window_ms
@@ -41,7 +41,6 @@ class Observer:
         self._share_a_byte = 1 / max(chance * total, 1)
         self._owed = 0.0
         """The share of the job's sample that the input since the last draw has earned."""
-        self._budget = 0
         self._batches: list[pa.RecordBatch] = []
 
     def sample(
@@ -54,19 +53,18 @@ class Observer:
             return
         if not self._sampled or not len(written) or (self._batches and self._owed < 1 / _DRAWS):
             return
-        names = [*self._plan.feature_names, *self._plan.config.tasks]
-
-        def taken(rows: np.ndarray) -> pa.RecordBatch:
-            stored = dict(zip(names, finished.select(names).take(rows).columns, strict=True))
-            return Sample(
-                {name: decoded(each.take(rows)) for name, each in read.items()}, stored, splits[rows]
-            ).to_batch()
-
-        if not self._budget:
-            head = taken(written[:_FEWEST_ROWS])
-            self._budget = min(max(_SAMPLE_BYTES * len(head) // head.nbytes, _FEWEST_ROWS), _MOST_ROWS)
-        count = min(math.ceil(self._owed * self._budget) or 1, len(written))
-        self._batches.append(taken(np.sort(self._random.choice(written, count, replace=False))))
+        stored = finished.select([*self._plan.feature_names, *self._plan.config.tasks])
+        coded = {name: column for name, column in read.items() if isinstance(column, Coded)}
+        plain = pa.record_batch({name: column for name, column in read.items() if name not in coded})
+        row_bytes = (stored.nbytes + plain.nbytes) / len(stored)
+        row_bytes += sum(column.values.nbytes / len(column.values) for column in coded.values())
+        budget = min(max(_SAMPLE_BYTES // (row_bytes + 1), _FEWEST_ROWS), _MOST_ROWS)
+        count = min(math.ceil(self._owed * budget) or 1, len(written))
+        rows = np.sort(self._random.choice(written, count, replace=False))
+        taken = _taken(plain, rows) | {name: column.take(rows).decoded() for name, column in coded.items()}
+        self._batches.append(
+            Sample({name: taken[name] for name in read}, _taken(stored, rows), splits[rows]).to_batch()
+        )
         self._owed = 0
 
     def count(self, checked: CheckedRows) -> None:
@@ -96,6 +94,10 @@ class Observer:
             self._counts.samples = [self._path]
         self._counts.spans = [(self._began, time.time())]
         return self._counts
+
+
+def _taken(batch: pa.RecordBatch, rows: np.ndarray) -> dict[str, pa.Array]:
+    return dict(zip(batch.schema.names, arrow.take(batch, rows).columns if batch.num_columns else (), strict=True))
 
 
 def _count(rows: np.ndarray) -> int:

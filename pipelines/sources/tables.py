@@ -54,9 +54,14 @@ def match_schema(file: InputFile, schema: pa.Schema, fields: Mapping[str, Field]
     path, routes = file.path, find_routes(schema, list(fields))
     if len(routes) < len(fields):
         require_columns(file, fields, routes, column_names(schema))
+    accepted = set()
     for name, route in routes.items():
         if len(schema.get_all_field_indices(route[0])) > 1:
             raise DataError(f"{path}: two columns are named {route[0]!r}; rename one")
+        alike = schema.field(route[0]).type, route[1:], fields[name].dtype, fields[name].length, fields[name].clock
+        if alike in accepted:
+            continue
+        accepted.add(alike)
         stored = follow(pa.nulls(0, schema.field(route[0]).type), route[1:]).values
         try:
             conform(Entries(stored), fields[name])

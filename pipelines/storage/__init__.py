@@ -23,7 +23,8 @@ R = TypeVar("R")
 
 _CONNECTIONS = 10
 """As many as an HTTP session keeps open."""
-_QUEUED = 4096  # A waiting request takes 2 kB.
+_QUEUED, _SHARES = 4096, 4 * _CONNECTIONS
+"""So many requests at a time go to the threads, in so many shares. Handing over one costs more than a disk's answer."""
 
 join = posixpath.join
 parent = posixpath.dirname
@@ -124,7 +125,10 @@ def each(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
     results, waiting = list[R](), iter(items)
     with ThreadPoolExecutor(_CONNECTIONS) as threads:
         while some := list(itertools.islice(waiting, _QUEUED)):
-            results += threads.map(request, some)
+            size = -(-len(some) // _SHARES)
+            shares = (some[start : start + size] for start in range(0, len(some), size))
+            for share in threads.map(lambda share: list(map(request, share)), shares):
+                results += share
     return results
 
 

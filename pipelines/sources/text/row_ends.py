@@ -2,7 +2,17 @@
 
 import numpy as np
 
-from recprep.pipelines.sources.text.scan import CR, LF, QUOTE, SPACE, closing_quote, find, starts_with, without_padding
+from recprep.pipelines.sources.text.scan import (
+    CR,
+    LF,
+    QUOTE,
+    SPACE,
+    closing_quote,
+    find,
+    is_plainly_quoted,
+    starts_with,
+    without_padding,
+)
 from recprep.transforms.core.memory import kernel, peek8
 
 MAX_ROW_BYTES = 16 << 20
@@ -22,6 +32,11 @@ def _row_end(start: int, end: int, final: bool, separator: np.ndarray, escape: i
     """Where the row's text stops, or `end` if that is not yet known, and the line breaks inside it."""
     separator, padded = without_padding(separator)
     at, breaks, size = start, 0, len(separator)
+    if size == 1 and not padded:
+        at = find(at, end, LF, CR, QUOTE)
+        stop = find(at, end, LF, CR, CR)
+        if stop == at or (stop < end and is_plainly_quoted(start, stop, separator[0], escape)):
+            return stop, 0
     while True:
         at = find(at, end, LF, CR, QUOTE if size else LF)
         if at == end or peek8(at) != QUOTE:

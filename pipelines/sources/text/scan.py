@@ -101,6 +101,30 @@ def closing_quote(at: int, end: int, escape: int) -> int:
 
 
 @kernel
+def is_plainly_quoted(at: int, end: int, separator: int, escape: int) -> bool:
+    """Whether a line's quotes only surround whole cells, with no quote, escape or separator inside them."""
+    inside, follows_separator, follows_quote = 0, 1, 0
+    for block in range(at, end + 1, 64):
+        quotes, separators = matches64(block, QUOTE), matches64(block, separator)
+        escapes, within = 0 if escape == QUOTE else matches64(block, escape), -1
+        if end - block < 64:  # The line's end closes its last cell.
+            last = 1 << (end - block)
+            quotes, separators, within = quotes & (last - 1), separators & (last - 1) | last, last - 1
+        # A bit is set from each opening quote up to the closing one.
+        quoted = quotes
+        for step in range(6):
+            quoted ^= quoted << (1 << step)
+        quoted ^= inside
+        opening, closing = quotes & quoted, quotes & ~quoted
+        if opening & ~(separators << 1 | follows_separator) or (closing << 1 | follows_quote) & ~separators:
+            return False
+        if separators & quoted or escapes & within:
+            return False
+        inside, follows_separator, follows_quote = quoted >> 63, separators >> 63 & 1, closing >> 63 & 1
+    return True
+
+
+@kernel
 def skip_blanks(at: int, end: int) -> int:
     while at < end and (peek8(at) == SPACE or peek8(at) == TAB):
         at += 1

@@ -11,6 +11,7 @@ from recprep.pipelines.sources.text.scan import (
     closing_quote,
     find,
     find_text,
+    is_plainly_quoted,
     lowest_bit,
     matches64,
     skip_blanks,
@@ -115,7 +116,9 @@ def _split_rows(
     for row in range(len(rows)):
         at, end, count = base + rows[row, 0], base + rows[row, 1], 0
         place = np.uint64(first + row)  # An unsigned index needs no check for counting from the end.
-        if len(separator) == 1 and not padded and not (quoting and find(at, end, QUOTE, QUOTE, QUOTE) < end):
+        has_quotes = quoting != 0 and find(at, end, QUOTE, QUOTE, QUOTE) < end
+        is_simple = len(separator) == 1 and not padded
+        if is_simple and (not has_quotes or is_plainly_quoted(at, end, separator[0], quoting)):
             for block in range(at, end + 1, 64):
                 found = matches64(block, separator[0])
                 if end - block < 64:  # The row's end closes its last cell.
@@ -124,7 +127,8 @@ def _split_rows(
                 while found:
                     stop, slot = block + lowest_bit(found), slots[np.uint64(min(count, spare))]
                     if slot >= 0:
-                        out[slot, place, 0], out[slot, place, 1] = at - base, stop - base
+                        quotes = has_quotes and (at < stop) & (peek8(at) == QUOTE)
+                        out[slot, place, 0], out[slot, place, 1] = at - base + quotes, stop - base - quotes
                     at, count, found = stop + 1, count + 1, found & (found - 1)
         while at <= end:
             while padded and at < end and peek8(at) == SPACE:
