@@ -9,6 +9,7 @@ import os
 import posixpath
 import re
 import shutil
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -23,8 +24,8 @@ R = TypeVar("R")
 
 _CONNECTIONS = 10
 """As many as an HTTP session keeps open."""
-_QUEUED, _SHARES = 4096, 4 * _CONNECTIONS
-"""So many requests at a time go to the threads, in so many shares. Handing over one costs more than a disk's answer."""
+_QUEUED = 4096  # A waiting request takes 2 kB.
+_QUICK_SECONDS, _MOST_WAITED_SECONDS = 0.001, 0.02
 
 join = posixpath.join
 parent = posixpath.dirname
@@ -121,14 +122,18 @@ def prune_tree(folder: str) -> None:
 
 
 def each(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """`request` for all the items, several at a time, since a request to an object store mostly waits."""
-    results, waiting = list[R](), iter(items)
+    """`request` for all the items, several at a time once they prove slow, as those to an object store are.
+
+    A disk answers sooner than a thread could be woken.
+    """
+    results, waiting, began = list[R](), iter(items), time.monotonic()
+    for item in waiting:
+        results.append(request(item))
+        if time.monotonic() - began > _MOST_WAITED_SECONDS + _QUICK_SECONDS * len(results):
+            break
     with ThreadPoolExecutor(_CONNECTIONS) as threads:
         while some := list(itertools.islice(waiting, _QUEUED)):
-            size = -(-len(some) // _SHARES)
-            shares = (some[start : start + size] for start in range(0, len(some), size))
-            for share in threads.map(lambda share: list(map(request, share)), shares):
-                results += share
+            results += threads.map(request, some)
     return results
 
 
