@@ -45,7 +45,11 @@ def check(config):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_generated_config(seed, tmp_path, record_property):
+def test_a_generated_config(seed, tmp_path, record_property, monkeypatch):
+    if seed % 2:  # These few rows then travel as codes, as many would.
+        monkeypatch.setattr("recprep.pipelines.sources.columns.repeats.FEWEST_NUMBERS", 0)
+        monkeypatch.setattr("recprep.pipelines.sources.parquet._FEWEST_CODED_ROWS", 0)
+        monkeypatch.setattr("recprep.pipelines.sources.parquet._BYTES_A_CODE", 1000)
     case, chance = generate(seed), random.Random(seed)
     days = running.days_of(case)
     config = running.write(case, case.logs, tmp_path / "checked")

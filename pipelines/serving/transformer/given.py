@@ -1,7 +1,7 @@
 """Python's lists and NumPy's arrays as Arrow arrays."""
 
 import uuid
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from itertools import chain, count
 from typing import Any, NamedTuple
@@ -41,7 +41,7 @@ def unmixed(given: Any, is_float: bool) -> Unmixed | None:
         raise ValueError("a UUID may have been logged as text or as 16 bytes; give str(value) or value.bytes")
     if (len(kinds) <= 1 and np.datetime64 not in kinds) or (is_float and kinds == {int, float}):
         return None
-    by_kind: dict[Hashable, dict[int, Any]] = {}
+    by_kind: dict[object, dict[int, Any]] = {}
     for number, value in enumerate(_values(given)):
         by_kind.setdefault(_kind(value), {})[number] = value
     groups = []
@@ -55,13 +55,13 @@ def _holds_objects(given: Ragged) -> bool:
     return getattr(given.values, "dtype", np.object_) == np.object_
 
 
-def _kind(value: Any) -> Hashable:
+def _kind(value: Any) -> object:
     if isinstance(value, datetime):
         return type(value), value.tzinfo is None
     return value.dtype if isinstance(value, np.generic) else type(value)
 
 
-def _kinds(given: Any) -> set[Hashable]:
+def _kinds(given: Any) -> set[object]:
     types: set[Any] = set(map(type, given))
     kinds = {each for each in types if not issubclass(each, (*_LISTS, datetime))}
     if any(issubclass(each, datetime) for each in types):

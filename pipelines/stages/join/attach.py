@@ -90,7 +90,7 @@ class _Answers:
             self._hold(batches)
         rows = self._order[self._used : self._used + min(2 * CHUNK_ROWS, _JOINED_BYTES // max(self._row_bytes, 1) + 1)]
         sizes = sum(lengths[rows] * width for lengths, width in self._lists)
-        last = min(np.cumsum(sizes).searchsorted(_JOINED_BYTES), len(rows) - 1) if self._lists else len(rows) - 1
+        last = min(int(np.cumsum(sizes).searchsorted(_JOINED_BYTES)), len(rows) - 1) if self._lists else len(rows) - 1
         return int(self._positions[self._used + last]) - position + 1
 
     def find(self, chunk: JoinedChunk) -> tuple[pa.RecordBatch, np.ndarray]:

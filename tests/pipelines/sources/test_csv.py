@@ -55,6 +55,16 @@ def test_quoted_breaks_across_reads_chunks_and_cuts(tmp_path):
     assert (cut, whole.chunks > 1, cut.pieces > 5) == (whole, True, True)
 
 
+def test_quotes_at_every_place_in_a_long_row(tmp_path):
+    cells = ['""', '"b"', '"b,"', '"b""c"', 'b"', '"b\nc"']
+    lines = [f'{"a" * pad},{cell},"{"z" * (pad % 5)}z"\n' for pad in range(1, 135) for cell in cells]
+    result = read(write(tmp_path / "a.csv", "".join(lines)), "a b c", with_header=False)
+    assert result.rows == [[cell.encode() or None for cell in row] for row in csv.reader(io.StringIO("".join(lines)))]
+    stray = ["a" * pad + ',"b"c,z\n' for pad in range(1, 135)]
+    result = read(write(tmp_path / "b.csv", "".join(stray)), "a b c", with_header=False, separator=",")
+    assert result.reasons == dict.fromkeys(range(134), "stray quote")
+
+
 def test_empty_cells_are_missing(tmp_path):
     path = write(tmp_path / "a.csv", '9,,\n\n  \n,"",x\n')
     result = read(path, "y:INT64 a:FLOAT b", with_header=False)

@@ -15,6 +15,7 @@ from recprep.pipelines import storage
 from recprep.pipelines.stages.read import units
 from recprep.pipelines.stages.shuffle import merge, regroup, runs
 from recprep.transforms.core.step import ORDER
+from recprep.transforms.core.views import without_views
 from tests.support import run, shard_bytes, table_config
 
 
@@ -45,6 +46,23 @@ def test_parts_are_the_stable_sort_in_small_batches(tmp_path_factory, seed, dist
     for part in parts if keys else ():
         found = [set(batch[ORDER].to_pylist()) for batch in merge.with_whole_keys(part)]
         assert sum(map(len, found)) == len(set().union(*found))
+
+
+@given(st.integers(0, 2**32), st.sampled_from([1, 5, 60]), st.sampled_from(["int64", "float32", "string"]))
+@small_blocks()
+def test_views_keep_their_lists_through_a_run(tmp_path_factory, seed, longest, kind):
+    dice = np.random.default_rng(seed)
+    values = pa.array(np.arange(200), mask=dice.random(200) < dice.choice([0, 0.1])).cast(kind)
+    starts, sizes = dice.integers(200 - longest, size=50), dice.integers(longest + 1, size=50)
+    rows = pa.record_batch({"lists": pa.LargeListViewArray.from_arrays(starts, sizes, values)})
+    blocks = runs.RunReader(runs.write_run(str(tmp_path_factory.mktemp("runs") / "run"), rows)).blocks()
+    assert without_views(pa.concat_batches(blocks)["lists"]).to_pylist() == rows["lists"].to_pylist()
+    assert all(len(block) == 1 or block.drop_columns(ORDER).nbytes <= 200 for block in blocks)
+
+
+def test_rows_that_share_a_history_store_it_once(tmp_path):
+    views = pa.LargeListViewArray.from_arrays(np.arange(1000), np.full(1000, 1000), pa.array(np.arange(100_000)))
+    assert runs.write_run(str(tmp_path / "run"), pa.record_batch({"history": views})).bytes < 40_000
 
 
 @small_blocks()

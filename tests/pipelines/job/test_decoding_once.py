@@ -1,0 +1,109 @@
+"""Repeated values travel as codes, and a costly input is decoded once. Neither changes a result."""
+
+import os
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+
+import recprep
+from recprep.pipelines.sources import parquet
+from recprep.pipelines.sources.text.source import TextSource
+from recprep.pipelines.stages import transform
+from tests.support import fields, run
+
+ROWS = 20_000
+CHAINS = {"x": ["log1p", "z_score"], "few": ["vocabulary"], "all": ["vocabulary"], "long": [{"vocabulary": {}}]}
+
+
+@pytest.fixture(scope="module")
+def rows():
+    dice = np.random.default_rng(0)
+    few = dice.zipf(1.5, ROWS) % 300
+    return pa.table(
+        {
+            "x": pa.array(dice.integers(50, size=ROWS), mask=dice.random(ROWS) < 0.1),
+            "few": pa.array(few.astype(str), mask=dice.random(ROWS) < 0.1),
+            "all": dice.permutation(ROWS).astype(str),
+            "long": [f"a token of more than eight bytes, {each}" for each in few % 7],
+        }
+    )
+
+
+def config(path):
+    declared = fields(x="FLOAT", few="STRING", all="STRING", long="STRING")
+    steps = {"features": CHAINS}
+    return {"inputs": str(path), "input_fields": declared, "preprocess": steps, "output": {"shuffle": False}}
+
+
+def assert_prepared(folder, rows):
+    [(features, _, _)] = recprep.arrays(folder, batch_size=ROWS, shuffle=False)
+    logs = np.log1p(rows["x"].to_numpy())
+    wanted = np.nan_to_num((logs - np.nanmean(logs)) / np.nanstd(logs))
+    np.testing.assert_allclose(features["x"].ravel(), wanted, atol=1e-6)
+    for name in ("few", "all", "long"):
+        tokens = rows[name].to_pylist()
+        ranked = sorted((-count, token) for token, count in Counter(filter(None, tokens)).items())
+        ids = {None: 1} | {token: number for number, (_, token) in enumerate(ranked, 3)}
+        assert features[name].ravel().tolist() == [ids[token] for token in tokens]
+
+
+def test_a_csv_file_is_parsed_once(tmp_path, monkeypatch, rows):
+    pyarrow.csv.write_csv(rows, tmp_path / "log.csv")
+    parsed, chunk = [], TextSource.chunk
+    monkeypatch.setattr(TextSource, "chunk", lambda self, text: parsed.append(len(text.cells)) or chunk(self, text))
+    run(config(tmp_path / "log.csv"), tmp_path / "out")
+    assert ROWS <= sum(parsed) < 2 * ROWS
+    assert_prepared(tmp_path / "out", rows)
+
+
+def test_parquets_dictionaries_are_read_as_codes(tmp_path, rows):
+    pq.write_table(rows, path := tmp_path / "log.parquet", row_group_size=9000, use_dictionary=["few", "long"])
+    assert parquet._coded_texts(pq.read_metadata(path), ["few", "all", "long"]) == ["few", "long"]
+    run(config(path), tmp_path / "out")
+    assert_prepared(tmp_path / "out", rows)
+
+
+def test_each_row_with_a_bad_repeated_value_is_set_aside(tmp_path):
+    (log := tmp_path / "log.csv").write_text("x\n" + "1\n2\n3\nfour\n" * (ROWS // 4))
+    job = {"inputs": str(log), "input_fields": fields(x="FLOAT"), "preprocess": {"features": {"x": ["min_max"]}}}
+    with pytest.raises(recprep.DataError, match="log.csv, line 5, feature 'x'"):
+        run(job, tmp_path / "out")
+    counts = run(job | {"ignore_data_errors": True, "max_rejected_fraction": 0.5}, tmp_path / "out").rows
+    assert (counts.written, counts.rejected) == (15_000, 5000)
+
+
+def test_damage_to_the_decoded_rows_fails_the_job(tmp_path, monkeypatch, rows):
+    def after_a_flip(job, unit, original=transform._transform):
+        with open(job.path("decoded", unit.name), "r+b") as kept:
+            kept.seek(50_000)
+            byte = kept.read(1)[0]
+            kept.seek(50_000)
+            kept.write(bytes([byte ^ 1]))
+        return original(job, unit)
+
+    pyarrow.csv.write_csv(rows, tmp_path / "log.csv")
+    with monkeypatch.context() as patch, pytest.raises(recprep.DatasetError, match="decoded.* was lost, changed"):
+        patch.setattr(transform, "_transform", after_a_flip)
+        run(config(tmp_path / "log.csv"), tmp_path / "out")
+    run(config(tmp_path / "log.csv"), tmp_path / "out")
+    assert_prepared(tmp_path / "out", rows)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_task_is_not_recorded_before_its_shards_are_on_the_disk(tmp_path, monkeypatch, shuffle):
+    def failing_for_shards(descriptor, fsync=os.fsync):
+        shards = (tmp_path / "out").glob("_recprep_work/*/shards/*/*")
+        if os.fstat(descriptor).st_ino in [path.stat().st_ino for path in shards]:
+            raise OSError(5, "Input/output error")
+        fsync(descriptor)
+
+    (log := tmp_path / "log.csv").write_text("x\n1\n2\n")
+    monkeypatch.setattr(os, "fsync", failing_for_shards)
+    with pytest.raises(recprep.RecprepError, match="Input/output error"):
+        run({"inputs": str(log), "input_fields": fields(x="FLOAT"), "output": {"shuffle": shuffle}}, tmp_path / "out")
+    records = [path.read_bytes() for path in (tmp_path / "out").glob("_recprep_work/*/finished/*/*")]
+    assert records and not any(b"crc32c" in record for record in records)
