@@ -63,7 +63,7 @@ def run(
             failure, the same call goes on from the work that was finished.
     """
     is_plainly_local = rows is None and not beam_options
-    with exporter.started() if is_plainly_local else contextlib.nullcontext() as process:
+    with exporter.started() if is_plainly_local else contextlib.nullcontext() as graph_exporter:
         # Each import waits until it is needed: the exporter starts first, and a config's mistake is reported early.
         from recprep.pipelines.dataset.folder import locate
         from recprep.pipelines.job.spec import JobSpec
@@ -83,4 +83,6 @@ def run(
         runner = choose_runner(options, workers, partial(print, file=sys.stderr) if progress else lambda _: None)
         with ProgressDisplay() as display:
             listener = display.advance if progress else None
-            return run_job(spec, folder, runner, overwrite=overwrite, rows=rows, listener=listener, exporter=process)
+            return run_job(
+                spec, folder, runner, overwrite=overwrite, rows=rows, listener=listener, exporter=graph_exporter
+            )

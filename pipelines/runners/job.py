@@ -32,6 +32,7 @@ Listener = Callable[[str, int, int, int], None]
 """Called with a stage's name, its total of bytes (0 if unknown), and the bytes and rows that were just finished."""
 
 _RECORDS = "finished"
+_MOST_UNFLUSHED = 16
 
 
 class WroteShards(pydantic.BaseModel):
@@ -160,6 +161,9 @@ class Job:
                     return
                 raise
         if self.flusher and isinstance(result, WroteShards):
+            if self._flushing.qsize() > _MOST_UNFLUSHED:  # So a failing disk soon stops the phase.
+                with contextlib.suppress(queue.Empty):
+                    self._flushing.get_nowait().result()
             self._flushing.put(self.flusher.submit(self._write_record, name, result))
         else:
             self._write_record(name, result)

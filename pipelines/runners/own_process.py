@@ -14,7 +14,7 @@ from recprep.transforms.core import lazy
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _UNUSED = {
-    "tensorflow": ("keras.src.optimizers", "scipy", "scipy.sparse", "googleapiclient", "h5py"),
+    "tensorflow": ("keras.src.optimizers", "scipy", "scipy.sparse", "googleapiclient"),
     "apache_beam": ("apache_beam.io.gcp.bigquery", "pymongo"),
 }
 """What each imports if it can, which takes more than a second in all."""
@@ -41,9 +41,12 @@ def tune() -> None:
             ctypes.CDLL(None).mallopt(option, size)
 
 
-def import_lean(name: str, is_plainly_local: bool = False) -> None:
-    """Imports TensorFlow or Beam; in a process that has been tuned, without the optional parts that no job uses."""
-    unused = {*_UNUSED[name], *(_UNUSED_LOCALLY if is_plainly_local else ())}
+def import_lean(name: str, is_self_contained: bool = False) -> None:
+    """Imports TensorFlow or Beam; in a process that has been tuned, without the optional parts that no job uses.
+
+    A job `is_self_contained` if it runs locally and has no code of the user's that could need more of Beam.
+    """
+    unused = {*_UNUSED[name], *(_UNUSED_LOCALLY if is_self_contained else ())}
     hidden = unused - sys.modules.keys() if _tuned.is_set() else set()
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:

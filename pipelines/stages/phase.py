@@ -77,7 +77,7 @@ def _finish(_: Any, job: Any, name: Any, tasks: Any, finish: Any) -> Any:
         # The tasks are counted here, so one that a runner lost is missed.
         names = (f"{name}/{number}" for number, _ in enumerate(tasks(job), 1))
         while some := list(islice(names, _READ_AHEAD)):
-            yield from storage.each(job.result, some)
+            yield from storage.each_brief(job.result, some)
 
     job.once(f"{name}.all", finish, results())
     pa.default_memory_pool().release_unused()  # The next phase may need that memory for TensorFlow or NumPy.

@@ -30,7 +30,7 @@ def check_rows(job: Job, unit: Unit, stage: str, last: bool = False) -> Iterator
     fields = [name for name in program.inputs if name not in (FILE, ORDINAL, SPLIT)]
     files = [piece.file for piece in unit.pieces]
     identifies = FILE in program.inputs or job.plan.config.keep_state
-    files = storage.each(identified, files) if identifies and not unit.resumed else files
+    files = storage.each_brief(identified, files) if identifies and not unit.resumed else files
     keys = np.array([hashing.hash_text(file.identity) for file in files], np.int64)
     splits = np.array([job.plan.splits.index(file.split) if file.split else 0 for file in files], np.int64)
     for checked in _joined(job, unit, last):

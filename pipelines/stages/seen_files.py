@@ -48,7 +48,7 @@ def _work(job: Job, task: tuple[str | None, list[InputFile]]) -> Digests:
     name, files = task
     source = job.tables[name].source if name else job.source
     files = [file for file in files if file.partition or file.modified]  # Not a topic, or rows that a user made.
-    found = storage.each(_digests, files)
+    found = storage.each_brief(_digests, files)
     for file, digests in zip(files, found, strict=True):
         if not job.shared("seen files", partial(_earlier, job)).isdisjoint(digests) and _has_rows(job, source, file):
             new = "partitions, by `partitions` or a date window" if file.partition else "files"

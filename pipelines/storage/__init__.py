@@ -122,19 +122,22 @@ def prune_tree(folder: str) -> None:
 
 
 def each(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """`request` for all the items, several at a time once they prove slow, as those to an object store are.
+    """`request` for all the items, several at a time, since a request to an object store mostly waits."""
+    results, waiting = list[R](), iter(items)
+    with ThreadPoolExecutor(_CONNECTIONS) as threads:
+        while some := list(itertools.islice(waiting, _QUEUED)):
+            results += threads.map(request, some)
+    return results
 
-    A disk answers sooner than a thread could be woken.
-    """
+
+def each_brief(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """`each`, for requests that a disk answers sooner than a thread could be woken. Threads take over if they lag."""
     results, waiting, began = list[R](), iter(items), time.monotonic()
     for item in waiting:
         results.append(request(item))
         if time.monotonic() - began > _MOST_WAITED_SECONDS + _QUICK_SECONDS * len(results):
             break
-    with ThreadPoolExecutor(_CONNECTIONS) as threads:
-        while some := list(itertools.islice(waiting, _QUEUED)):
-            results += threads.map(request, some)
-    return results
+    return results + each(request, waiting)
 
 
 def read(path: str) -> bytes:

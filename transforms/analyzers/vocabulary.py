@@ -151,7 +151,9 @@ def _counted(tokens: pa.Array, weights: np.ndarray) -> tuple[pa.Array, np.ndarra
     if len(data) >= 2**31:
         raise DataError("One batch of rows has 2 GiB of tokens for a vocabulary; use `hash` for such long texts")
     spans = np.stack([bounds[:-1], bounds[1:]], axis=1, dtype=np.int32, casting="same_kind")
-    codes, firsts = number_strings(np.concatenate([data, np.zeros(SLACK, np.uint8)]), spans) or ((), ())
+    numbered = number_strings(np.concatenate([data, np.zeros(SLACK, np.uint8)]), spans)
+    assert numbered, "it gives up only if told when to"
+    codes, firsts = numbered
     return tokens.take(firsts), np.bincount(codes, weights, len(firsts)).astype(np.int64)
 
 

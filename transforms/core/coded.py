@@ -26,7 +26,9 @@ class Coded:
 
     values: pa.Array
     codes: np.ndarray
-    """uint16 or int64."""
+
+    def __post_init__(self) -> None:
+        assert self.codes.dtype in (np.uint16, np.int64), "kernels read the codes by address"
 
     def __len__(self) -> int:
         return len(self.codes)

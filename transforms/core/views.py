@@ -1,4 +1,7 @@
-"""Lists that are views of shared values, as the histories of one user's rows are. They are copied once, when needed."""
+"""Lists that are views of shared values, as the histories of one user's rows are. They are copied once, when needed.
+
+No view is null.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +11,7 @@ from recprep.transforms.core.memory import address, copy, kernel
 
 _STEP = 64
 _SHORT = 4
-"""Copying so many values a row is quicker than finding which rows share them."""
+"""Copying so many numbers a row is quicker than finding which rows share them."""
 
 
 def is_view(column: pa.Array) -> bool:
@@ -37,7 +40,7 @@ def compacted(column: pa.Array) -> pa.Array:
     if not is_view(column):
         return column
     starts, sizes = arrow.numbers(column.offsets), arrow.numbers(column.sizes)
-    if sizes.sum() <= _SHORT * len(sizes):
+    if _are_numbers(column.values) and sizes.sum() <= _SHORT * len(sizes):
         values, bounds = _gathered(column.values, starts, sizes)
         return pa.LargeListViewArray.from_arrays(arrow.from_numbers(bounds[:-1]), arrow.from_numbers(sizes), values)
     rows = np.flatnonzero(sizes)
@@ -51,11 +54,15 @@ def compacted(column: pa.Array) -> pa.Array:
     return pa.LargeListViewArray.from_arrays(arrow.from_numbers(moved), arrow.from_numbers(sizes), values)
 
 
+def _are_numbers(values: pa.Array) -> bool:
+    return values.type == pa.int64() or pa.types.is_floating(values.type)
+
+
 def _gathered(values: pa.Array, starts: np.ndarray, sizes: np.ndarray) -> tuple[pa.Array, np.ndarray]:
     """The ranges of `values` end to end, and where each starts then, plus the end."""
     bounds = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=bounds[1:])
-    if values.null_count or not (values.type == pa.int64() or pa.types.is_floating(values.type)):
+    if values.null_count or not _are_numbers(values):
         places = np.repeat(starts - bounds[:-1], sizes) + np.arange(bounds[-1])
         return values.take(arrow.from_numbers(places)), bounds
     numbers = arrow.numbers(values)

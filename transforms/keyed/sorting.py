@@ -20,7 +20,11 @@ def stable_order(keys: np.ndarray) -> np.ndarray:
     count = len(keys)
     if count >= 2**31:
         raise OverflowError("too many rows to sort at once")
-    keys, order, sorted_keys = np.ascontiguousarray(keys), np.empty(count, np.int64), np.empty(count, np.int64)
+    keys, order, sorted_keys = (
+        keys.astype(np.int64, "C", "safe", copy=False),
+        np.empty(count, np.int64),
+        np.empty(count, np.int64),
+    )
     spare, ends = np.empty(2 * count, np.int64), np.empty(2 * _CACHED_ROWS + 1, np.int32)
     waiting = np.empty((count // _FEW + 1, 2), np.int64)
     _sort(address(keys), count, address(sorted_keys), address(order), address(spare), address(ends), waiting)
@@ -45,19 +49,22 @@ def _sort(given: int, count: int, keys: int, order: int, spare: int, ends: int, 
 def _deal(
     given: int, rows: int, keys: int, order: int, start: int, size: int, ends: int, waiting: np.ndarray, stacked: int
 ) -> int:
-    """Moves keys and their rows to `start`, sorts the small bins, and stacks the others. Without `rows` it counts."""
+    """Moves keys and their rows to `start`, sorts the small bins, and stacks the others.
+
+    Where `rows` is 0, the rows are numbered from 0.
+    """
     if not size:
         return stacked
     low = high = peek64(given)
     for at in range(size):
         low, high = min(low, peek64(given + 8 * at)), max(high, peek64(given + 8 * at))
     bits = _BITS_BEYOND_THE_CACHE if size >= _CACHED_ROWS else 65 - leading_zeros(size)
-    shift = uint64(max(64 - leading_zeros(high - low) - bits, 0))
-    bins = np.int64(uint64(high - low) >> shift) + 1
+    shift = uint64(max(64 - leading_zeros(np.int64(_above(low, high))) - bits, 0))
+    bins = np.int64(_above(low, high) >> shift) + 1
     for each in range(bins):
         poke32(ends + 4 * each, 0)
     for at in range(size):
-        end = ends + 4 * np.int64(uint64(peek64(given + 8 * at) - low) >> shift)
+        end = ends + 4 * np.int64(_above(low, peek64(given + 8 * at)) >> shift)
         poke32(end, peek32(end) + 1)
     total, before = start, stacked
     for each in range(bins):
@@ -69,7 +76,7 @@ def _deal(
         total += held
     for at in range(size):
         key = peek64(given + 8 * at)
-        end = ends + 4 * np.int64(uint64(key - low) >> shift)
+        end = ends + 4 * np.int64(_above(low, key) >> shift)
         place = peek32(end)
         poke32(end, place + 1)
         poke64(keys + 8 * place, key)
@@ -80,6 +87,12 @@ def _deal(
             start = waiting[large, 1]
         _insert(keys, order, start, total)
     return stacked
+
+
+@kernel
+def _above(low: int, key: int) -> np.uint64:
+    """A signed difference could overflow."""
+    return uint64(key) - uint64(low)
 
 
 @kernel

@@ -11,7 +11,7 @@ from recprep.schemas.features import Feature, Schema
 from recprep.transforms.core import arrow
 
 
-class Block(NamedTuple):
+class RowRange(NamedTuple):
     """Some rows of a batch. Slicing the batch would cost something for each of its columns."""
 
     batch: pa.RecordBatch
@@ -30,12 +30,12 @@ class BlockCutter:
         self._features = schema.columns
         self._variable = {name: each for name, each in self._features.items() if varies(each)}
         self._most_rows, self._most_bytes = min(max(most_bytes // row_bytes(schema), 1), most_rows), most_bytes
-        self._held: list[Block] = []
+        self._held: list[RowRange] = []
         self._held_rows = self._held_bytes = 0
         self.bytes, self._row_bytes = 0, row_bytes(schema)
         """The size in memory of the blocks so far."""
 
-    def add(self, rows: pa.RecordBatch) -> Iterator[Block]:
+    def add(self, rows: pa.RecordBatch) -> Iterator[RowRange]:
         rows = rows.select(list(self._features))
         ends = np.zeros(len(rows) + 1, np.int64)
         for name, feature in self._variable.items():
@@ -44,20 +44,20 @@ class BlockCutter:
         while first < len(rows):
             by_size = int(np.searchsorted(ends, ends[first] + self._most_bytes - self._held_bytes))
             stop = min(first + self._most_rows - self._held_rows, by_size, len(rows))
-            self._held.append(Block(rows, first, stop))
+            self._held.append(RowRange(rows, first, stop))
             self._held_rows += stop - first
             self._held_bytes += int(ends[stop] - ends[first])
             if self._held_rows == self._most_rows or self._held_bytes >= self._most_bytes:
                 yield from self.finish()
             first = stop
 
-    def finish(self) -> list[Block]:
+    def finish(self) -> list[RowRange]:
         self.bytes += self._held_rows * self._row_bytes + self._held_bytes
         held, self._held, self._held_rows, self._held_bytes = self._held, [], 0, 0
         if len(held) <= 1:
             return held
         whole = pa.concat_batches([part.rows() for part in held])
-        return [Block(whole, 0, len(whole))]
+        return [RowRange(whole, 0, len(whole))]
 
 
 class Column(NamedTuple):
@@ -69,6 +69,7 @@ class Column(NamedTuple):
     @classmethod
     def of(cls, column: pa.Array, feature: Feature) -> "Column":
         values, splits = arrow.flat_values(column)
+        assert values.type == arrow.arrow_type(feature.dtype, 1), "kernels read the values by address"
         if feature.dtype != "bytes":
             return cls(feature, splits, None, arrow.numbers(values))
         data, bounds = arrow.byte_ranges(values)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from recprep.pipelines.dataset.layouts.blocks import Block, BlockCutter, Column
+from recprep.pipelines.dataset.layouts.blocks import BlockCutter, Column, RowRange
 from recprep.pipelines.dataset.layouts.columnar_format import BLOCK_BYTES, MAX_BLOCK_ROWS, roles
 from recprep.pipelines.kernels import framing
 from recprep.schemas.features import Feature, Schema
@@ -24,7 +24,7 @@ class ColumnarEncoder:
     def finish(self) -> Iterator[np.ndarray]:
         return self._records(self._blocks.finish())
 
-    def _records(self, blocks: Iterable[Block]) -> Iterator[np.ndarray]:
+    def _records(self, blocks: Iterable[RowRange]) -> Iterator[np.ndarray]:
         batch = None
         for block in blocks:
             if block.batch is not batch:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from recprep.pipelines.dataset.layouts.blocks import Block, BlockCutter
+from recprep.pipelines.dataset.layouts.blocks import BlockCutter, RowRange
 from recprep.pipelines.dataset.layouts.damage import WRONG_ROWS, open_shard
 from recprep.schemas.features import Feature, Schema
 from recprep.schemas.manifest import Shard
@@ -48,7 +48,7 @@ class ParquetEncoder:
         self._writer.close()
         return [*written, self._drain()]
 
-    def _write(self, block: Block) -> np.ndarray:
+    def _write(self, block: RowRange) -> np.ndarray:
         rows = block.rows()
         columns = list(map(_widened, rows.columns, self._features.values()))
         self._writer.write_batch(pa.record_batch(columns, schema=self._writer.schema), len(rows))

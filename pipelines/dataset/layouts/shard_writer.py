@@ -21,12 +21,14 @@ _GZIP = 16 + isal_zlib.MAX_WBITS
 
 
 class ShardWriter(contextlib.ExitStack):
-    """A context manager. The file appears at `finish`, not yet durable, and its bytes depend on the rows alone."""
+    """A context manager. The file appears at `finish`, and its bytes depend on the rows alone."""
 
-    def __init__(self, path: str, schema: Schema, output: Output, stream: BinaryIO | None = None) -> None:
+    def __init__(
+        self, path: str, schema: Schema, output: Output, stream: BinaryIO | None = None, durable: bool = True
+    ) -> None:
         super().__init__()
         self._path = path
-        self._stream = stream or self.enter_context(storage.create(path, durable=False))
+        self._stream = stream or self.enter_context(storage.create(path, durable))
         self._encoder = new_encoder(output.layout, schema, output.compression)
         self._compression = "none" if output.layout == "parquet" else output.compression
         self._deflater = isal_zlib.compressobj(1, wbits=_GZIP) if self._compression == "gzip" else None

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recprep.pipelines.reader.arrays.tables import Ragged
-from recprep.pipelines.serving.transformer.given import Unmixed, as_arrow, in_arrows_dtypes, unmixed
+from recprep.pipelines.serving.transformer.given import ValuesByKind, as_arrow, by_kind, in_arrows_dtypes
 from recprep.pipelines.sources.columns.conform import conform
 from recprep.pipelines.sources.columns.nested import follow
 from recprep.pipelines.sources.columns.values import WrongType, is_text
@@ -47,17 +47,18 @@ class RequestField:
     def column(self, given: Any) -> pa.Array:
         """Whatever a Parquet file may hold for the field will do. Each value is read as it would be alone."""
         try:
-            if mixed := unmixed(given, self.field.dtype == "float32"):
+            if mixed := by_kind(given, self.field.dtype):
                 column, bad_rows = self._of_several_kinds(mixed)
             else:
                 column, bad_rows = self._of_one_kind(given, self.field)
         except _UNFIT as error:
             raise DataError(f"The request's {self.field.name!r} cannot be read: {error}") from None
-        for row in sorted(bad_rows):
+        if bad_rows:
+            row = min(bad_rows)
             raise DataError(bad_rows[row].describe(f"The request's row {row}"))
         return column
 
-    def _of_several_kinds(self, mixed: Unmixed) -> tuple[pa.Array, dict[int, BadRow]]:
+    def _of_several_kinds(self, mixed: ValuesByKind) -> tuple[pa.Array, dict[int, BadRow]]:
         places, parts, bad_rows = follow(mixed.places, ()), [], {}
         for numbers, values in mixed.groups:
             part, problems = self._of_one_kind(values, replace(self.field, length=1))
@@ -72,7 +73,7 @@ class RequestField:
         return column, misshapen | bad_rows
 
     def _of_one_kind(self, given: Any, field: Field) -> tuple[pa.Array, dict[int, BadRow]]:
-        entries = follow(as_arrow(given, field.dtype == "float32"), ())
+        entries = follow(as_arrow(given, field.dtype), ())
         if field.clock and not is_text(entries.values.type):
             field = replace(field, clock=replace(field.clock, format=None))
         values, is_placeholder = entries.values, None

@@ -108,8 +108,8 @@ def is_plainly_quoted(at: int, end: int, separator: int, escape: int) -> bool:
         quotes, separators = matches64(block, QUOTE), matches64(block, separator)
         escapes, within = 0 if escape == QUOTE else matches64(block, escape), -1
         if end - block < 64:  # The line's end closes its last cell.
-            last = 1 << (end - block)
-            quotes, separators, within = quotes & (last - 1), separators & (last - 1) | last, last - 1
+            within = ~(-1 << (end - block))
+            quotes, separators = quotes & within, separators & within | 1 << (end - block)
         # A bit is set from each opening quote up to the closing one.
         quoted = quotes
         for step in range(6):

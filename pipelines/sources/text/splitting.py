@@ -122,8 +122,7 @@ def _split_rows(
             for block in range(at, end + 1, 64):
                 found = matches64(block, separator[0])
                 if end - block < 64:  # The row's end closes its last cell.
-                    last = 1 << (end - block)
-                    found = found & (last - 1) | last
+                    found = found & ~(-1 << (end - block)) | 1 << (end - block)
                 while found:
                     stop, slot = block + lowest_bit(found), slots[np.uint64(min(count, spare))]
                     if slot >= 0:

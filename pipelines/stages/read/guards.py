@@ -26,7 +26,7 @@ def read_unchanged(source: Source, pieces: Sequence[Piece]) -> Iterator[Chunk]:
 
 def require_unchanged(pieces: Sequence[Piece]) -> None:
     files = [piece.file for piece in pieces if piece.file.modified]  # Part of a snapshot or topic has no time.
-    for file, now in zip(files, storage.each(storage.stat, [file.path for file in files]), strict=True):
+    for file, now in zip(files, storage.each_brief(storage.stat, [file.path for file in files]), strict=True):
         if not now or (now.size, now.modified) != (file.size, file.modified):
             raise DataError(
                 f"{file.path} was {'changed' if now else 'removed'} while the job ran. "

@@ -40,7 +40,7 @@ def _write_shard(job: Job, part: Part) -> WroteShards | None:
     if (rows := next(part.batches, None)) is None:
         return None
     path = job.path("shards", part.group, f"{part.number:07}")
-    with ShardWriter(path, job.plan.schema, job.plan.config.output) as writer:
+    with ShardWriter(path, job.plan.schema, job.plan.config.output, durable=False) as writer:
         while rows is not None:
             writer.write(rows)
             job.advance(f"write {part.group}", part.group_bytes, rows.nbytes, len(rows))

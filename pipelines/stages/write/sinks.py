@@ -24,6 +24,8 @@ def needs_runs(output: Output, split: str) -> bool:
 
 
 class ShardSink(contextlib.ExitStack):
+    """Its shards are not durable yet, so its task's result must be a `WroteShards`."""
+
     def __init__(self, stem: str, schema: Schema, output: Output) -> None:
         super().__init__()
         self._stem, self._schema, self._output = stem, schema, output
@@ -33,7 +35,7 @@ class ShardSink(contextlib.ExitStack):
     def add(self, rows: pa.RecordBatch) -> None:
         if self._writer is None:
             path = f"{self._stem}-{len(self._shards):05}"
-            self._writer = self.enter_context(ShardWriter(path, self._schema, self._output))
+            self._writer = self.enter_context(ShardWriter(path, self._schema, self._output, durable=False))
         self._writer.write(rows)
         if self._writer.raw_bytes >= _MAX_DIRECT_BYTES:
             self.finish()

@@ -136,6 +136,22 @@ def test_a_date_leaves_the_times_after_it_alone(transform):
     assert found.tolist() == [NOON - 21 * 3600, NOON, NOON, 0, 0]
 
 
+@pytest.mark.parametrize(
+    ("name", "given", "same"),
+    [
+        ("price", [2**63 + 5, 1.5], [2.0**63, 1.5]),
+        ("price", [2**60 + 1, 1.5], [2.0**60, 1.5]),
+        ("user", [2**63 + 5, 1], [str(2**63 + 5), "1"]),
+        ("user", [Decimal("1.5"), Decimal("1.25")], ["1.5", "1.25"]),
+        ("size", [np.ma.array([1.0, 2], mask=[0, 1])] * 2, [[1.0, None]] * 2),
+        ("size", Ragged([1, "2", 3.5, 4], [2, 2]), [[1.0, 2.0], [3.5, 4.0]]),
+    ],
+)
+def test_values_that_arrow_would_change(transform, name, given, same):
+    rows = {name: values[:2] for name, values in ROWS.items()}
+    assert_same(transform(rows | {name: given}), transform(rows | {name: same}))
+
+
 def test_no_rows_give_no_rows(folder, transform):
     found = transform({name: [] for name in ROWS})
     assert found["size"].shape == (0, 2) and found["recent"].shape == (0, 2) and not len(found["seen"].lengths)

@@ -63,6 +63,8 @@ def test_views_keep_their_lists_through_a_run(tmp_path_factory, seed, longest, k
 def test_rows_that_share_a_history_store_it_once(tmp_path):
     views = pa.LargeListViewArray.from_arrays(np.arange(1000), np.full(1000, 1000), pa.array(np.arange(100_000)))
     assert runs.write_run(str(tmp_path / "run"), pa.record_batch({"history": views})).bytes < 40_000
+    texts = pa.LargeListViewArray.from_arrays([0] * 1000, [1] * 1000, pa.array(["a" * 20_000]))
+    assert runs.write_run(str(tmp_path / "run"), pa.record_batch({"history": texts})).bytes < 40_000
 
 
 @small_blocks()
