@@ -84,7 +84,7 @@ def _vocabularies(uses: Mapping[str, VocabularyUse], tasks: Collection[str]) -> 
         if use.new or unknown > (0 if use.full or name in tasks else _MANY_UNKNOWN):
             facts = [f"{use.tokens:,} tokens", use.new and f"{use.new:,} new", use.full and "full"]
             if unknown:
-                facts.append(f"{unknown:.1%}{' of the labels' if name in tasks else ''} out of vocabulary")
+                facts.append(f"about {unknown:.1%}{' of the labels' if name in tasks else ''} out of vocabulary")
             lines.append(f"vocabulary of {name}: {', '.join(each for each in facts if each)}")
     if len(lines) > _SHOWN_VALUES:
         lines[_SHOWN_VALUES:] = [f"{len(lines) - _SHOWN_VALUES:,} more such vocabularies are in the manifest"]

@@ -110,7 +110,7 @@ def test_the_summary_names_what_needs_a_look():
     )
     assert text.accounting(manifest).splitlines() == [
         "  vocabulary of grown: 9 tokens, 2 new",
-        "  vocabulary of tight: 9 tokens, full, 1.0% out of vocabulary",
+        "  vocabulary of tight: 9 tokens, full, about 1.0% out of vocabulary",
         "  skipped, since a name that starts with _ or . hides it: logs/_b.csv",
         "  read 5 + resumed 2 = written 6 + sampled out 0 + filtered 0 + rejected 0 + pending 1",
     ]
