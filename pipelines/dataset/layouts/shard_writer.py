@@ -8,16 +8,15 @@ from typing import BinaryIO
 import google_crc32c
 import numpy as np
 import pyarrow as pa
-from isal import isal_zlib
 
 from recprep.pipelines import storage
 from recprep.pipelines.dataset.layouts import new_encoder, snappy
+from recprep.pipelines.dataset.layouts.deflate import Deflater
 from recprep.schemas.features import Schema
 from recprep.schemas.manifest import Shard
 from recprep.schemas.output import Output
 
 _STEP = 1 << 20
-_GZIP = 16 + isal_zlib.MAX_WBITS
 
 
 class ShardWriter(contextlib.ExitStack):
@@ -31,7 +30,7 @@ class ShardWriter(contextlib.ExitStack):
         self._stream = stream or self.enter_context(storage.create(path, durable))
         self._encoder = new_encoder(output.layout, schema, output.compression)
         self._compression = "none" if output.layout == "parquet" else output.compression
-        self._deflater = isal_zlib.compressobj(1, wbits=_GZIP) if self._compression == "gzip" else None
+        self._deflater = Deflater() if self._compression == "gzip" else None
         self._pending = np.empty(_STEP, np.uint8)
         self._tail = b""
         self.rows = self._encoded = self._bytes = self._crc = 0
@@ -47,9 +46,7 @@ class ShardWriter(contextlib.ExitStack):
 
     def finish(self) -> Shard:
         self._add(self._encoder.finish())
-        self._compress(self._pending[: self._encoded % _STEP])
-        if self._deflater:
-            self._store(self._deflater.flush())
+        self._compress(self._pending[: self._encoded % _STEP], is_last=True)
         self.close()
         sizes = {"rows": self.rows, "bytes": self._bytes, "raw_bytes": self.raw_bytes}
         return Shard(path=self._path, crc32c=self._crc, tail=self._tail.hex(), **sizes)
@@ -65,9 +62,9 @@ class ShardWriter(contextlib.ExitStack):
                 if filled + size == _STEP:
                     self._compress(self._pending)
 
-    def _compress(self, data: np.ndarray) -> None:
+    def _compress(self, data: np.ndarray, is_last: bool = False) -> None:
         if self._deflater:
-            self._store(self._deflater.compress(data.data))
+            self._store(self._deflater.compress(data.data, is_last))
         else:
             self._store(snappy.compress(data.data) if self._compression == "snappy" else data.tobytes())
 

@@ -1,6 +1,7 @@
 """The order, sizes and bytes of shards."""
 
 import gzip
+import itertools
 
 import google_crc32c
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import tensorflow as tf
 
 import recprep
+from recprep.pipelines.dataset.layouts import deflate
 from recprep.pipelines.stages.read import units
 from recprep.pipelines.stages.shuffle import merge, runs
 from recprep.schemas.errors import DataError
@@ -121,3 +123,16 @@ def test_an_empty_split_is_there_and_empty(tmp_path, job):
     manifest = run(job | {"splits": {"time": "id", "until": {"train": COUNT, "later": None}}}, tmp_path)
     assert manifest.splits["later"].rows == 0
     assert list(recprep.load(tmp_path, "later")) == []
+
+
+@pytest.mark.parametrize("odd", [0, 1])
+@pytest.mark.parametrize("size", [100, 3 << 20])
+def test_a_compressor_that_differs_from_the_others_is_outvoted(monkeypatch, odd, size):
+    def compressed(data):
+        deflater, steps = deflate.Deflater(), range(0, size, 1 << 20)
+        return b"".join(deflater.compress(data[at : at + (1 << 20)], at == steps[-1]) for at in steps)
+
+    data = bytes(size // 2) + np.random.default_rng(0).integers(4, size=size // 2, dtype=np.uint8).tobytes()
+    usual, made, new = compressed(data), itertools.count(), deflate.isal_zlib.compressobj
+    monkeypatch.setattr(deflate.isal_zlib, "compressobj", lambda level, wbits: new(int(next(made) != odd), wbits=wbits))
+    assert compressed(data) == usual and gzip.decompress(usual) == data
