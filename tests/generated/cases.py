@@ -338,7 +338,8 @@ class Generator:
     def add_joined_label(self):
         if self.has_sessions or "items" not in self.scopes or not self.chance(0.15):
             return None
-        if any(known.pool == "sold" for known in self.scopes["rows"].values()):
+        others = (scope for log, scope in self.scopes.items() if log != "items")
+        if any(known.pool == "sold" for scope in others for known in scope.values()):
             return None
         self.config["joins"].append({"table": "items", "by": {"item": "item"}, "fields": {"bought": "sold"}})
         self.scopes["rows"]["bought"] = Known("INT64", "sold", by=("item",))
@@ -397,7 +398,7 @@ class Generator:
             self.config["tasks"]["next"] = {"feature": "target"}
             self.need("rows", "item")
             for join in self.config["joins"]:
-                aggregates = join["aggregates"].values()
+                aggregates = join.get("aggregates", {}).values()
                 of_joins = any(
                     self.scopes["rows"].get(each["of"], scope["id"]).by for each in aggregates if "of" in each
                 )
