@@ -160,13 +160,13 @@ class Job:
                 if self.has_finished(name):  # By a spare copy, after which its inputs may have been deleted.
                     return
                 raise
-        if self.flusher and isinstance(result, WroteShards):
+            if not (self.flusher and isinstance(result, WroteShards)):
+                self._write_record(name, result)
+                return
+            self._flushing.put(self.flusher.submit(self._write_record, name, result))
             if self._flushing.qsize() > _MOST_UNFLUSHED:  # So a failing disk soon stops the phase.
                 with contextlib.suppress(queue.Empty):
                     self._flushing.get_nowait().result()
-            self._flushing.put(self.flusher.submit(self._write_record, name, result))
-        else:
-            self._write_record(name, result)
 
     def wait_for_records(self) -> None:
         with contextlib.suppress(queue.Empty):
@@ -174,13 +174,15 @@ class Job:
                 self._flushing.get_nowait().result()
 
     def _write_record(self, name: str, result: pydantic.BaseModel | None) -> None:
-        with self.attempt.task():
+        """Also after another task has stopped the job, so that a rerun can use this one's work."""
+        try:
             for path in result.shard_paths() if isinstance(result, WroteShards) else ():
                 storage.make_durable(path)
-            kind = f"{type(result).__module__}:{type(result).__qualname__}"
-            record = (f"{kind}\n{result.model_dump_json()}" if result else "None").encode()
+        finally:
             self.attempt.require_marker()  # Else the task's files may be gone, and the next job would trust the record.
-            storage.write(self.path(_RECORDS, name), record + seal_of(record), durable=False)
+        kind = f"{type(result).__module__}:{type(result).__qualname__}"
+        record = (f"{kind}\n{result.model_dump_json()}" if result else "None").encode()
+        storage.write(self.path(_RECORDS, name), record + seal_of(record), durable=False)
 
     def has_finished(self, name: str) -> bool:
         """A task whose record is damaged is done again."""

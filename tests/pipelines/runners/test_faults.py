@@ -138,6 +138,7 @@ def _repeat_every_task():
     def twice(job, name, task, *arguments):
         if not name.endswith(".all"):
             once(job, name, task, *arguments)
+            job.wait_for_records()
             os.remove(job.path("finished", name))
         once(job, name, task, *arguments)
 

@@ -109,7 +109,7 @@ def test_only_imported_modules_travel_and_tensorflow_is_kept_from_the_real_servi
 def test_planning_100_000_files(tmp_path):
     spec, sizes = JobSpec.of(clicks(tmp_path, input_type="csv")).with_files(None), []
     source = OpenJob.new(spec).job.source
-    for count in (20, 100_000):
+    for count in (100, 100_000):
         keys = (f"2024/03/{n % 30:02}/part-{n:06}.csv" for n in range(count))
         found = [InputFile(f"gs://bucket/logs/{key}", 100 << 20, 1.7e9, key) for key in keys]
         opened = OpenJob(replace(spec, files=found), Job(spec.plan, source, count * (100 << 20), True, {}))
