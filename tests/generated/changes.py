@@ -51,10 +51,17 @@ def with_other_outcome(case, row_id, random):
 def mutated(case, random):
     """The case with one option changed. It may no longer be valid, and filters and splits stay as they are."""
     config, places = copy.deepcopy(case.config), []
+    # Such a filter is no part of the definitions, and a table's fields decide which rows it keeps.
+    sets_rows_aside = any(
+        "time" not in table or each.get("op") in ("present", "!=", "not in") or each["field"] == "time"
+        for table in config.get("tables", {}).values()
+        for each in table.get("filter", ())
+    )
+    unchanged = ("filter", "splits", "output", "tables") if sets_rows_aside else ("filter", "splits", "output")
 
     def walk(node, key):
         for name, each in node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ():
-            if name not in ("filter", "splits", "output"):
+            if name not in unchanged:
                 places.extend((node, name, other) for other in _others(node, name, each, key))
                 walk(each, name)
 

@@ -402,6 +402,11 @@ def test_what_chooses_a_labels_events_is_part_of_its_definition(tmp_path, key, o
     assert re.search(words, found[0]) if words else not found
 
 
+def test_so_is_the_default_of_a_field_that_a_filter_chooses_events_by(tmp_path):
+    old = CLICKED.replace("FILTER", BUY).replace("WHERE", "")
+    assert "default" in changed(tmp_path, old, old.replace("input_name: kind", "input_name: kind, default_val: buy"))[0]
+
+
 def test_definitions_hold_no_value_that_the_stored_config_hides(tmp_path, monkeypatch):
     monkeypatch.setenv("SEED", "918273645")
     text = f"""

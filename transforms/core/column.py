@@ -104,6 +104,10 @@ class Operation(abc.ABC):
         """The options that decide its values, as JSON. None for an operation that gives values no new meaning."""
         return {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}  # type: ignore[arg-type]
 
+    def defining_inputs(self, column: "Column") -> Sequence["Column"]:
+        """The columns whose definitions are part of this one's."""
+        return column.inputs
+
     def fitting(self) -> Mapping[str, Any]:
         """The options that only steer its fit. Two fits are compared by what they hold, and not by these."""
         return {}

@@ -43,7 +43,7 @@ class Writer:
         return written if isinstance(written, dict) else option
 
     def _define(self, column: Column, options: Mapping[str, Any]) -> int:
-        inputs = list(map(self.add, column.inputs))
+        inputs = list(map(self.add, column.operation.defining_inputs(column)))
         stated = {key: self._written(value) for key, value in options.items() if value is not None}
         operation = column.operation
         self.columns.append(

@@ -115,18 +115,20 @@ class Events:
     filter: Sequence[Condition] = ()
     """A table's."""
 
-    def chosen(self) -> tuple[tuple[str, Literals], ...]:
+    def chosen(self) -> tuple[tuple[str, Literals, Column], ...]:
         """The conditions of the filter that decide what counts as an event.
 
         The others change in the course of a series: they erase ids, set incomplete rows aside, or pick a day.
         """
-        found: dict[str, list[str]] = defaultdict(list)
+        found: dict[tuple[str, str], list[str]] = defaultdict(list)
         for each in self.filter:
             is_time = each.field == self.scope.time or self.scope[each.field].type.clock
             picks_days = is_time or any(map(_DAY.match, each.value))
             if each.op not in (*EXCLUSIONS, "present") and not picks_days:
-                found[f"{each.field} {'in' if each.op == '==' else each.op}"] += each.value
-        return tuple((condition, Literals(values)) for condition, values in found.items())
+                found[each.field, "in" if each.op == "==" else each.op] += each.value
+        return tuple(
+            (f"{name} {op}", Literals(values), self.scope[name]) for (name, op), values in sorted(found.items())
+        )
 
     def _is_logged(self, name: str) -> bool:
         """Whether a name is that of a field, and not only that of a label which the log's own lookups make."""

@@ -32,8 +32,8 @@ class Aggregate(Source):
     of_own_log: bool
     span: tuple[tuple[str, Any], ...]
     """What the config says of the events that a row sees: a `window`, a `delay`, `ties`, or a label's `within`."""
-    chosen: tuple[tuple[str, Literals], ...] = ()
-    """The conditions by which a table's filter chooses its events, as a `where` does."""
+    chosen: tuple[tuple[str, Literals, Column], ...] = ()
+    """The conditions by which a table's filter chooses its events, as a `where` does, each with what it tests."""
 
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         kind = ColumnType.of(self.field)
@@ -93,9 +93,12 @@ class Aggregate(Source):
     def definition(self) -> Mapping[str, Any]:
         measure = self.measure
         span = {key: duration_text(value) if isinstance(value, int) else value for key, value in self.span if value}
-        chosen = {f"filter on {condition}": values for condition, values in self.chosen}
+        chosen = {f"filter on {condition}": values for condition, values, _ in self.chosen}
         prior = list(measure.prior) if measure.prior[1] else None
         return {"op": measure.op, "keys": self.key_count, "length": measure.length, "prior": prior, **span, **chosen}
+
+    def defining_inputs(self, column: Column) -> Sequence[Column]:
+        return [*column.inputs, *(tested for _, _, tested in self.chosen)]
 
 
 @dataclass(frozen=True)
