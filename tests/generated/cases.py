@@ -399,9 +399,9 @@ class Generator:
             self.need("rows", "item")
             for join in self.config["joins"]:
                 aggregates = join.get("aggregates", {}).values()
-                of_joins = any(
-                    self.scopes["rows"].get(each["of"], scope["id"]).by for each in aggregates if "of" in each
-                )
+                tested = [each["field"] for part in (join, *aggregates) for each in part.get("where", ())]
+                used = [*tested, *join.get("fields", {}).values(), *(each.get("of") for each in aggregates)]
+                of_joins = any(self.scopes["rows"].get(name, scope["id"]).by for name in used)
                 if "table" not in join and (of_joins or {"sum", "mean"} & {each["op"] for each in aggregates}):
                     join.setdefault("delay", "0s")
             leaking = {name for name, known in scope.items() if "item" in (name, *known.by)}
