@@ -22,7 +22,8 @@ _OWN_NETWORK = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set 
 _IMPORTS = """
 from recprep.pipelines.runners import own_process
 own_process.tune()
-import os, tensorflow, recprep.pipelines.job.driver
+own_process.import_lean("apache_beam", is_self_contained=True)
+import os, recprep.pipelines.job.driver
 os._exit(0)
 """
 
@@ -98,7 +99,7 @@ def _peer(script: str, config: Path) -> Result:
 
 
 def imports() -> measure.Usage:
-    """What `recprep run` takes to import its libraries."""
+    """What `recprep run` takes to import the libraries that it needs before it reads."""
     return median(lambda: measure.run([sys.executable, "-c", _IMPORTS]))
 
 
