@@ -40,7 +40,7 @@ def _small_job(workdir: Path) -> None:
             )
 
     cold = contenders.median(with_no_compiled_kernels)
-    job_table.row("the first job after installing", cold, f"{cold.seconds - warm.seconds:+.2f} s", "1 s more")
+    job_table.row("the first job after installing", cold, f"{cold.seconds - warm.seconds:+.2f} s", "2 s more")
 
 
 def _gzip(workdir: Path, rows: int) -> None:
