@@ -13,7 +13,8 @@ _LONG = (
     *("test_commit.py", "test_state.py", "test_layouts.py", "test_calibration.py", "test_examples.py", "test_peers.py"),
     *("test_distributed.py", "test_model.py", "test_own_pipeline.py", "test_odps_datahub.py"),
     *("test_released_series.py", "test_version1.py", "join/test_roles.py", "test_leaks.py", "test_mixture.py"),
-    *("job/test_sampling.py", "test_statistics.py"),
+    *("job/test_sampling.py", "test_statistics.py", "stages/test_fit.py", "init/test_columns.py", "test_damage.py"),
+    *("test_sampler_tables.py", "test_order.py", "reader/test_trainers.py", "test_signatures.py"),
 )
 """Files that run the manual and the examples, or many jobs or processes."""
 

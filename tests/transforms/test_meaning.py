@@ -229,7 +229,9 @@ def test_a_large_id_is_not_stacked_as_a_float_and_unknown_labels_are_in_the_summ
     preprocess: {{features: {{shop: [{{vocabulary: {{min_count: 2}}}}]}}}}
     """
     job(tmp_path, text, log="user,item,x,shop\na,16777217,1,s\nb,1,1,s\nc,1,1,s\nd,1,1,rare\n")
-    assert "vocabulary of next: 1 tokens, 25.0% of the labels out of" in accounting(recprep.manifest(tmp_path / "out"))
+    assert "vocabulary of next: 1 tokens, about 25.0% of the labels out of" in accounting(
+        recprep.manifest(tmp_path / "out")
+    )
     with pytest.raises(recprep.ConfigError, match="keeps only 3 of a batch's values of 'item' exact"):
         next(iter(recprep.arrays(tmp_path / "out", stack_tasks=True)))
     with pytest.raises(tf.errors.InvalidArgumentError, match="keeps only 3"):
