@@ -10,7 +10,7 @@ from typing import Any
 
 import apache_beam as beam
 import distributed
-from apache_beam.runners.dask.dask_runner import DaskOptions, DaskRunner
+from apache_beam.runners.dask.dask_runner import DaskOptions, DaskRunner, DaskRunnerResult
 from dask.tokenize import tokenize
 
 from recprep.pipelines.runners import checks, user_modules, versions
@@ -20,6 +20,7 @@ from recprep.pipelines.runners.job import Job, forget_jobs
 from recprep.transforms.plan import Plan
 
 WAIT_SECONDS = 30
+_NUDGE_SECONDS = 10
 _BRANCHES = 32  # Dask groups in several steps past this many partitions, and then rounds their number up.
 
 
@@ -66,7 +67,7 @@ class Dask:
             try:
                 # Closing the runner's client cancels what is left.
                 with contextlib.closing((result := pipeline.run()).client):
-                    result.wait_until_finish()
+                    _wait(result)
             except Exception as error:
                 raise JobFailed(f"The job did not finish on Dask: {root_cause(error)}\n{RERUN}") from error
             with contextlib.suppress(OSError):
@@ -87,6 +88,19 @@ class Dask:
             ) from None
         except (OSError, ValueError) as error:
             raise LaunchRefused(f"--dask_client_address: no Dask scheduler answers ({root_cause(error)})") from None
+
+
+def _wait(result: DaskRunnerResult) -> None:
+    """Dask looks at its queue when a task ends, so a lost worker's tasks can stay there while the others are idle."""
+    while True:
+        try:
+            with result.client.as_current():
+                distributed.wait(result.futures, _NUDGE_SECONDS)
+        except TimeoutError:
+            distributed.fire_and_forget(result.client.submit(int, pure=False))
+        else:
+            result.wait_until_finish()
+            return
 
 
 def _check_machines(client: distributed.Client) -> dict[str, int]:
