@@ -32,6 +32,7 @@ if [ "$(cat "$venv/installed" 2>/dev/null)" != "$wanted" ]; then
     uv_pip uninstall fbgemm-gpu
     uv_pip install --no-deps 'fbgemm-gpu-cpu==1.9.*'
   fi
+  [ -n "${trainers:-}" ] || "$venv/bin/recprep" compile
   echo "$wanted" >"$venv/installed"
 fi
 export PATH=$venv/bin:$PATH

@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -33,14 +34,16 @@ def _small_job(workdir: Path) -> None:
     job_table.row("recprep's imports", contenders.imports())
     job_table.row("recprep", warm := contenders.recprep(config, _SMALL_ROWS), goal="3 s")
 
-    def with_no_compiled_kernels() -> measure.Usage:
+    def first_job(compiled_ahead: bool) -> measure.Usage:
         with contenders.scratch(config) as folder:
-            return measure.run(
-                ["env", f"NUMBA_CACHE_DIR={folder}", *contenders.recprep_command(config, folder / "out")]
-            )
+            fresh = ["env", f"NUMBA_CACHE_DIR={folder}"]
+            if compiled_ahead:
+                measure.run([*fresh, contenders.RECPREP, "compile"])
+            return measure.run([*fresh, *contenders.recprep_command(config, folder / "out")])
 
-    cold = contenders.median(with_no_compiled_kernels)
-    job_table.row("the first job after installing", cold, f"{cold.seconds - warm.seconds:+.2f} s", "2 s more")
+    for title, compiled_ahead in {"the first job after `recprep compile`": True, "without it": False}.items():
+        cold = contenders.median(partial(first_job, compiled_ahead))
+        job_table.row(title, cold, f"{cold.seconds - warm.seconds:+.2f} s", "2 s more" if compiled_ahead else "")
 
 
 def _gzip(workdir: Path, rows: int) -> None:

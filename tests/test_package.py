@@ -12,6 +12,8 @@ import sys
 
 import pytest
 
+from benchmarks import workloads
+
 ROOT = pathlib.Path(__file__).parents[1]
 LAYERS = ["api", "pipelines", "transforms", "schemas"]
 SOURCES = [path.relative_to(ROOT) for layer in LAYERS for path in sorted((ROOT / layer).rglob("*.py"))]
@@ -81,3 +83,12 @@ def test_the_demo_runs_when_installed_outside_the_checkout(tmp_path, origin):
     where = call(sys.executable, "-c", "import recprep.schemas as s; print(s.__file__)", env=environment)
     assert where.startswith(str(site))
     assert "one raw request gives 5 features" in call(site / "bin" / "recprep", "demo", env=environment)
+
+
+def test_a_job_after_compile_finds_its_kernels(tmp_path):
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(cache := tmp_path / "cache")}
+    subprocess.run([sys.executable, "-m", "recprep", "compile"], check=True, env=environment)
+    compiled = set(cache.rglob("*.nbc"))
+    job = [sys.executable, "-m", "recprep", "run", workloads.narrow(tmp_path, 10_000), "--output", tmp_path / "out"]
+    subprocess.run(job, check=True, env=environment)
+    assert compiled and set(cache.rglob("*.nbc")) == compiled

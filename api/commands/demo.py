@@ -23,7 +23,7 @@ def main(args: argparse.Namespace) -> None:
     ):
         folder = os.path.abspath(folder)
         os.makedirs(folder, exist_ok=not args.keep)
-        print(f"1. Making {demo_data.ROWS:,} impressions (the first run also compiles a few kernels)", flush=True)
+        print(f"1. Making {demo_data.ROWS:,} impressions", flush=True)
         config, request = demo_data.write(folder)
 
         print("2. recprep run job.yaml --output dataset", flush=True)

@@ -34,11 +34,6 @@ def open_parquet(stream: Any, **options: Any) -> pq.ParquetFile:
 
 
 class ParquetSource(TableSource):
-    @property
-    def is_costly(self) -> bool:
-        """Texts take several times as long to decode as numbers."""
-        return 2 * sum(field.dtype == "bytes" for field in self.fields.values()) > len(self.fields)
-
     def schema(self, file: InputFile) -> pa.Schema:
         with open_file(file) as stream, contextlib.suppress(*DAMAGE):
             return open_parquet(stream).schema_arrow
