@@ -28,6 +28,8 @@ _PUBLIC = {
     "RecprepError": "schemas.errors:RecprepError",
     "ConfigError": "schemas.errors:ConfigError",
     "DataError": "schemas.errors:DataError",
+    "NotThereYet": "schemas.errors:NotThereYet",
+    "Unexpected": "schemas.errors:Unexpected",
     "DatasetError": "schemas.errors:DatasetError",
     "transforms": "transforms",
     "pipelines": "pipelines",

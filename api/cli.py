@@ -2,9 +2,11 @@
 
 import argparse
 import importlib
+import json
 import os
 import pkgutil
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -46,10 +48,13 @@ def execute(argv: Sequence[str]) -> int:
     except BrokenPipeError:
         return 141
     except (RecprepError, OSError) as error:
+        status = error.exit_status if isinstance(error, RecprepError) else 1
         if getattr(args, "verbose", False):
-            raise
+            traceback.print_exc()
         print(f"recprep: error: {error}", file=sys.stderr)
-        return 1
+        if getattr(args, "json", False):
+            print(json.dumps({"exit_status": status, "error": str(error)}))
+        return status
     except KeyboardInterrupt:
         print("recprep: interrupted", file=sys.stderr)
         return 130

@@ -37,12 +37,14 @@ def run(
     overwrite: bool = False,
     transform_from: str | os.PathLike[str] | None = None,
     continue_from: str | os.PathLike[str] | None = None,
+    rebuild: bool = False,
+    accept: bool = False,
     rows: Any = None,
     beam_options: Sequence[str] | Any = (),
     progress: bool = True,
     verbose: bool = False,
 ) -> "Manifest":
-    """Runs a job and returns the manifest of the dataset that it wrote.
+    """Runs a job and returns the manifest of the dataset that it wrote, now or in an earlier call.
 
     Args:
         config: A YAML file, or the same as a dict.
@@ -52,6 +54,8 @@ def run(
         overwrite: Whether to replace a dataset in `output`, once the new one is complete.
         transform_from: An earlier dataset whose statistics and vocabularies to apply, instead of fitting.
         continue_from: The dataset of the run before, whose ids stay and grow, and whose state goes on.
+        rebuild: With `continue_from`, whether to take only its ids and statistics, and read the inputs afresh.
+        accept: Whether to commit a run that misses an expectation.
         rows: Instead of `inputs`: a PCollection of dicts or Arrow batches, or a PTransform or function that makes one
             from a pipeline.
         beam_options: Beam's command-line flags, or `PipelineOptions`.
@@ -59,6 +63,8 @@ def run(
         verbose: Whether to show the plan there too.
 
     Raises:
+        Unexpected: The run missed an expectation. The same call with `accept` commits its work.
+        NotThereYet: A folder of a window of days or hours has no data.
         RecprepError: The config, the data or the output folder is wrong, or the runner or storage failed. After a
             failure, the same call goes on from the work that was finished.
     """
@@ -71,7 +77,7 @@ def run(
         from recprep.terminal.progress import ProgressDisplay
 
         folder = locate(output)
-        spec = JobSpec.of(config, section, transform_from, continue_from, from_files=rows is None)
+        spec = JobSpec.of(config, section, transform_from, continue_from, from_files=rows is None, rebuild=rebuild)
         spec = spec.with_files(folder) if rows is None else spec.with_tables(folder)
         if verbose:
             print(text.plan(spec.plan), file=sys.stderr)
@@ -84,5 +90,12 @@ def run(
         with ProgressDisplay() as display:
             listener = display.advance if progress else None
             return run_job(
-                spec, folder, runner, overwrite=overwrite, rows=rows, listener=listener, exporter=graph_exporter
+                spec,
+                folder,
+                runner,
+                overwrite=overwrite,
+                accept=accept,
+                rows=rows,
+                listener=listener,
+                exporter=graph_exporter,
             )

@@ -1,12 +1,13 @@
 """A whole job's config."""
 
 import math
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from recprep.schemas.expect import Expect
 from recprep.schemas.inputs import Table
-from recprep.schemas.joins import Join, JoinedTable
+from recprep.schemas.joins import Join, JoinedTable, Unique
 from recprep.schemas.model import ByName, Name, Names, Paths, Section, SplitName, Value
 from recprep.schemas.names import suggest
 from recprep.schemas.output import TRAIN as TRAIN
@@ -65,6 +66,7 @@ class Serving(Section):
         [], description="The fields that a request has once. Adds the signatures `rank`, `context` and `candidates`."
     )
     tables: Names = Field([], description="Tables without a `time` to store in the graph. A request gives their key.")
+    state: bool = Field(False, description="Store the joins with `refresh` in the graph too, as of the run's end.")
 
 
 class Report(Section):
@@ -78,6 +80,7 @@ class Config(ReaderDefaults):
 
     input: Table
     time: Name | None = Field(None, description="The field that says when a row happened, for joins and sessions.")
+    unique: Unique | None = Field(None, description="Drop repeated rows, before the filter and the joins.")
     tables: dict[Name, JoinedTable] = Field({}, description="Further inputs by name, for `joins` and `tasks`.")
     joins: list[Join] = Field([], description="What each row takes from a table, or from the input's earlier rows.")
     sessions: Sessions | None = Field(None, description="Write a row for each session, with lists for its fields.")
@@ -86,8 +89,12 @@ class Config(ReaderDefaults):
         86_400_000, description="With `keep_state`: how far behind the run before a row may be; later ones are bad."
     )
     wait_for_late: Duration = Field(
-        0, description="With `keep_state`: how much longer labels and sessions stay pending, up to `max_lateness`."
+        3_600_000, description="With `keep_state`: how long rows wait for events that are logged late."
     )
+    pending: Literal["row", "task"] = Field(
+        "row", description="`task` writes a row as soon as one task is known, and again when more are."
+    )
+    expect: Expect = Field(Expect(), description="What a run must find, or else it does not commit.")
     tasks: ByName[Task] = Field({}, description="Label name to its options.")
     evaluation_tasks: Names = Field([], description="A subset of `tasks`, recorded in the manifest.")
     sample_weight: Name | None = Field(None, description="A field that multiplies every task's weight.")
@@ -120,6 +127,12 @@ class Config(ReaderDefaults):
             raise ValueError(
                 "splits: with keep_state, no row is known to be a key's last, and no split is called `state`"
             )
+        if self.pending == "task" and self.splits and self.splits.leave_last:
+            raise ValueError("pending: `task` does not go with `leave_last`, which ranks whole rows")
+        if self.keep_state and self.unique and not self.time:
+            raise ValueError("unique: a series remembers keys by their time, so the config needs a `time`")
+        if self.serving.state and not (self.keep_state and any(join.refresh for join in self.joins)):
+            raise ValueError("serving.state: it needs `keep_state: true`, and a join with `refresh`")
         for key, given in (("sessions", self.sessions), ("splits.leave_last", self.splits and self.splits.leave_last)):
             if given and not self.time:
                 raise ValueError(f"{key}: the config needs a `time`, the field that says when a row happened")

@@ -136,11 +136,14 @@ def _with_inputs(definitions: Definitions, column: Definition) -> str:
     return f"{column.operation} of {', '.join(inputs)}"
 
 
-def unfitted_entries(fitted: Definitions, wanted: Definitions) -> Iterator[tuple[str, Difference]]:
+def unfitted_entries(
+    fitted: Definitions, wanted: Definitions, ignored: Sequence[str] = ()
+) -> Iterator[tuple[str, Difference]]:
     """Each entry of the fit that `wanted` needs, but that was not `fitted` on the same columns and in the same way."""
 
     def same_fitting(old: Definition, new: Definition) -> Difference | None:
-        keys = [key for key in old.fitting | new.fitting if not _agree(old.fitting.get(key), new.fitting.get(key))]
+        stated = (key for key in old.fitting | new.fitting if key not in ignored)
+        keys = [key for key in stated if not _agree(old.fitting.get(key), new.fitting.get(key))]
         if keys:
             return Difference(
                 *(_in_words(each.model_copy(update={"options": each.fitting}), keys) for each in (old, new))

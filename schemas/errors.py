@@ -6,6 +6,8 @@ from typing import NamedTuple
 class RecprepError(Exception):
     """The base of every error that recprep raises on purpose."""
 
+    exit_status = 1
+
 
 class ConfigError(RecprepError, ValueError):
     """The config or an argument is wrong. The message starts with the key."""
@@ -13,6 +15,18 @@ class ConfigError(RecprepError, ValueError):
 
 class DataError(RecprepError):
     """An input file is missing, damaged or does not fit the config."""
+
+
+class NotThereYet(DataError):
+    """A folder of a window of days or hours has no data. The same job may succeed later."""
+
+    exit_status = 75
+
+
+class Unexpected(DataError):
+    """The finished work misses an expectation. It is kept, and the same job with `accept` commits it."""
+
+    exit_status = 3
 
 
 class DatasetError(RecprepError):

@@ -32,12 +32,13 @@ class DateWindow(Section):
     days: int = Field(gt=0, le=36_600, description="How many days to read.")
     num_missing_days_tol: NonNegativeInt = Field(0, description="How many days may be missing or empty.")
     path_format: str = Field("%Y/%m/%d", description="A day's folder, as a `strftime` format.")
+    timezone: Timezone | None = Field(None, description="The zone of the folders' dates; by default that of `time`.")
 
 
 class HourWindow(Section):
     data_root: Path = Field(description="The folder that holds `YYYY/MM/DD/HH` folders.")
     end_datetime: Annotated[datetime, BeforeValidator(parse_time)] = Field(
-        description="The last hour, inclusive. One with a UTC offset is converted to UTC."
+        description="The last hour, inclusive. It is in the zone of `time`; with a UTC offset, the folders are in UTC."
     )
     hours: int = Field(gt=0, le=880_000, description="How many hours to read.")
     num_missing_hours_tol: NonNegativeInt = Field(0, description="How many hours may be missing or empty.")
@@ -107,13 +108,22 @@ class InputField(Section):
 
 
 class Period(NamedTuple):
-    """The time that a window of days or hours covers, in UTC."""
+    """A window of days or hours, by the clock of its folders."""
 
     key: str
+    root: str
+    path_format: str
     start: datetime
     end: datetime
     step: timedelta
-    may_miss: bool
+    tolerated: int
+    """How many folders may be missing."""
+    timezone: str | None
+    """None for that of the field which says when a row happened."""
+
+    @property
+    def unit(self) -> str:
+        return "days" if self.step.days else "hours"
 
 
 class Table(Format):
@@ -147,15 +157,23 @@ class Table(Format):
     @property
     def period(self) -> Period | None:
         if days := self.explicit_date_inputs:
-            key, count, step, tolerated = "explicit_date_inputs", days.days, timedelta(1), days.num_missing_days_tol
-            last = datetime.combine(days.end_date, time())
-        elif hours := self.explicit_datetime_inputs:
-            key, count, step = "explicit_datetime_inputs", hours.hours, timedelta(hours=1)
-            last, tolerated = hours.end_datetime, hours.num_missing_hours_tol
-            last = (last - (last.utcoffset() or timedelta())).replace(tzinfo=None, minute=0, second=0, microsecond=0)
-        else:
-            return None
-        return Period(key, last - (count - 1) * step, last + step, step, bool(tolerated))
+            end, step = datetime.combine(days.end_date, time()) + timedelta(1), timedelta(1)
+            place = "explicit_date_inputs", days.data_root, days.path_format
+            return Period(*place, end - days.days * step, end, step, days.num_missing_days_tol, days.timezone)
+        if hours := self.explicit_datetime_inputs:
+            last, step = hours.end_datetime, timedelta(hours=1)
+            zone = "UTC" if last.tzinfo else None
+            end = (last - (last.utcoffset() or timedelta())).replace(
+                tzinfo=None, minute=0, second=0, microsecond=0
+            ) + step
+            place = "explicit_datetime_inputs", hours.data_root, hours.path_format
+            return Period(*place, end - hours.hours * step, end, step, hours.num_missing_hours_tol, zone)
+        return None
+
+    def zone_of(self, time_field: str | None) -> str:
+        """The zone of a field of times, which is also that of the dates in the config and in folders' names."""
+        declared = (each for each in self.input_fields or () if each.input_name == time_field)
+        return next((each.timezone for each in declared if each.timezone), "UTC")
 
     @property
     def period_end(self) -> datetime | None:

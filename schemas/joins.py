@@ -6,7 +6,7 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from recprep.schemas.conditions import By, Conditions, Renamed, Span
 from recprep.schemas.inputs import MAX_LENGTH, Table
-from recprep.schemas.model import ByName, Name, Section
+from recprep.schemas.model import ByName, Name, Names, Section
 from recprep.schemas.times import Duration
 
 EVENT_TIMES = -(2**42), 2**44 - 2**42 - 2
@@ -46,6 +46,10 @@ class Join(Section):
     window: Span | None = Field(None, description="How far back to look; by default to the first event.")
     where: Conditions = Field([], description="Only the events that meet these conditions.")
     delay: Duration | None = Field(None, description="Answer as if the row had come this much earlier.")
+    refresh: Span | None = Field(
+        None,
+        description="Answer as of the last multiple of this, such as midnight, as a store that is loaded so often.",
+    )
     ties: Literal["hidden", "ordered"] = Field(
         "hidden", description="`ordered` lets a row see the rows before it in the input that share its instant."
     )
@@ -58,7 +62,15 @@ class Join(Section):
             raise ValueError(f"{min(both)!r} is in both `fields` and `aggregates`")
         if self.ties == "ordered" and (self.table or self.delay or list(self.by) != list(self.by.values())):
             raise ValueError("`ties: ordered` is for a key's own rows: no `table`, no `delay`, and no map in `by`")
+        if self.ties == "ordered" and self.refresh:
+            raise ValueError("`ties: ordered` does not go with `refresh`, under which a row sees none of its instant")
         return self
+
+
+class Unique(Section):
+    by: Names = Field(min_length=1, description="The fields that are equal in the repeats of a row.")
+    keep: Literal["first", "last"] = Field("first", description="Which of them stays.")
+    order: Name | None = Field(None, description="The field that says which is first; by default the time.")
 
 
 class JoinedTable(Section):
@@ -66,6 +78,7 @@ class JoinedTable(Section):
 
     input: Table
     time: Name | None = Field(None, description="The field that says when a row happened. Without it, keys are unique.")
+    unique: Unique | None = Field(None, description="Drop repeated rows, before the filter and the joins.")
     filter: Conditions = Field([], description="Keep only the rows that meet every condition.")
     keep_state: bool = Field(True, description="False for a table with a `time` that each daily run reads whole.")
     joins: list[Join] = Field([], description="What the table's own rows take from other tables.")

@@ -34,8 +34,10 @@ class Rows(_Record):
     """Rows whose label can never be known."""
     merged: int = 0
     """Rows that a session absorbed."""
+    duplicates: int = 0
+    """Rows that `unique` dropped."""
     resumed: int = 0
-    """Rows that the run before left pending."""
+    """Rows that the run before left pending, in whole or for some tasks."""
 
 
 class Shard(_Record):
@@ -84,6 +86,8 @@ class VocabularyUse(_Record):
     """Whether `capacity` or `top_k` leaves no id for a further token."""
     out_of_vocabulary: float | None
     """The share of the sampled tokens, in the split where it is largest."""
+    reused: int = 0
+    """How often, in the whole series, the id of an expired token has gone to a new one."""
 
 
 class JoinFigures(_Record):
@@ -101,6 +105,25 @@ class JoinFigures(_Record):
     """Those whose first event came sooner than each of some durations."""
     complete_until: str | None = None
     """For a label, the time in UTC up to which its table was taken to be complete."""
+    changed_by_late_events: int = 0
+    """For a label, how many of those that earlier runs wrote would be otherwise with this run's events."""
+    as_of: str | None = None
+    """For a join in `state/current`, the time in UTC of its values there."""
+
+
+class Covered(_Record):
+    """What a run read of the input or a table."""
+
+    days: float
+    missing: list[str] = []
+    """The folders of its window that had no data."""
+
+
+class Ancestor(_Record):
+    folder: str
+    """Relative to the dataset's own, where both are in one file system."""
+    content: str
+    """Its `Identity.content` when it was continued."""
 
 
 class Manifest(_Record):
@@ -116,6 +139,8 @@ class Manifest(_Record):
     """The keys of `ReaderDefaults`. A text value may still hold `${VAR}`."""
     evaluation_tasks: list[str] = []
     rows: Rows
+    partly_pending: int = 0
+    """With `pending: task`, the rows that have a fate for some tasks, and go on to the next run for the others."""
     splits: dict[str, Split]
     input_versions: dict[str, str] = {}
     """Each table's snapshot, and each topic partition's range of offsets."""
@@ -123,6 +148,8 @@ class Manifest(_Record):
     """A joined table's rows count as written if they were kept."""
     late_rows: dict[str, int] = {}
     """For each table, and under "" the input: the rows from before the end of the run before."""
+    covered: dict[str, Covered] = {}
+    """For each table, and under "" the input."""
     joins: dict[str, JoinFigures] = {}
     """By key in the config."""
     absent: dict[str, int] = {}
@@ -138,6 +165,10 @@ class Manifest(_Record):
     """Equal in two datasets if they have the same vocabularies and statistics."""
     continues: list[str] = []
     """The `fit_digest`s of the datasets that it continues, latest first. Their ids hold in this one."""
+    descends_from: list[Ancestor] = []
+    """The datasets that it continues, latest first."""
+    accepted: list[str] = []
+    """The expectations that it missed, and was committed in spite of."""
     until: datetime | None = None
     """Where the inputs' date window ends."""
     vocabularies: dict[str, VocabularyUse] = {}

@@ -117,9 +117,9 @@ class Clock:
         """
         if self.format:
             with contextlib.suppress(ValueError):
-                return self._milliseconds(datetime.strptime(text, self.format))
+                return self.instant(datetime.strptime(text, self.format))
         if not re.fullmatch(r"-?\d{1,30}(\.\d*)?([eE][+-]?\d\d?)?", text):
-            return self._milliseconds(parse_time(text))
+            return self.instant(parse_time(text))
         if (number := Decimal(text)) == NEVER:
             return NEVER
         elsewhere = any(is_recent(number, unit) for unit in PER_SECOND if PER_SECOND[unit] < PER_SECOND[self.unit])
@@ -128,5 +128,6 @@ class Clock:
             raise ValueError(f"{text} is not a time in the field's unit, {self.unit}; write a date, as 2024-01-31T05")
         return math.floor(number * 1000 / PER_SECOND[self.unit])
 
-    def _milliseconds(self, time: datetime) -> int:
+    def instant(self, time: datetime) -> int:
+        """Milliseconds since 1970, for a time that is in this zone unless it names one."""
         return (time.replace(tzinfo=time.tzinfo or zone(self.timezone)) - _EPOCH) // timedelta(milliseconds=1)

@@ -8,6 +8,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--section", metavar="KEY", help="the part of it to use, such as train_data")
     parser.add_argument("--transform-from", metavar="DIR", help="apply this dataset's fit instead of fitting")
     parser.add_argument("--continue-from", metavar="DIR", help="keep this dataset's ids and state, and add to them")
+    parser.add_argument(
+        "--rebuild", action="store_true", help="take only its ids and statistics, and none of its state"
+    )
 
 
 def main(args: argparse.Namespace) -> None:
@@ -16,7 +19,7 @@ def main(args: argparse.Namespace) -> None:
     from recprep.tools.check import check_heads
 
     with quiet.libraries():
-        job = JobSpec.of(args.config, args.section, args.transform_from, args.continue_from)
+        job = JobSpec.of(args.config, args.section, args.transform_from, args.continue_from, rebuild=args.rebuild)
         print(text.plan(job.plan), text.schema(job.plan.schema), sep="\n\n", flush=True)
         job = job.with_files(None)
         print(f"\n{text.inputs(job.files, job.skipped_files)}", flush=True)

@@ -101,10 +101,20 @@ def accounting(manifest: Manifest) -> str:
         lines.append(f"late positives set to 0: {flipped:,}")
     lines += (f"rejected, {reason}: {count:,} (see rejects/)" for reason, count in manifest.rejected_by_reason.items())
     lines += (f"not read, about {rest.estimated_rows:,} row(s): {rest.path}, {rest.reason}" for rest in manifest.unread)
+    lines += (f"late, in {name or 'the input'}: {count:,} row(s)" for name, count in manifest.late_rows.items())
     lines += (
-        f"late, in {name or 'the input'}: {count:,} row(s); earlier days' labels have those within wait_for_late"
-        for name, count in manifest.late_rows.items()
+        f"late events would have changed {each.changed_by_late_events:,} written label(s) of {key}; see wait_for_late"
+        for key, each in manifest.joins.items()
+        if each.changed_by_late_events
     )
+    lines += (
+        f"missing, in {name or 'the input'}: {listed(each.missing)}"
+        for name, each in manifest.covered.items()
+        if each.missing
+    )
+    lines += (f"accepted, though {miss}" for miss in manifest.accepted)
+    if manifest.partly_pending:
+        lines.append(f"still pending for some tasks: {manifest.partly_pending:,} row(s)")
     ends = {key: each.complete_until for key, each in manifest.joins.items() if each.complete_until and rows.pending}
     lines += (f"pending, since {key} is complete only until {end} UTC" for key, end in ends.items())
     lines += _vocabularies(manifest.vocabularies, manifest.schema.labels)
@@ -115,7 +125,12 @@ def accounting(manifest: Manifest) -> str:
         "filtered": rows.filtered,
         "rejected": rows.rejected,
     }
-    rarer = {"pending": rows.pending, "unlabelled": rows.unlabelled, "merged": rows.merged}
+    rarer = {
+        "pending": rows.pending,
+        "unlabelled": rows.unlabelled,
+        "merged": rows.merged,
+        "duplicates": rows.duplicates,
+    }
     fates |= {name: count for name, count in rarer.items() if count}
     resumed = f" + resumed {rows.resumed:,}" if rows.resumed else ""
     lines.append(f"read {rows.read:,}{resumed} = {' + '.join(f'{name} {count:,}' for name, count in fates.items())}")

@@ -9,6 +9,7 @@ import numpy as np
 
 from recprep.pipelines.sources import open_source
 from recprep.pipelines.sources.base import Chunk, InputFile, Piece
+from recprep.pipelines.sources.missing import MissingSource
 from recprep.schemas.errors import BadRow, DataError
 from recprep.schemas.names import listed, suggest
 from recprep.transforms.core.step import FILTERED
@@ -60,7 +61,7 @@ def check_heads(plan: Plan, files: Sequence[InputFile], table: str | None = None
             )
     if heads.first_problem and not plan.config.ignore_data_errors:
         raise DataError(heads.first_problem)
-    if whole and not heads.rows:
+    if whole and not heads.rows and not isinstance(source, MissingSource):
         raise DataError(f"No data: {listed([file.path for file in files])} hold(s) no rows")
     return heads
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from recprep.pipelines.dataset.meanings import Dataset, changes_between
 from recprep.pipelines.report.document import Columns, FeatureReport, Numbers, Rates, Report, Tokens, hidden_token
-from recprep.schemas.manifest import Manifest
+from recprep.schemas.manifest import Manifest, Rows
 from recprep.schemas.names import listed, suggest
 
 _FALSE_ALARMS = 0.001
@@ -51,9 +51,9 @@ def diff(old_folder: str, new_folder: str, threshold: float, ignored: Collection
                 changes += (
                     Change("drift", feature.name, each) for each in judge.feature(feature, by_name[feature.name])
                 )
-    elif old.sampled_rows or new.sampled_rows:
+    else:
         changes.append(
-            Change("drift", "rows", f"written {old.rows.written:,} -> {new.rows.written:,}, one with no sample")
+            Change("drift", "rows", f"written {old.rows.written:,} -> {new.rows.written:,}, with no sample to compare")
         )
     known = [name for each in manifests for name in (*each.schema.features, *each.schema.labels)]
     known += [*(feature.name for feature in (*old.features, *new.features)), "rows"]
@@ -96,7 +96,7 @@ class _Judge:
         """The standard error of a difference of two means, over the sampled rows of `split` that have the feature."""
         variance = 0.0
         for report, feature in zip_longest(self._reports, features):
-            share = report.rows_by_split[split].written / report.rows.written if split else 1
+            share = _sampled(report.rows_by_split[split]) / max(_sampled(report.rows), 1) if split else 1
             variance += 1 / max(report.sampled_rows * share * (1 - ((feature and feature.missing) or 0)), 1)
         return math.sqrt(variance)
 
@@ -148,6 +148,11 @@ class _Judge:
         sigmas = max(2.5 * self._threshold, _sigmas(self._chance / len(old.means)) * self._spread())
         allowed = sigmas * np.maximum(old.stds, new.stds)
         return np.flatnonzero(~np.isclose(old.means, new.means, _ROUNDING, allowed)).tolist()
+
+
+def _sampled(rows: Rows) -> int:
+    """Those that a sample is drawn from."""
+    return rows.written + rows.pending
 
 
 def _sigmas(chance: float) -> float:

@@ -2,7 +2,6 @@
 
 import os
 
-from recprep.pipelines.dataset import fit_files
 from recprep.pipelines.dataset.folder import locate
 from recprep.pipelines.dataset.meanings import Dataset
 from recprep.transforms.core.fit import Fit
@@ -13,4 +12,4 @@ def fit_of(dataset: str | os.PathLike[str]) -> Fit:
     opened = Dataset.open(locate(dataset))
     if not opened.manifest.fit_digest:
         return Fit()
-    return fit_files.read_fit(opened.fit_folder, opened.definitions)
+    return opened.fit()

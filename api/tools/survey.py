@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from recprep.pipelines.dataset import fit_files
 from recprep.pipelines.job.spec import JobSpec
 from recprep.pipelines.report.precision import flat_numbers, recomputed
 from recprep.pipelines.sources import open_source
@@ -60,7 +59,7 @@ class Findings:
 
 def survey(job: JobSpec, rows: int | None) -> tuple[dict[str, Findings], int]:
     """The numeric features that need no fit, or have an earlier one; and the number of rows that were read."""
-    plan = job.plan.fitted(fit_files.read_fit(job.earlier_fit)) if job.earlier_fit else job.plan
+    plan = job.plan.fitted(job.earlier_fit.fit()) if job.earlier_fit else job.plan
     program, found, total = _computable(plan), dict[str, Findings](), 0
     source = open_source(plan.config.input, plan.source_fields, job.files)
     parts = sample_rows(source, job.files, rows or sys.maxsize, list(program.inputs))

@@ -12,10 +12,12 @@ import pyarrow as pa
 from recprep.pipelines import storage
 from recprep.pipelines.dataset.checksums import CHECKSUMS, size_and_crc32c
 from recprep.pipelines.dataset.folder import read_manifest
+from recprep.pipelines.dataset.lineage import require_current
 from recprep.pipelines.reader.tf.dataset import load
 from recprep.pipelines.serving.columns import tensor_to_column
 from recprep.pipelines.serving.parity import KEPT_ROWS, KeptRows, read_kept_rows
 from recprep.pipelines.serving.served import Columns, Served, same_rows
+from recprep.schemas.errors import DatasetError
 from recprep.schemas.features import Feature
 from recprep.schemas.manifest import Manifest
 from recprep.schemas.names import listed
@@ -38,6 +40,14 @@ def verify(folder: str) -> Iterator[Finding]:
         yield from (Finding(check, "skipped", "files are damaged") for check in ("counts", "serving parity"))
         return
     yield Finding("checksums", "ok", f"{len(manifest.paths):,} files")
+    if manifest.descends_from:
+        try:
+            require_current([(folder, manifest)])
+        except DatasetError as error:
+            yield Finding("lineage", "FAILED", str(error))
+            yield from (Finding(check, "skipped", "the day is stale") for check in ("counts", "serving parity"))
+            return
+        yield Finding("lineage", "ok", f"none of its {len(manifest.descends_from):,} earlier day(s) has been replaced")
 
     search, faults, rows = None, list[str](), 0
     if KEPT_ROWS in manifest.files:

@@ -18,11 +18,14 @@ from recprep.pipelines.dataset.checksums import CheckedFiles
 from recprep.schemas.definitions import Definitions
 from recprep.schemas.errors import DataError, DatasetError
 from recprep.schemas.manifest import Manifest
+from recprep.transforms.analyzers.base import VOCABULARY
 from recprep.transforms.core import arrow
 from recprep.transforms.core.fit import Fit
 from recprep.transforms.features.preprocessing_fn import ENTRY
 
 FIT_FOLDER = "transform/fit"
+SEEN_FILES = "transform/files.bin"
+"""The digests of the files that a series has read."""
 RECIPES = "recipes"
 """A key that earlier releases wrote beside an entry's statistics."""
 MAX_TOKENS = 100_000_000
@@ -72,10 +75,14 @@ def _keys_and_ids(
     return np.concatenate(keys), np.concatenate(ids)
 
 
+def checked_statistics(files: CheckedFiles, manifest: Manifest) -> dict[str, dict[str, Any]]:
+    passes = (name for name in manifest.files if posixpath.dirname(name) == FIT_FOLDER and name.endswith(".json"))
+    return {entry: found for name in passes for entry, found in json.loads(files.read(name)).items()}
+
+
 def read_checked_fit(files: CheckedFiles, manifest: Manifest) -> Fit:
     """A dataset's fit, without any function of the user's."""
-    passes = (name for name in manifest.files if posixpath.dirname(name) == FIT_FOLDER and name.endswith(".json"))
-    statistics = {entry: found for name in passes for entry, found in json.loads(files.read(name)).items()}
+    statistics = checked_statistics(files, manifest)
     folder = storage.join(files.folder, FIT_FOLDER)
     keys, ids = _keys_and_ids(folder, statistics, lambda name: pa.BufferReader(files.read(f"{FIT_FOLDER}/{name}")))
     return Fit(statistics, keys, ids)
@@ -97,12 +104,11 @@ def digest(folder: str) -> str:
     return hashlib.sha256(json.dumps(read_statistics(folder), sort_keys=True).encode()).hexdigest()[:32]
 
 
-def read_vocabulary(folder: str, statistics: Mapping[str, Any]) -> pa.RecordBatch:
-    with storage.open_read(storage.join(folder, statistics["file"])) as stream:
-        return pa.ipc.open_file(stream).get_batch(statistics["batch"])
-
-
-def checked_statistics(dataset: str, manifest: Manifest) -> dict[str, dict[str, Any]]:
-    if manifest.fit_digest not in (None, digest(folder := storage.join(dataset, FIT_FOLDER))):
-        raise DatasetError(f"{folder} is not the fit that {dataset} was written with: files are missing or changed")
-    return read_statistics(folder)
+def read_vocabulary(stream: Any, statistics: Mapping[str, Any]) -> pa.RecordBatch:
+    """From the stream of the file that the statistics name, as `VOCABULARY`."""
+    rows = pa.ipc.open_file(stream).get_batch(statistics["batch"])
+    if "is_new" in rows.schema.names:
+        return rows
+    # An earlier release gave its new tokens the last ids.
+    is_new = np.arange(len(rows)) >= len(rows) - statistics.get("new", len(rows))
+    return pa.record_batch([*rows.columns, is_new, np.zeros(len(rows), np.int32)], VOCABULARY)

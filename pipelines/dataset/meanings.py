@@ -1,20 +1,23 @@
 """Whether two datasets mean the same by their values: their definitions, and what was fitted for them."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
 from recprep.pipelines import storage
 from recprep.pipelines.dataset import fit_files
+from recprep.pipelines.dataset.checksums import CheckedFiles
 from recprep.pipelines.dataset.folder import read_manifest
 from recprep.schemas.config import TRAIN, Config
 from recprep.schemas.definitions import CompareFits, Comparison, Definition, Definitions, Difference
 from recprep.schemas.errors import DatasetError
 from recprep.schemas.manifest import MANIFEST, Manifest
+from recprep.transforms.core.fit import Fit
 from recprep.transforms.features.preprocessing_fn import ENTRY
 
 SPLITS = "splits"
@@ -33,8 +36,12 @@ class Dataset:
         return cls(folder, read_manifest(folder), today)
 
     @cached_property
+    def files(self) -> CheckedFiles:
+        return CheckedFiles(self.folder)
+
+    @cached_property
     def statistics(self) -> dict[str, dict[str, Any]]:
-        return fit_files.checked_statistics(self.folder, self.manifest)
+        return fit_files.checked_statistics(self.files, self.manifest) if self.manifest.fit_digest else {}
 
     @cached_property
     def definitions(self) -> Definitions:
@@ -47,15 +54,26 @@ class Dataset:
         except pydantic.ValidationError as error:
             raise DatasetError(f"{self.folder}/{MANIFEST} is damaged: {error}") from None
 
-    @property
-    def fit_folder(self) -> str:
-        return storage.join(self.folder, fit_files.FIT_FOLDER)
+    def fit(self) -> Fit:
+        for name in self.manifest.files:
+            if name.startswith(f"{fit_files.FIT_FOLDER}/"):
+                self.files.require(name)
+        return fit_files.read_fit(storage.join(self.folder, fit_files.FIT_FOLDER), self.definitions)
+
+    def copy_fit(self, target: str) -> None:
+        if self.manifest.fit_digest:
+            self.files.copy(self.manifest.files, fit_files.FIT_FOLDER, target)
+
+    def vocabulary(self, entry: str) -> pa.RecordBatch:
+        found = self.statistics[entry]
+        content = self.files.read(f"{fit_files.FIT_FOLDER}/{found['file']}")
+        return fit_files.read_vocabulary(pa.BufferReader(content), found)
 
     def function_vocabularies(self) -> dict[str, bytes]:
         """The files that tensorflow-transform wrote for a `preprocessing_fn`, each with a token a line."""
         assets = f"{fit_files.FIT_FOLDER}/{ENTRY}/transform_fn/assets/"
         names = (name for name in self.manifest.files if name.startswith(assets))
-        return {name.removeprefix(assets): storage.read(storage.join(self.folder, name)) for name in names}
+        return {name.removeprefix(assets): self.files.read(name) for name in names}
 
 
 class Change(NamedTuple):
@@ -102,7 +120,7 @@ def changes_between(
 def _fitted_apart(old: Dataset, old_entry: str, new: Dataset, new_entry: str, rescaling: bool) -> Difference | None:
     was, now = old.statistics.get(old_entry, {}), new.statistics.get(new_entry, {})
     if "tokens" in was and "tokens" in now:
-        moved = _moved_tokens(old, was, new, now)
+        moved = _moved_tokens(old, old_entry, new, new_entry)
         return Difference(f"{was['tokens']:,} tokens", f"other ids for {moved:,} of them") if moved else None
     differing = sorted(key for key in was.keys() & now.keys() - {fit_files.RECIPES, "count"} if was[key] != now[key])
     if not differing or (rescaling and _SCALES.issuperset(differing)):
@@ -118,12 +136,12 @@ def _fitted_apart(old: Dataset, old_entry: str, new: Dataset, new_entry: str, re
     return Difference("its own fit", f"one with other {' and '.join(differing)}")
 
 
-def _moved_tokens(old: Dataset, old_entry: Mapping[str, Any], new: Dataset, new_entry: Mapping[str, Any]) -> int:
+def _moved_tokens(old: Dataset, old_entry: str, new: Dataset, new_entry: str) -> int:
     """How many tokens of a vocabulary lost their id. One that was erased, and whose id stays unused, has not."""
-    if old_entry["digest"] == new_entry["digest"] and old_entry.get("next_id") == new_entry.get("next_id"):
+    before, after = old.statistics[old_entry], new.statistics[new_entry]
+    if before["digest"] == after["digest"] and before.get("next_id") == after.get("next_id"):
         return 0
-    was = fit_files.read_vocabulary(old.fit_folder, old_entry)
-    now = fit_files.read_vocabulary(new.fit_folder, new_entry)
+    was, now = old.vocabulary(old_entry), new.vocabulary(new_entry)
     ids = now["id"].take(pc.index_in(was["token"], now["token"]))
-    unused = pc.and_(pc.invert(pc.is_in(was["id"], now["id"])), pc.less(was["id"], new_entry.get("next_id", 0)))
+    unused = pc.and_(pc.invert(pc.is_in(was["id"], now["id"])), pc.less(was["id"], after.get("next_id", 0)))
     return len(was) - pc.equal(was["id"], ids).true_count - pc.and_(unused, ids.is_null()).true_count

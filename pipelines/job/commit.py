@@ -10,46 +10,58 @@ import apache_beam as beam
 
 from recprep.pipelines import storage
 from recprep.pipelines.dataset import fit_files
-from recprep.pipelines.dataset.checksums import write_checksums
+from recprep.pipelines.dataset.checksums import checksums_of, write_checksums
+from recprep.pipelines.dataset.lineage import IDENTITY, Identity, content_digest
+from recprep.pipelines.job.expectations import missed_expectations
 from recprep.pipelines.job.output_folder import OutputFolder
-from recprep.pipelines.job.serving_files import write_serving_files
+from recprep.pipelines.job.serving_files import checked_rows, write_serving_files
 from recprep.pipelines.job.state import write_state
 from recprep.pipelines.report.compose import Stages, gather_sample, write_report
+from recprep.pipelines.report.document import REPORT_HTML, REPORT_JSON
 from recprep.pipelines.report.features import out_of_vocabulary
 from recprep.pipelines.report.sample import Sample
 from recprep.pipelines.report.tasks import calibrations
 from recprep.pipelines.runners.failures import JobFailed
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.serving.cuts import check_cuts
-from recprep.pipelines.serving.parity import checked_rows
+from recprep.pipelines.stages.join.coverage import days_read
 from recprep.pipelines.stages.join.results import join_figures
 from recprep.pipelines.stages.phase import result_of
 from recprep.pipelines.stages.read.tally import Tally
 from recprep.pipelines.stages.transform import TRANSFORM
 from recprep.pipelines.stages.write.shards import SHARDS
 from recprep.pipelines.stages.write.sinks import order_of
-from recprep.schemas.manifest import Manifest, Shard, Split, VocabularyUse
+from recprep.schemas.errors import Unexpected
+from recprep.schemas.manifest import Covered, Manifest, Shard, Split, VocabularyUse
 from recprep.schemas.output import ReaderDefaults
-from recprep.transforms.analyzers.vocabulary import free_ids
+from recprep.transforms.analyzers.id_ledger import free_ids
 from recprep.transforms.plan.definitions import vocabulary_columns
 
 
 @beam.ptransform_fn
-def Commit(shards: beam.PCollection, job: Job, output: str, overwrite: bool) -> beam.PCollection:
+def Commit(shards: beam.PCollection, job: Job, output: str, overwrite: bool, accept: bool) -> beam.PCollection:
     """Its one element is the manifest. The runner keeps that between the two tasks, so a retry can recognise it."""
     return (
         shards
-        | "Export and report" >> beam.Map(_prepare, job, output).with_output_types(tuple[int, object])
+        | "Export and report" >> beam.Map(_prepare, job, output, accept).with_output_types(tuple[int, object])
         | "Wait" >> beam.GroupByKey()
         | "Move into place" >> beam.Map(_commit, output, overwrite)
     )
 
 
-def _prepare(_: Any, job: Any, output: Any) -> Any:
+def _prepare(_: Any, job: Any, output: Any, accept: Any) -> Any:
     attempt = job.attempt
     with attempt.task(last=True):
-        finished = OutputFolder(output, attempt.require_running).finish_interrupted_commit()
+        folder = OutputFolder(output, attempt.require_running)
+        finished = folder.finish_interrupted_commit()
         manifest, moves = (finished[1], {}) if finished else _stage_dataset(job)
+        if manifest.accepted and not (accept or finished):
+            report = folder.show_report({name: moves[name] for name in (REPORT_JSON, REPORT_HTML)})
+            raise Unexpected(
+                "The run is not as expected, so nothing was committed:\n"
+                + "".join(f"  {miss}\n" for miss in manifest.accepted)
+                + f"See {report}. To commit it all the same, repeat the command with --accept (accept=True)"
+            )
     job.release()
     return 0, (attempt, manifest, moves)
 
@@ -72,6 +84,10 @@ def _commit(prepared: Any, output: Any, overwrite: Any) -> Any:
 
 def _stage_dataset(job: Job) -> tuple[Manifest, dict[str, str]]:
     """Returns the manifest, and where each file that it names is now."""
+    if job.plan.config.keep_state:
+        write_state(job, result_of(job, TRANSFORM).pending)
+    checksums = checksums_of(_files(job.staged()))
+    job.require_staged(checksums)
     plan, tally = job.fitted_plan(), result_of(job, TRANSFORM).tally
     stages = Stages(job.began, tally.observed, fitted=job.fits and bool(plan.entries))
     sample = gather_sample(tally.observed)
@@ -81,16 +97,18 @@ def _stage_dataset(job: Job) -> tuple[Manifest, dict[str, str]]:
     manifest = _manifest(job, tally, splits)
     # No two SavedModels are the same, so a runner's spare copy of this task must not write over this one's files.
     own = job.path("commits", uuid.uuid4().hex)
-    checked = sample and checked_rows(sample)
+    checked = sample and checked_rows(job, sample)
     manifest = write_serving_files(job, own, manifest, checked, stages)
-    if plan.config.keep_state:
-        write_state(job, result_of(job, TRANSFORM).pending)
-    write_checksums(own, _files(job.staged(), own))
+    identity = Identity(content=content_digest(manifest, checksums), job=job.identity)
+    storage.write(storage.join(own, IDENTITY), identity.model_dump_json().encode())
+    write_checksums(own, checksums | checksums_of(_files(own)))
     stages.end("check parity")
+    manifest = manifest.model_copy(update={"vocabularies": _vocabularies(job, sample)})
+    manifest = manifest.model_copy(update={"accepted": missed_expectations(job, manifest, tally, sample)})
     write_report(own, plan, manifest, tally.observed, sample, len(checked or ()), stages)
     files = _files(job.staged(), own)
-    more = {"files": sorted(files), "vocabularies": _vocabularies(job, sample)}
-    return Manifest.model_validate_json(manifest.model_copy(update=more).model_dump_json()), files | shards
+    manifest = manifest.model_copy(update={"files": sorted(files)})
+    return Manifest.model_validate_json(manifest.model_dump_json()), files | shards
 
 
 def _files(*folders: str) -> dict[str, str]:
@@ -112,6 +130,7 @@ def _vocabularies(job: Job, sample: Sample | None) -> dict[str, VocabularyUse]:
                 new=statistics.get("new") if job.fits else None,
                 full=not free_ids(statistics, analyses[column.entry].options),
                 out_of_vocabulary=max((shares or {}).values(), default=None),
+                reused=statistics.get("reused", 0),
             )
     return found
 
@@ -132,6 +151,10 @@ def _name_shards(job: Job, written: Mapping[str, Sequence[Shard]]) -> tuple[dict
     return splits, moves
 
 
+def _covered(job: Job, name: str | None) -> Covered:
+    return Covered(days=days_read(job, name), missing=list(job.dates[name].missing) if name in job.dates else [])
+
+
 def _manifest(job: Job, tally: Tally, splits: dict[str, Split]) -> Manifest:
     plan, config = job.fitted_plan(), job.plan.config
     reader = config.model_dump(include=set(ReaderDefaults.model_fields), exclude_none=True)
@@ -143,7 +166,9 @@ def _manifest(job: Job, tally: Tally, splits: dict[str, Split]) -> Manifest:
         reader={key: job.provenance["config"][key] if isinstance(v, str) else v for key, v in reader.items()},
         evaluation_tasks=config.evaluation_tasks,
         rows=tally.totals(sum(split.rows for split in splits.values())),
+        partly_pending=tally.partly_pending,
         splits=splits,
+        covered={name or "": _covered(job, name) for name in [None, *job.tables]},
         absent=dict(sorted((+tally.absent).items())),
         flipped=tally.flipped,
         calibration=calibrations(plan, tally.observed),

@@ -1,14 +1,18 @@
 """What a job takes over from an earlier dataset, and the changes of config that this rules out."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
 from recprep.pipelines import storage
 from recprep.pipelines.dataset import fit_files
+from recprep.pipelines.dataset.fit_files import SEEN_FILES
+from recprep.pipelines.dataset.lineage import REMEMBERED_RUNS, require_current
 from recprep.pipelines.dataset.meanings import SPLITS, changes
 from recprep.pipelines.dataset.meanings import Dataset as Dataset
 from recprep.pipelines.dataset.stored_config import calendar_options, meaningful_config
-from recprep.pipelines.job.state import fitting_state
+from recprep.pipelines.dataset.used_ids import USED_IDS
+from recprep.pipelines.job.state import REBUILD, fitting_state
 from recprep.pipelines.stages.state.index import INDEX, State
 from recprep.schemas.config import TRAIN, Config
 from recprep.schemas.definitions import (
@@ -22,14 +26,12 @@ from recprep.schemas.definitions import (
 )
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.inputs import Table
-from recprep.schemas.manifest import Manifest
+from recprep.schemas.manifest import MANIFEST, Manifest
 from recprep.transforms.core.fit import next_id
 from recprep.transforms.features.chains import start_names
 from recprep.transforms.features.preprocessing_fn import ENTRY
 from recprep.transforms.plan import Plan
 
-_REMEMBERED_RUNS = 1000
-_CARRIED = (f"{fit_files.FIT_FOLDER}/", "transform/files.bin")
 _REMEDY = "Undo the change, give the changed feature a new name, or start a new series without --continue-from"
 
 
@@ -63,16 +65,21 @@ def require_fit(fitted: Definitions, wanted: Definitions, key: str, lender: str)
 
 @dataclass(frozen=True)
 class Continuation:
-    folder: str
-    manifest: Manifest
+    dataset: Dataset
     state: State
+    rebuilds: bool
+    """Then it takes only the ids and statistics."""
 
     @classmethod
-    def of(cls, dataset: Dataset, plan: Plan, definitions: Definitions) -> "Continuation":
+    def of(cls, dataset: Dataset, plan: Plan, definitions: Definitions, rebuilds: bool) -> "Continuation":
+        require_current([(dataset.folder, dataset.manifest)])
         _require_same_meanings(dataset, plan, definitions)
         _require_room(dataset, plan)
+        if rebuilds:
+            return cls(dataset, State(), rebuilds)
+        _require_pending_rows(dataset, plan)
         state = State.of_dataset(dataset.folder) if INDEX in dataset.manifest.files else State()
-        earlier = cls(dataset.folder, dataset.manifest, fitting_state(state, plan, dataset.definitions, definitions))
+        earlier = cls(dataset, fitting_state(state, plan, dataset.definitions, definitions), rebuilds)
         earlier._require_next_period("", plan.config.input, earlier._until(plan.config.input))
         for name, log in earlier.state.logs.items():
             if name in plan.config.tables:
@@ -80,16 +87,30 @@ class Continuation:
         return earlier
 
     @property
+    def folder(self) -> str:
+        return self.dataset.folder
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.dataset.manifest
+
+    @property
     def digests(self) -> list[str]:
         """Those of the fits that the new one stems from, latest first."""
         digests = filter(None, [self.manifest.fit_digest, *self.manifest.continues])
-        return list(dict.fromkeys(digests))[:_REMEMBERED_RUNS]
+        return list(dict.fromkeys(digests))[:REMEMBERED_RUNS]
+
+    @property
+    def input_versions(self) -> Mapping[str, str] | None:
+        """From where topics are read on."""
+        return None if self.rebuilds else self.manifest.input_versions
 
     def copy_to(self, folder: str) -> None:
         """Workers may not reach the earlier dataset, and it may be deleted while they run."""
-        for name in self.manifest.files:
-            if name.startswith(_CARRIED):
-                storage.write(storage.join(folder, name), storage.read(storage.join(self.folder, name)))
+        self.dataset.copy_fit(storage.join(folder, fit_files.FIT_FOLDER))
+        for name in {USED_IDS, *([] if self.rebuilds else [SEEN_FILES])}.intersection(self.manifest.files):
+            storage.write(storage.join(folder, name), self.dataset.files.read(name))
+        storage.write(storage.join(folder, MANIFEST), self.manifest.model_dump_json().encode())
 
     def _until(self, table: Table) -> datetime | None:
         recorded = table.period and self.manifest.config.get(table.period.key)
@@ -107,8 +128,22 @@ class Continuation:
             raise ConfigError(
                 f"{key}: the window starts at {first:%Y-%m-%d %H:%M}, but {self.folder} ends at "
                 f"{until:%Y-%m-%d %H:%M}, so it {problem} of the {'days' if step.days else 'hours'}. "
-                "Make it start there"
+                "Make it start there, or add --rebuild to read it afresh with the same ids"
             )
+
+
+def _require_pending_rows(dataset: Dataset, plan: Plan) -> None:
+    manifest = dataset.manifest
+    if manifest.rows.pending and INDEX not in manifest.files:
+        raise ConfigError(
+            f"keep_state: {dataset.folder} left {manifest.rows.pending:,} row(s) pending and kept no state, so they "
+            f"would be lost. Set `keep_state: true`. Then run that day again with --overwrite, or {REBUILD}"
+        )
+    if manifest.partly_pending and not plan.waits_for:
+        raise ConfigError(
+            f"pending: {dataset.folder} has written {manifest.partly_pending:,} row(s) for only some of their tasks, "
+            f"so it must stay `task`. Undo the change, or {REBUILD}"
+        )
 
 
 def _require_same_meanings(dataset: Dataset, plan: Plan, new: Definitions) -> None:
@@ -136,9 +171,9 @@ def _require_same_meanings(dataset: Dataset, plan: Plan, new: Definitions) -> No
 
 
 def _same_embedding(old: Definition, new: Definition) -> Difference | None:
-    """A vocabulary may get a `capacity`. After that, a model's embedding has that many rows."""
+    """A vocabulary may get a `capacity`, and a larger one. A model's embedding has that many rows."""
     before, after = old.fitting.get("capacity"), new.fitting.get("capacity")
-    if before not in (None, UNKNOWN, after):
+    if before not in (None, UNKNOWN, after) and (after or 0) < before:
         return Difference(f"a capacity of {before}", f"a capacity of {after}" if after else "no capacity")
     return same_entries(old, new)
 

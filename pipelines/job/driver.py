@@ -17,7 +17,7 @@ from recprep.pipelines.runners.choose import Runner
 from recprep.pipelines.runners.exporter import Exporter
 from recprep.pipelines.runners.failures import RERUN, DamagedWork, JobFailed, system_error
 from recprep.pipelines.runners.job import Job, Listener
-from recprep.schemas.errors import DataError, RecprepError
+from recprep.schemas.errors import DataError, RecprepError, Unexpected
 from recprep.schemas.manifest import Manifest
 
 
@@ -27,6 +27,7 @@ def run_job(
     runner: Runner,
     *,
     overwrite: bool,
+    accept: bool = False,
     rows: Any,
     listener: Listener | None,
     exporter: Exporter | None = None,
@@ -46,9 +47,11 @@ def run_job(
     with folder.claim(check) as finished, _system_errors(output):
         if finished and finished[0] == opened.fingerprint():
             return finished[1]
+        if not overwrite and (committed := folder.committed_by(opened.identity)):
+            return committed
         opened.job.listen(listener)
         opened.job.exporter = exporter
-        build = partial(graph.build, job=opened, output=output, overwrite=overwrite, rows=_maker(rows))
+        build = partial(graph.build, job=opened, output=output, overwrite=overwrite, accept=accept, rows=_maker(rows))
         try:
             opened.begin(folder, overwrite)
             folder.await_commit()
@@ -65,7 +68,7 @@ def run_job(
 
 def _is_of_no_use(opened: OpenJob, error: RecprepError) -> bool:
     """Whether no rerun could go on from the job's files. Bad data must change, and then they no longer apply."""
-    if isinstance(error, JobFailed):
+    if isinstance(error, JobFailed | Unexpected):
         return False
     # A server's outage, such as Kafka's, is reported as a `DataError` too.
     served = any(file.source for file in chain(opened.spec.files, *opened.spec.tables.values()))

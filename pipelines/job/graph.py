@@ -26,12 +26,14 @@ from recprep.schemas.errors import ConfigError
 Folder = str | os.PathLike[str]
 
 
-def build(pipeline: beam.Pipeline, job: OpenJob, output: str, overwrite: bool, rows: Any = None) -> None:
+def build(
+    pipeline: beam.Pipeline, job: OpenJob, output: str, overwrite: bool, accept: bool = False, rows: Any = None
+) -> None:
     """The graph of `recprep run`. `rows` makes a PCollection to take the place of the inputs."""
     rows = rows(pipeline) if rows else pipeline | ReadRows(job)
     fit = rows | Fit(job) if job.job.fits else None
     examples = rows | Transform(job, fit)
-    _ = examples | WriteDataset(job, output, fit, overwrite=overwrite)
+    _ = examples | WriteDataset(job, output, fit, overwrite=overwrite, accept=accept)
 
 
 class _Stage(beam.PTransform):
@@ -49,15 +51,20 @@ class ReadRows(_Stage):
     """
 
     def __init__(
-        self, config: ConfigSource | OpenJob, *, continue_from: Folder | None = None, section: str | None = None
+        self,
+        config: ConfigSource | OpenJob,
+        *,
+        continue_from: Folder | None = None,
+        rebuild: bool = False,
+        section: str | None = None,
     ) -> None:
         super().__init__(config, section=section)
-        self._continue_from = continue_from
+        self._earlier: dict[str, Any] = {"continue_from": continue_from, "rebuild": rebuild}
 
     def expand(self, start: beam.pvalue.PBegin) -> beam.PCollection:
         if isinstance(self._config, OpenJob):
             return start.pipeline | "List units" >> ListUnits(self._config.job)
-        spec = JobSpec.of(self._config, self._section, continue_from=self._continue_from, fits=False)
+        spec = JobSpec.of(self._config, self._section, fits=False, **self._earlier)
         spec = spec.with_files(None, prunes=False)  # The user's transform may change a field that the filter reads.
         rows, accounts = read_batches(start.pipeline, spec.plan, spec.files, wiring.next_reader(start.pipeline))
         return wiring.marked(rows, accounts=accounts, spec=spec)
@@ -84,13 +91,18 @@ class Fit(_Stage):
     """Fits the config's statistics and vocabularies on the train split. Its one element is for `Transform`."""
 
     def __init__(
-        self, config: ConfigSource | OpenJob, *, continue_from: Folder | None = None, section: str | None = None
+        self,
+        config: ConfigSource | OpenJob,
+        *,
+        continue_from: Folder | None = None,
+        rebuild: bool = False,
+        section: str | None = None,
     ) -> None:
         super().__init__(config, section=section)
-        self._continue_from = continue_from
+        self._earlier: dict[str, Any] = {"continue_from": continue_from, "rebuild": rebuild}
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
-        job = OpenJob.of(self._config, self._section, continue_from=self._continue_from)
+        job = OpenJob.of(self._config, self._section, **self._earlier)
         fitted = job.read(rows) | "Analyze" >> FitStatistics(job.job) if job.job.plan.entries else job.read(rows)
         return wiring.marked(fitted | "List files" >> beam.Map(wiring.list_fit, job.job), fit=(job, rows))
 
@@ -131,10 +143,11 @@ class WriteDataset(_Stage):
         fit: beam.PCollection | Folder | None = None,
         *,
         overwrite: bool = False,
+        accept: bool = False,
         section: str | None = None,
     ) -> None:
         super().__init__(config, section=section)
-        self._output, self._fit, self._overwrite = locate(output), fit, overwrite
+        self._output, self._fit, self._overwrite, self._accept = locate(output), fit, overwrite, accept
 
     def expand(self, examples: beam.PCollection) -> beam.PCollection:
         job, fit = wiring.mark_of(examples, "examples", "WriteDataset takes just what Transform gave")
@@ -145,4 +158,4 @@ class WriteDataset(_Stage):
             with folder.claim(lambda: job.check_folder(folder, self._overwrite)):
                 job.begin(folder, self._overwrite)
         shards = examples | "Write shards" >> WriteShards(job.job)
-        return shards | "Commit" >> Commit(job.job, self._output, self._overwrite)
+        return shards | "Commit" >> Commit(job.job, self._output, self._overwrite, self._accept)

@@ -11,6 +11,7 @@ import pydantic
 
 from recprep.pipelines import storage
 from recprep.pipelines.dataset.folder import WORK_FOLDER, read_manifest
+from recprep.pipelines.dataset.lineage import identity_of
 from recprep.pipelines.job import locks
 from recprep.pipelines.runners.attempt import ATTEMPTS, Attempt, is_marker
 from recprep.pipelines.runners.failures import JobFailed, damaged
@@ -41,6 +42,7 @@ class OutputFolder:
         self._work = storage.join(folder, WORK_FOLDER)
         self._commits = storage.join(self._work, "commits")
         self._awaited = storage.join(self._commits, "awaited")
+        self._shown = storage.join(self._work, "shown-report")
         self._old: set[str] = set()
         self._replaced: float | None = None
 
@@ -59,6 +61,7 @@ class OutputFolder:
         if storage.is_local(self.folder) and storage.stat(self.folder):
             raise DatasetError(f"{self.folder} is a file, but a dataset is a folder. Choose another output.")
         with locks.lock(self.folder) as self._held:
+            self._withdraw_report()
             try:
                 if self._markers():
                     check()
@@ -76,6 +79,29 @@ class OutputFolder:
                 self.discard_work()
             storage.prune_tree(self._work)
             yield finished
+
+    def show_report(self, files: Mapping[str, str]) -> str:
+        """Puts the report of work that is not committed in its usual place, unless a dataset's is there.
+
+        `files` gives each one's path by its name. Returns where the last one is now.
+        """
+        if storage.stat(self._path(MANIFEST)):
+            return list(files.values())[-1]
+        storage.write(self._shown, "\n".join(files).encode())
+        for name, path in files.items():
+            storage.write(self._path(name), storage.read(path))
+        return self._path(list(files)[-1])
+
+    def _withdraw_report(self) -> None:
+        if storage.stat(self._shown):
+            for name in set(storage.read(self._shown).decode().split("\n")).intersection(_ALWAYS_WRITTEN):
+                self._delete(name)
+            storage.delete(self._shown)
+
+    def committed_by(self, job: str) -> Manifest | None:
+        """The manifest of the dataset, if the `job` with this identity wrote it."""
+        has_dataset = storage.stat(self._path(MANIFEST))
+        return read_manifest(self.folder) if has_dataset and identity_of(self.folder).job == job else None
 
     def await_commit(self) -> None:
         """Makes the commit leave its journal until `discard_work`: a driver that is gone by then finds it next time."""

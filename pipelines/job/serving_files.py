@@ -3,8 +3,12 @@
 import contextlib
 import tempfile
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
 
 from recprep.pipelines import storage
 from recprep.pipelines.report.compose import Stages
@@ -14,8 +18,14 @@ from recprep.pipelines.runners.job import Job
 from recprep.pipelines.serving import parity
 from recprep.pipelines.serving.writing import served_columns, write_graph, write_steps
 from recprep.pipelines.stages.join.reading import read_table
+from recprep.pipelines.stages.join.records import keys_of
 from recprep.schemas.manifest import Manifest
 from recprep.transforms.core.column import Column
+from recprep.transforms.core.on_arrow import Computed
+from recprep.transforms.core.program import Program
+from recprep.transforms.keyed.records import KEY, pack_key
+
+_CHECKED_ROWS = 256
 
 
 class _Export(NamedTuple):
@@ -28,6 +38,29 @@ def export_ahead(fitted: Any, job: Any) -> Any:
     with job.attempt.task():
         _begun_early(job)
     return fitted
+
+
+def checked_rows(job: Job, sample: Sample) -> Sample:
+    """The rows on which serving is checked, each with the features that a request must now get.
+
+    They come in another batch than in the job, so a feature that depends on its neighbours is caught too.
+    """
+    joins = job.plan.serving.joins
+    if joins and sample.is_own.any():
+        sample = sample.only(sample.is_own)
+    sample = sample.thinned(min(_CHECKED_ROWS, (len(sample) + 1) // 2))
+    if not joins or (sample.is_own.all() and not any(join.lookup.refresh for join in joins)):
+        return sample
+    # These rows hold the tables or the state of an earlier day, so they are joined again as the next run would.
+    read = dict(sample.read)
+    for join in joins:
+        asking = Computed(Program({str(at): key for at, (key, _) in enumerate(join.lookup.keys)}), read).columns()
+        table, places = read_table(job, join), np.full(len(sample), -1)
+        keys, rows = keys_of([asking[str(at)] for at in range(len(asking))])
+        places[slice(None) if rows is None else rows] = pc.index_in(keys[KEY], pack_key(table.keys)).fill_null(-1)
+        read |= table.at(places)
+    features = Computed(job.fitted_plan().features, read, serving=True).columns()
+    return replace(sample, read=read, stored=features, is_written=np.zeros(len(sample), bool))
 
 
 def write_serving_files(job: Job, target: str, manifest: Manifest, sample: Sample | None, stages: Stages) -> Manifest:
@@ -52,5 +85,5 @@ def _begun_early(job: Job) -> _Export:
 
 def _begin(job: Job, folder: str) -> _Export:
     plan = job.fitted_plan()
-    columns = served_columns(plan, partial(read_table, job))
+    columns = served_columns(plan, [(join, read_table(job, join)) for join in plan.serving.joins])
     return _Export(columns, exporter.begin(job.exporter, write_graph, plan, columns, folder))

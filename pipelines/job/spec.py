@@ -18,8 +18,9 @@ from recprep.schemas.inputs import Table
 from recprep.transforms.plan import Plan, compile_plan
 
 if TYPE_CHECKING:
-    from recprep.pipelines.job.continuation import Continuation
+    from recprep.pipelines.job.continuation import Continuation, Dataset
     from recprep.pipelines.sources.base import InputFile
+    from recprep.pipelines.sources.files.dates import NamedDates
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,16 @@ class JobSpec:
     plan_digest: str
     """Covers the schema, masks and function files that the config names."""
     fits: bool
-    earlier_fit: str | None
+    earlier_fit: "Dataset | None"
+    """The dataset whose fit it applies."""
     earlier: "Continuation | None"
     """The dataset that it continues."""
     files: Sequence["InputFile"] = ()
     skipped_files: Sequence[str] = ()
     tables: Mapping[str, Sequence["InputFile"]] = field(default_factory=dict)
     """The files of each table that is joined."""
+    dates: Mapping[str | None, "NamedDates"] = field(default_factory=dict)
+    """What the folders of each table, and under None of the input, say of the time that they cover."""
 
     @classmethod
     def of(
@@ -49,10 +53,13 @@ class JobSpec:
         *,
         from_files: bool = True,
         fits: bool = True,
+        rebuild: bool = False,
     ) -> "JobSpec":
         """`from_files` is false where the rows come from a PCollection, and `fits` where the fit does."""
         if continue_from is not None and transform_from is not None:
             raise ConfigError("--continue-from: it takes the fit from that dataset too, so leave out --transform-from")
+        if rebuild and continue_from is None:
+            raise ConfigError("--rebuild: it goes with --continue-from, which names the dataset whose ids to keep")
         loaded, digest = load_config(source, section, from_files), hashlib.sha256()
         config, lender = loaded.config, None
         if (folder := transform_from if continue_from is None else continue_from) is not None:
@@ -70,10 +77,10 @@ class JobSpec:
         recorded = record(plan, loaded.written, loaded.overridden)
         earlier_fit = earlier = None
         if lender and continue_from is not None:
-            earlier = continuation.Continuation.of(lender, plan, recorded.definitions)
+            earlier = continuation.Continuation.of(lender, plan, recorded.definitions, rebuild)
         elif lender:
             continuation.require_fit(lender.definitions, recorded.definitions, "--transform-from", lender.folder)
-            earlier_fit, fits = lender.fit_folder if plan.entries and lender.statistics else None, False
+            earlier_fit, fits = lender if plan.entries and lender.statistics else None, False
         if fits and plan.entries and TRAIN not in plan.splits:
             raise ConfigError(
                 f"preprocess: features are fitted on the split {TRAIN!r}, which this job does not write. "
@@ -95,35 +102,45 @@ class JobSpec:
 
     def with_files(self, output: str | None, prunes: bool = True) -> "JobSpec":
         """`prunes` leaves out the partitions that the filter would empty."""
-        from recprep.pipelines.sources.files.listing import list_files
         from recprep.pipelines.sources.files.pruning import pruned
         from recprep.pipelines.stages.sampler.listing import list_tables
 
-        list_tables(self.plan.config)  # A missing table is reported as early as a missing input.
-        after = self.earlier.manifest.input_versions if self.earlier else None
-        files, skipped = list_files(self.plan.config.input, output, self.plan.config.splits, after)
+        config = self.plan.config
+        list_tables(config)  # A missing table is reported as early as a missing input.
+        files, skipped, dates = self._list(None, output, self.earlier.input_versions if self.earlier else None)
         if prunes:
-            fields = _by_new_name(self.plan.config.input, self.plan.source_fields)
-            files = pruned(files, fields, self.plan.config.preprocess.filter)
-        listed = replace(self, files=files, skipped_files=list(map(storage.without_credentials, skipped)))
-        return listed.with_tables(output)
+            files = pruned(files, _by_new_name(config.input, self.plan.source_fields), config.preprocess.filter)
+        return replace(self, files=files, skipped_files=skipped, dates={None: dates}).with_tables(output)
 
     def with_tables(self, output: str | None) -> "JobSpec":
-        from recprep.pipelines.sources.files.listing import list_files, versions_of
+        from recprep.pipelines.sources.files.listing import versions_of
         from recprep.pipelines.sources.files.pruning import pruned
 
-        tables, skipped_files = {}, list(self.skipped_files)
+        tables, skipped_files, dates = {}, list(self.skipped_files), dict(self.dates)
         for name in filter(None, self.plan.logs):
             recorded = self.earlier.manifest.input_versions if self.earlier and name in self.earlier.state.logs else {}
             try:
-                files, skipped = list_files(
-                    (log := self.plan.logs[name]).table, output, after=versions_of(name, recorded)
-                )
+                files, skipped, dates[name] = self._list(name, output, versions_of(name, recorded))
             except DataError as error:
-                raise DataError(f"tables.{name}: {error}") from None
+                raise type(error)(f"tables.{name}: {error}") from None
+            log = self.plan.logs[name]
             tables[name] = pruned(files, _by_new_name(log.table, log.fields), self.plan.config.tables[name].filter)
-            skipped_files += map(storage.without_credentials, skipped)
-        return replace(self, tables=tables, skipped_files=list(dict.fromkeys(skipped_files)))
+            skipped_files += skipped
+        return replace(self, tables=tables, skipped_files=list(dict.fromkeys(skipped_files)), dates=dates)
+
+    def _list(
+        self, name: str | None, output: str | None, after: Mapping[str, str] | None
+    ) -> tuple[list["InputFile"], list[str], "NamedDates"]:
+        """The files of a table or the input, those that were skipped, and what their folders say of their time."""
+        from recprep.pipelines.sources.files.dates import named_dates
+        from recprep.pipelines.sources.files.listing import list_files
+
+        config, earlier = self.plan.config, self.earlier
+        table = self.plan.logs[name].table if name else config.input
+        zone = table.zone_of(config.tables[name].time if name else config.time)
+        goes_on = bool(earlier and not earlier.rebuilds and (not name or name in earlier.state.logs))
+        files, skipped, missing = list_files(table, output, None if name else config.splits, after, zone, goes_on)
+        return files, list(map(storage.without_credentials, skipped)), named_dates(table, zone, files, missing)
 
 
 def _by_new_name(table: Table, fields: Mapping[str, Field]) -> Mapping[str, Field]:

@@ -6,6 +6,7 @@ import os
 import shutil
 import uuid
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -13,16 +14,18 @@ import apache_beam as beam
 
 from recprep.pipelines import storage
 from recprep.pipelines.dataset import fit_files
+from recprep.pipelines.dataset.lineage import descent, identity_of
 from recprep.pipelines.job.config_file import ConfigSource, load_config
 from recprep.pipelines.job.continuation import require_fit
 from recprep.pipelines.job.output_folder import OutputFolder
+from recprep.pipelines.job.repair import copy_given_ids
 from recprep.pipelines.job.spec import JobSpec
 from recprep.pipelines.runners.job import Job, OpenTable
 from recprep.pipelines.runners.user_modules import functions_in, imports_of
 from recprep.pipelines.runners.versions import installed
 from recprep.pipelines.sources import open_source
 from recprep.pipelines.sources.files.listing import versions
-from recprep.pipelines.stages.fit.earlier import EARLIER
+from recprep.pipelines.stages.fit.earlier import EARLIER, REPLACED
 from recprep.pipelines.stages.join.stage import JoinRows
 from recprep.pipelines.stages.read.incoming import StageRows
 from recprep.pipelines.stages.read.units import write_listing
@@ -56,7 +59,9 @@ class OpenJob:
             provenance["input_versions"] |= versions(files, name)
             opened = open_source(log.table, log.fields, files, plan.config.ignore_data_errors)
             tables[name] = OpenTable(opened, files, sum(file.size for file in files))
-        return cls(spec, Job(plan, source, size, spec.fits, provenance, remote, tables, spec.sampler_files))
+        return cls(
+            spec, Job(plan, source, size, spec.fits, provenance, remote, tables, spec.sampler_files, dict(spec.dates))
+        )
 
     @classmethod
     def of(cls, config: "ConfigSource | OpenJob", section: str | None, **options: Any) -> "OpenJob":
@@ -70,16 +75,21 @@ class OpenJob:
         return load_config(config, section, from_files=False).config == self.spec.given_config
 
     def fingerprint(self) -> str:
-        """Equal for two runs only if the work of one is right for the other. Rows from a PCollection never are."""
+        """Equal for two runs only if the work of one is right for the other."""
+        return hashlib.sha256(f"{installed()!r}{self.identity}".encode()).hexdigest()[:16]
+
+    @cached_property
+    def identity(self) -> str:
+        """Equal for two runs of the same config on the same files. Rows from a PCollection never are the same."""
         spec = self.spec
         parts = [
-            installed(),
             spec.plan.config.model_dump_json(),
             spec.plan.splits,
             spec.files_read_digest,
             [(each.code(), imports_of(each).sources) for each in functions_in(spec.plan)],
+            spec.earlier and (identity_of(spec.earlier.folder).content, spec.earlier.rebuilds),
             spec.earlier and spec.earlier.manifest.model_dump_json(),
-            spec.earlier_fit and fit_files.digest(spec.earlier_fit),
+            spec.earlier_fit and spec.earlier_fit.manifest.fit_digest,
         ]
         digest = hashlib.sha256()
         for part in chain(parts, spec.files or [uuid.uuid4()]):
@@ -96,13 +106,17 @@ class OpenJob:
     def begin(self, folder: OutputFolder, overwrite: bool) -> None:
         """Starts the job in a folder that has been claimed."""
         self.check_folder(folder, overwrite)
+        if earlier := self.spec.earlier:
+            self.job.provenance["descends_from"] = descent(folder.folder, earlier.folder, earlier.manifest)
+        self.job.identity = self.identity
         self.job.begin(folder.work_folder(self.fingerprint()))
+        copy_given_ids(self.spec, folder.folder, self.job.path(REPLACED))
         write_listing(self.job, self.spec.files)
         if self.spec.earlier:
             self.spec.earlier.copy_to(self.job.path(EARLIER))
             storage.write(self.job.path(EARLIER_INDEX), self.spec.earlier.state.model_dump_json().encode())
         if self.spec.earlier_fit:
-            storage.copy_tree(self.spec.earlier_fit, self.job.fit_folder)
+            self.spec.earlier_fit.copy_fit(self.job.fit_folder)
 
     def read(self, rows: beam.PCollection) -> beam.PCollection:
         """One element, once the job's units are known and their joins are answered."""
@@ -110,6 +124,7 @@ class OpenJob:
             readers = [each for each in _upstream_marks(rows) if "accounts" in each]
             for each in readers:
                 self._require_same_start(each["spec"])
+                self.job.dates[None] = each["spec"].dates[None]
                 self.job.provenance["skipped_files"] += each["spec"].skipped_files
                 self.job.provenance["input_versions"] |= versions(each["spec"].files)
             rows |= "Take rows" >> StageRows(self.job, [beam.pvalue.AsIter(each["accounts"]) for each in readers])

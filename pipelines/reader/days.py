@@ -10,6 +10,7 @@ from typing import Any
 
 from recprep.pipelines import storage
 from recprep.pipelines.dataset.folder import locate, read_manifest
+from recprep.pipelines.dataset.lineage import require_current
 from recprep.pipelines.dataset.stored_config import meaningful_config
 from recprep.schemas.errors import ConfigError, DatasetError
 from recprep.schemas.features import Schema
@@ -75,6 +76,7 @@ def _matches(pattern: str) -> list[str]:
 
 def open_days(folders: Folders, split: str | None) -> list[Day]:
     manifests = storage.each(read_manifest, found := list_folders(folders))
+    require_current(zip(found, manifests, strict=True))
     if split is None:
         split = next(iter(manifests[-1].splits)) if len(manifests[-1].splits) == 1 else TRAIN
     days = [Day(folder, manifest, split) for folder, manifest in zip(found, manifests, strict=True)]
@@ -106,6 +108,10 @@ def check_days(days: Sequence[Day], wanted: Schema) -> None:
                 f"{day.folder} and {last.folder} disagree on {change}. "
                 "List days oldest first, and write each with --continue-from the one before."
             )
+    if len({sum(use.reused for use in day.manifest.vocabularies.values()) for day in days}) > 1:
+        from recprep.pipelines.dataset.reused_ids import require_one_meaning  # Arrow is slow to import.
+
+        require_one_meaning([day.dataset for day in days], wanted.columns)
 
 
 def first_change(old: Day, new: Day, features: Collection[str]) -> str | None:

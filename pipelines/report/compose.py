@@ -6,12 +6,13 @@ from collections.abc import Mapping
 
 from recprep.pipelines import storage
 from recprep.pipelines.report import page, tasks
-from recprep.pipelines.report.counts import FATES, NO_SPLIT, Counts
+from recprep.pipelines.report.counts import NO_SPLIT, Counts
 from recprep.pipelines.report.document import REPORT_HTML, REPORT_JSON, Report
 from recprep.pipelines.report.features import describe_features
 from recprep.pipelines.report.observe import SAMPLED_UNITS
 from recprep.pipelines.report.precision import measure_precision
 from recprep.pipelines.report.sample import Sample, read_sample, spaced
+from recprep.pipelines.sources.checked import Fate
 from recprep.schemas.manifest import Manifest, Rows
 from recprep.transforms.plan import Plan
 
@@ -35,7 +36,7 @@ class Stages:
 
 
 def gather_sample(counts: Counts) -> Sample | None:
-    """None if the sampled units wrote no rows."""
+    """None if the sampled units have no row that is written or waits for its label."""
     paths = [counts.samples[number] for number in spaced(len(counts.samples), 2 * SAMPLED_UNITS)]
     return read_sample(paths) if paths else None
 
@@ -74,4 +75,7 @@ def write_report(
 
 
 def _rows(table: Mapping[str, Counter[str]]) -> dict[str, Rows]:
-    return {name: Rows(read=fates.total(), **{fate: fates[fate] for fate in FATES}) for name, fates in table.items()}
+    return {
+        name: Rows(read=fates.total(), **{fate.term: fates[fate.term] for fate in Fate})
+        for name, fates in table.items()
+    }

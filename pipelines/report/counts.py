@@ -10,7 +10,6 @@ import pydantic
 
 T = TypeVar("T")
 
-FATES = ("written", "sampled_out", "filtered", "rejected", "pending", "unlabelled", "merged")
 NO_SPLIT = ""
 """Stands for the split of a row that was dropped before it had one."""
 

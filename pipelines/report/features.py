@@ -111,8 +111,8 @@ def _describe_values(
 def out_of_vocabulary(plan: Plan, name: str, sample: Sample) -> dict[str, float] | None:
     """For a feature or a label that holds the ids of a vocabulary: by split, the share of unknown tokens."""
     column = plan.features.columns.get(name) or plan.labels[name]
-    last = next(each for each in Origin.of(column).path if not (each.operation.keeps_values or each.operation.loss))
-    if (first_listed := last.operation.first_listed_id()) is None:
+    listing = Origin.of(column).vocabulary
+    if not listing or (first_listed := listing.operation.first_listed_id()) is None:
         return None
     ids = sample.stored[name]
     values, starts = arrow.flat_values(ids)
@@ -131,5 +131,6 @@ def _bytes_a_row(plan: Plan, manifest: Manifest, stored: Mapping[str, pa.Array])
         name: sizes.bytes_a_row(name, spec, stored[name][: sizes.rows_to_measure(stored[name])], plan.config.output)
         for name, spec in plan.features.outputs.items()
     }
-    scale = min(1, manifest.shard_bytes / manifest.rows.written / sum(alone.values()))
+    written = manifest.rows.written
+    scale = min(1, manifest.shard_bytes / written / sum(alone.values())) if written else 1
     return {name: rounded(size * scale, 4) for name, size in alone.items()}

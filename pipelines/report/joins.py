@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pydantic
 
-from recprep.pipelines.sources.checked import CheckedRows
+from recprep.pipelines.sources.checked import CheckedRows, Fate
 from recprep.pipelines.sources.joined import JoinedChunk
 from recprep.schemas.errors import DataError
 from recprep.schemas.manifest import JoinFigures
@@ -22,7 +22,7 @@ _WAIT_SECONDS = [parse_duration(text) / 1000 for text in _WAITS]
 
 
 class JoinCounts(pydantic.BaseModel):
-    """Counted over the rows that aggregates see, by each join's key in the config."""
+    """Counted over the run's own rows that aggregates see, by each join's key in the config."""
 
     rows: Counter[str] = Counter()
     matched: Counter[str] = Counter()
@@ -32,6 +32,8 @@ class JoinCounts(pydantic.BaseModel):
     """Then by a duration: the rows whose first event came sooner. Under "" are all that have one."""
     late: int = 0
     complete_until: dict[str, str] = {}
+    changed: dict[str, int] = {}
+    as_of: dict[str, str] = {}
 
     def add(self, later: "JoinCounts") -> None:
         self.late += later.late
@@ -42,8 +44,9 @@ class JoinCounts(pydantic.BaseModel):
                 getattr(self, name).setdefault(key, Counter()).update(counts)
 
     def count(self, log: Log, checked: CheckedRows) -> None:
-        seen = ~checked.flag(UNSEEN)
-        seen[list(checked.bad_rows)] = False
+        if checked.resumed:
+            return
+        seen = ~(checked.flag(UNSEEN) | checked.has(Fate.DUPLICATES, Fate.REJECTED))
         self.late += int(np.count_nonzero(seen & checked.flag(LATE)))
         assert isinstance(checked.chunk, JoinedChunk)
         joined = checked.chunk.joined
@@ -66,6 +69,8 @@ class JoinCounts(pydantic.BaseModel):
 
     def require_matches(self, lookup: Lookup, keeps_state: bool) -> None:
         """One run of a series may be too short for a match, above all for one with an earlier event."""
+        if keeps_state and (lookup.refresh or lookup.measures[0].delay):
+            return
         fewest = (_FEWEST_TIMED_ROWS if lookup.timed else _FEWEST_ROWS) if keeps_state else 1
         if (rows := self.rows[lookup.key]) >= fewest and not self.matched[lookup.key]:
             other = f"the table {lookup.table!r}" if lookup.table else "the earlier rows"
@@ -86,6 +91,8 @@ class JoinCounts(pydantic.BaseModel):
             matched=self.matched[lookup.key],
             lengths={each.name: dict(self.lengths.get(f"{lookup.key}/{each.name}", {})) for each in lists},
             complete_until=self.complete_until.get(lookup.key),
+            changed_by_late_events=self.changed.get(lookup.key, 0),
+            as_of=self.as_of.get(lookup.key),
             with_event=waits.get(""),
             event_within={text: waits[text] for text in shown},
         )

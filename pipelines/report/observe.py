@@ -3,23 +3,25 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from recprep.pipelines import storage
-from recprep.pipelines.report.counts import DELAY_STEPS, FATES, NO_SPLIT, Counts, Outcomes, Weights
+from recprep.pipelines.report.counts import DELAY_STEPS, NO_SPLIT, Counts, Outcomes, Weights
 from recprep.pipelines.report.periods import period_of
 from recprep.pipelines.report.sample import Sample, write_batches
-from recprep.pipelines.sources.checked import MERGED, PENDING, CheckedRows
+from recprep.pipelines.sources.checked import CheckedRows, Fate
 from recprep.schemas.features import weight_column
 from recprep.transforms.core import arrow, hashing
 from recprep.transforms.core.ancestry import Origin
 from recprep.transforms.core.coded import AnyColumn, Coded
-from recprep.transforms.core.step import FILTERED, SAMPLED_OUT, SPLIT, UNLABELLED
+from recprep.transforms.core.step import SAMPLED_OUT, SPLIT
 from recprep.transforms.plan import Plan
 from recprep.transforms.rows.rectify import flipped_column, window_ms
+from recprep.transforms.rows.series import due_column
 
 SAMPLED_UNITS = 64
 _FEWEST_ROWS, _MOST_ROWS, _SAMPLE_BYTES = 256, 8192, 12 << 20
@@ -28,11 +30,25 @@ _DRAWS = 64
 """Taking rows has a cost for each column, so a job does it about this many times, and once for each sampled unit."""
 
 
+class FinishedRows(NamedTuple):
+    """Some rows of a chunk after the feature steps."""
+
+    rows: np.ndarray
+    read: Mapping[str, AnyColumn]
+    stored: pa.RecordBatch
+    is_good: np.ndarray
+    """False where one of those steps found a fault."""
+
+
 class Observer:
     """Watches one unit. What it finds depends on the unit alone, so a retry finds the same."""
 
-    def __init__(self, plan: Plan, folder: str, unit: str, size: int, total: int) -> None:
-        """`folder` takes the unit's sample. `size` is its share of the job's `total` bytes."""
+    def __init__(self, plan: Plan, folder: str, unit: str, size: int, total: int, row_bytes: float) -> None:
+        """`folder` takes the unit's sample. `size` is its share of the job's `total` bytes.
+
+        A resumed row stands for `row_bytes` of those.
+        """
+        self._row_bytes = row_bytes
         self._plan, self._path, self._began = plan, storage.join(folder, f"{unit}.arrow"), time.time()
         self._counts = Counts()
         self._random = np.random.default_rng(hashing.hash_text("report", plan.config.seed, unit) % 2**63)
@@ -43,29 +59,44 @@ class Observer:
         """The share of the job's sample that the input since the last draw has earned."""
         self._batches: list[pa.RecordBatch] = []
 
-    def sample(
-        self, checked: CheckedRows, read: Mapping[str, AnyColumn], finished: pa.RecordBatch, splits: np.ndarray
-    ) -> None:
-        """`read` and `finished` hold the same rows. Those with a negative split are not written."""
-        self._owed += checked.chunk.input_bytes * self._share_a_byte
-        written = np.flatnonzero(splits >= 0)
-        if checked.resumed and self._plan.serving.joins:  # These rows hold an earlier day's table, unlike the graph.
-            return
-        if not self._sampled or not len(written) or (self._batches and self._owed < 1 / _DRAWS):
-            return
+    def wants_sample(self, checked: CheckedRows) -> bool:
+        """To be asked once for each chunk."""
+        size = len(checked.chunk) * self._row_bytes if checked.resumed else checked.chunk.input_bytes
+        self._owed += size * self._share_a_byte
+        return self._sampled and (not self._batches or self._owed >= 1 / _DRAWS)
+
+    def draw(self, rows: np.ndarray, among: int) -> np.ndarray:
+        """As many of the `rows` as a sample could need, if it is drawn from `among` rows in all."""
+        count = min(math.ceil(self._owed * _MOST_ROWS * len(rows) / max(among, 1)), len(rows))
+        return np.sort(self._random.choice(rows, count, replace=False))
+
+    def sample(self, checked: CheckedRows, parts: Sequence[tuple[FinishedRows, float]]) -> None:
+        """Each part comes with its share of the chunk's rows that can be sampled."""
+        before = len(self._batches)
+        for part, share in parts:
+            if len(usable := np.flatnonzero(part.is_good)):
+                self._batches.append(self._sample_of(checked, part, usable, self._owed * share))
+        if len(self._batches) > before:
+            self._owed = 0
+
+    def _sample_of(self, checked: CheckedRows, part: FinishedRows, usable: np.ndarray, owed: float) -> pa.RecordBatch:
+        read, finished = part.read, part.stored
         stored = finished.select([*self._plan.feature_names, *self._plan.config.tasks])
         coded = {name: column for name, column in read.items() if isinstance(column, Coded)}
         plain = pa.record_batch({name: column for name, column in read.items() if name not in coded})
         row_bytes = (stored.nbytes + plain.nbytes) / len(stored)
         row_bytes += sum(column.values.nbytes / len(column.values) for column in coded.values())
         budget = min(max(_SAMPLE_BYTES // (row_bytes + 1), _FEWEST_ROWS), _MOST_ROWS)
-        count = min(math.ceil(self._owed * budget) or 1, len(written))
-        rows = np.sort(self._random.choice(written, count, replace=False))
+        rows = np.sort(self._random.choice(usable, min(math.ceil(owed * budget) or 1, len(usable)), replace=False))
         taken = _taken(plain, rows) | {name: column.take(rows).decoded() for name, column in coded.items()}
-        self._batches.append(
-            Sample({name: taken[name] for name in read}, _taken(stored, rows), splits[rows]).to_batch()
-        )
-        self._owed = 0
+        places = part.rows[rows]
+        return Sample(
+            {name: taken[name] for name in read},
+            _taken(stored, rows),
+            checked.flag(SPLIT)[places].astype(np.int32),
+            is_written=checked.has(Fate.WRITTEN)[places],
+            is_own=np.full(len(rows), not checked.resumed),
+        ).to_batch()
 
     def count(self, checked: CheckedRows) -> None:
         if not len(checked.chunk):
@@ -77,9 +108,11 @@ class Observer:
         positive = {task: (np.asarray(checked.outputs[task]) > 0).any(axis=1) for task in labels}
         logged = {task: good & (rows | checked.flag(flipped_column(task))) for task, rows in positive.items()}
         for number, split in enumerate(self._plan.splits):
-            rows = good & (checked.flag(SPLIT) == number)
-            written, tasks = rows & ~dropped, found.outcomes.setdefault(split, {})
+            in_split = good & (checked.flag(SPLIT) == number)
+            tasks = found.outcomes.setdefault(split, {})
             for task, is_positive in positive.items():
+                rows = in_split & checked.flag(due_column(task)) if self._plan.waits_for else in_split
+                written = rows & ~dropped
                 weights = checked.flag(weight_column(task))
                 counts = map(_count, (rows, rows & logged[task], rows & is_positive))
                 sides = (Weights.of(weights[written & side]) for side in (is_positive, ~is_positive))
@@ -107,16 +140,15 @@ def _count(rows: np.ndarray) -> int:
 def _fates(checked: CheckedRows) -> tuple[dict[str, Counter[str]], dict[str, Counter[str]]]:
     """Rows by split and fate, and by period and fate."""
     plan, origins = checked.plan, checked.chunk.origins
-    fates = checked.flag(SAMPLED_OUT).astype(np.int64)
-    for fate, column in (("filtered", FILTERED), ("pending", PENDING), ("unlabelled", UNLABELLED), ("merged", MERGED)):
-        if column in checked.outputs:
-            fates[checked.flag(column)] = FATES.index(fate)
-    fates[list(checked.bad_rows)] = FATES.index("rejected")
+    fates = checked.fates
     splits = checked.flag(SPLIT).astype(np.int64)
     if len(plan.splits) > 1 and not origins.files[0].split:  # A bad row's values cannot be trusted to tell its split.
         splits[list(checked.bad_rows)] = len(plan.splits)
     if plan.config.sessions:  # Only a session's last row has the session's split.
-        splits[checked.flag(MERGED)] = len(plan.splits) if len(plan.splits) > 1 else 0
+        splits[checked.has(Fate.MERGED)] = len(plan.splits) if len(plan.splits) > 1 else 0
+    splits[(splits >= len(plan.splits)) | (checked.has(Fate.DUPLICATES) & bool(plan.config.sessions))] = len(
+        plan.splits
+    )
     first, last = origins.file.min(), origins.file.max()
     periods = [period_of(file, plan.config.input) for file in origins.files[first : last + 1]]
     by_split = _cross([*plan.splits, NO_SPLIT], splits, fates)
@@ -127,9 +159,9 @@ def _fates(checked: CheckedRows) -> tuple[dict[str, Counter[str]], dict[str, Cou
 
 def _cross(names: list[str], groups: np.ndarray, fates: np.ndarray) -> dict[str, Counter[str]]:
     table: dict[str, Counter[str]] = {}
-    for cell, count in enumerate(np.bincount(groups * len(FATES) + fates).tolist()):
+    for cell, count in enumerate(np.bincount(groups * len(Fate) + fates).tolist()):
         if count:
-            table.setdefault(names[cell // len(FATES)], Counter())[FATES[cell % len(FATES)]] += count
+            table.setdefault(names[cell // len(Fate)], Counter())[Fate(cell % len(Fate)).term] += count
     return table
 
 

@@ -1,16 +1,11 @@
 """Which day or hour an input file holds."""
 
-import re
 from datetime import datetime
 
 from recprep.pipelines import storage
 from recprep.pipelines.sources.base import InputFile
+from recprep.pipelines.sources.files.dates import DATE
 from recprep.schemas.inputs import Table
-
-_DATE = re.compile(
-    r"(?<![0-9a-f])(?P<year>20\d\d)(?P<mark>[-/_]?)(?:month=)?(?P<month>0[1-9]|1[0-2])(?P=mark)(?:day=)?"
-    r"(?P<day>0[1-9]|[12]\d|3[01])(?:(?:/(?:h|hr|hour)=|[/T])(?P<hour>[01]\d|2[0-3])(?=/))?(?![0-9a-f])"
-)
 
 
 def period_of(file: InputFile, config: Table) -> str:
@@ -22,7 +17,7 @@ def period_of(file: InputFile, config: Table) -> str:
         except ValueError:  # Not all that `strftime` writes can be read back.
             return folder
         return time.strftime("%Y-%m-%d" if config.explicit_date_inputs else "%Y-%m-%d %Hh")
-    if not (dates := list(_DATE.finditer(file.path))):
+    if not (dates := list(DATE.finditer(file.path))):
         folders = storage.parent(file.key).encode(errors="replace").decode().split("/")
         # The value in `user=7/` is a field's, which the dataset may hide.
         fields = {field.name for field in config.declared_fields()} if "=" in file.key else set()

@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from recprep.pipelines import storage
 
-_SPLIT, _READ, _STORED = "split", "read/", "stored/"
+_READ, _STORED = "read/", "stored/"
+_MARKS = "splits", "is_written", "is_own"
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,10 @@ class Sample:
     """The features and the labels."""
     splits: np.ndarray
     """Each row's split, as an index into the plan's."""
+    is_written: np.ndarray
+    """False for a pending row, whose features are those that it would get now."""
+    is_own: np.ndarray
+    """False for a resumed row."""
 
     def __len__(self) -> int:
         return len(self.splits)
@@ -27,7 +32,7 @@ class Sample:
     def to_batch(self) -> pa.RecordBatch:
         read = {_READ + name: column for name, column in self.read.items()}
         stored = {_STORED + name: column for name, column in self.stored.items()}
-        return pa.record_batch(read | stored | {_SPLIT: pa.array(self.splits, pa.int32())})
+        return pa.record_batch(read | stored | {name: getattr(self, name) for name in _MARKS})
 
     @classmethod
     def from_batch(cls, batch: pa.RecordBatch) -> Self:
@@ -36,7 +41,10 @@ class Sample:
             {name.removeprefix(prefix): column for name, column in columns.items() if name.startswith(prefix)}
             for prefix in (_READ, _STORED)
         )
-        return cls(read, stored, columns[_SPLIT].to_numpy())
+        return cls(read, stored, *(columns[name].to_numpy(zero_copy_only=False) for name in _MARKS))
+
+    def only(self, wanted: np.ndarray) -> Self:
+        return self if wanted.all() else self.from_batch(self.to_batch().filter(wanted))
 
     def thinned(self, rows: int) -> Self:
         """At most this many rows, evenly spaced."""

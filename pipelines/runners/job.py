@@ -1,12 +1,13 @@
 """What every worker knows about the job, and the one record of its finished work."""
 
 import contextlib
+import json
 import pkgutil
 import queue
 import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, TypeVar
@@ -17,11 +18,13 @@ from apache_beam.utils.shared import Shared
 
 from recprep.pipelines import storage
 from recprep.pipelines.dataset import fit_files
+from recprep.pipelines.dataset.checksums import is_covered, size_and_crc32c
 from recprep.pipelines.runners.attempt import Attempt
 from recprep.pipelines.runners.exporter import Exporter
 from recprep.pipelines.runners.failures import damaged
 from recprep.pipelines.runners.payload import WorkerPayload, no_folder
 from recprep.pipelines.sources.base import InputFile, Source
+from recprep.pipelines.sources.files.dates import NamedDates
 from recprep.pipelines.storage.sealed import seal_of, unseal
 from recprep.schemas.manifest import Shard
 from recprep.transforms.plan import Plan
@@ -31,7 +34,7 @@ T = TypeVar("T")
 Listener = Callable[[str, int, int, int], None]
 """Called with a stage's name, its total of bytes (0 if unknown), and the bytes and rows that were just finished."""
 
-_RECORDS = "finished"
+_RECORDS, _STAGED = "finished", "staged"
 _MOST_UNFLUSHED = 16
 
 
@@ -69,6 +72,10 @@ class Job:
     tables: Mapping[str, OpenTable] = field(default_factory=dict)
     """The config's `tables` that joins use."""
     sampler_files: Mapping[str, Sequence[InputFile]] = field(default_factory=dict)
+    dates: dict[str | None, NamedDates] = field(default_factory=dict)
+    """What the folders of each table, and under None of the input, say of the time that they cover."""
+    identity: str = ""
+    """Its dataset's `Identity.job`."""
     began: float = field(default_factory=time.time)
     _attempt: Attempt | None = None
 
@@ -125,9 +132,13 @@ class Job:
         return self.staged(fit_files.FIT_FOLDER)
 
     @property
+    def continues(self) -> bool:
+        return "continues" in self.provenance
+
+    @property
     def in_series(self) -> bool:
         """Whether it is one of several daily runs, and so may see too few rows for some checks."""
-        return self.plan.config.keep_state or "continues" in self.provenance
+        return self.plan.config.keep_state or self.continues
 
     def fitted_plan(self) -> Plan:
         """The plan with its statistics, once all are fitted."""
@@ -155,7 +166,9 @@ class Job:
             return
         with self.attempt.task():
             try:
-                result = task(self, *arguments)
+                with storage.noting_created() as created:
+                    result = task(self, *arguments)
+                self._record_staged(name, created)
             except Exception:
                 if self.has_finished(name):  # By a spare copy, after which its inputs may have been deleted.
                     return
@@ -167,6 +180,23 @@ class Job:
             if self._flushing.qsize() > _MOST_UNFLUSHED:  # So a failing disk soon stops the phase.
                 with contextlib.suppress(queue.Empty):
                     self._flushing.get_nowait().result()
+
+    def _record_staged(self, name: str, created: Iterable[str]) -> None:
+        """A staged file may wait for days between a kill and the commit, so it gets its checksum at once."""
+        staged = self.staged("")
+        if found := {path[len(staged) :]: size_and_crc32c(path) for path in created if path.startswith(staged)}:
+            record = json.dumps(found).encode()
+            storage.write(self.path(_STAGED, name), record + seal_of(record))
+
+    def require_staged(self, checksums: Mapping[str, tuple[int, int]]) -> None:
+        """Refuses a staged file that has changed since its task. `checksums` are those of all the files now."""
+        paths = [file.path for file in storage.walk(self.path(_STAGED)) if not storage.is_partial(file.path)]
+        for path, sealed in zip(paths, storage.each_brief(storage.read, paths), strict=True):
+            if not (record := unseal(sealed)):
+                raise damaged(path)
+            for name, checksum in json.loads(bytes(record)).items():
+                if is_covered(name) and checksums.get(name) != tuple(checksum):
+                    raise damaged(self.staged(name))
 
     def wait_for_records(self) -> None:
         with contextlib.suppress(queue.Empty):

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from recprep.pipelines import storage
+from recprep.pipelines.dataset.checksums import CheckedFiles
 from recprep.pipelines.dataset.folder import locate, read_manifest
 from recprep.pipelines.reader import calibration
 from recprep.pipelines.serving import versions
@@ -53,7 +54,7 @@ def export(
     folder, target = locate(dataset), locate(target)
     manifest = read_manifest(folder)
     with versions.staging(target) as staged, tempfile.TemporaryDirectory() as local:
-        storage.copy_tree(storage.join(folder, "serving"), staged if model is None else local)
+        CheckedFiles(folder).copy(manifest.files, "serving", staged if model is None else local)
         graph = tf.saved_model.load(staged if model is None else local)
         if model is not None:
             names, call = _caller(model, manifest, features)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pydantic
 
 from recprep.pipelines import storage
+from recprep.pipelines.dataset.checksums import CheckedFiles
 from recprep.pipelines.report.sample import Sample, spaced, write_batches
 from recprep.pipelines.report.stand_ins import with_stand_ins
 from recprep.pipelines.serving.sampled_requests import as_logged, for_signature, for_transformer
@@ -24,14 +25,9 @@ from recprep.transforms.plan import Plan
 from recprep.transforms.plan.disclosure import Disclosure
 
 KEPT_ROWS, _EXPECTED = "verify/rows.arrow", "verify/features.arrow"
-_CHECKED, _KEPT = 256, 16
+_KEPT = 16
 _REMEDY = "Features must depend on their own row alone: no random ops, clocks or reductions over the batch"
 _FIELDS = pydantic.TypeAdapter(dict[str, Feature], config={"defer_build": True})
-
-
-def checked_rows(sample: Sample) -> Sample:
-    """They come in another batch than in the job, so a feature that depends on its neighbours is caught too."""
-    return sample.thinned(min(_CHECKED, (len(sample) + 1) // 2))
 
 
 def check_transformer(folder: str, plan: Plan, sample: Sample) -> None:
@@ -59,7 +55,8 @@ def check_graph(folder: str, manifest: Manifest, plan: Plan, sample: Sample) -> 
         raise DataError(f"Serving parity: {signature!r} gives another {names[0]!r} than the job stored. {_REMEDY}.")
     if plan.config.report.include_values:
         with contextlib.suppress(tf.errors.OpError):  # A user's function may refuse stand-ins. `verify` then says so.
-            _keep_rows(folder, plan, model, sample.thinned(_KEPT))
+            kept = sample.only(sample.is_written) if sample.is_written.any() else sample
+            _keep_rows(folder, plan, model, kept.thinned(_KEPT))
 
 
 def _require_same(server: str, plan: Plan, stored: Columns, served: Columns) -> None:
@@ -86,7 +83,7 @@ def _keep_rows(folder: str, plan: Plan, model: Served, sample: Sample) -> None:
     expected = {
         name: column
         for name, column in model.call("tensors", rows).items()
-        if not same_rows(plan.features.outputs[name], column, sample.stored[name]).all()
+        if not (sample.is_written.all() and same_rows(plan.features.outputs[name], column, sample.stored[name]).all())
     }
     metadata = {"fields": _FIELDS.dump_json(dict(fields)), "context": json.dumps(list(plan.serving.context))}
     write_batches(f"{folder}/{KEPT_ROWS}", [pa.record_batch(rows, metadata=metadata)])
@@ -100,12 +97,12 @@ class KeptRows(NamedTuple):
     rows: Columns
     """Sampled rows, with stand-ins for the values that the dataset does not give away."""
     expected: Columns
-    """The features that stand-ins change, as the checked graph gave them. The others are in the shards."""
+    """The features that are in no shard, as where stand-ins change them. They are as the checked graph gave them."""
 
 
 def read_kept_rows(folder: str, manifest: Manifest) -> KeptRows:
     batches = [
-        pa.ipc.open_stream(storage.read(storage.join(folder, name))).read_next_batch()
+        pa.ipc.open_stream(CheckedFiles(folder).read(name)).read_next_batch()
         if name in manifest.files
         else pa.record_batch({})
         for name in (KEPT_ROWS, _EXPECTED)

@@ -1,4 +1,4 @@
-"""`serving.tables`: side tables that the dataset stores, so that a request gives their keys alone."""
+"""`serving.tables` and `serving.state`: tables that the dataset stores, so that a request gives their keys alone."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,15 +13,12 @@ from recprep.transforms.core.maths.arrays import NumPyMaths
 from recprep.transforms.core.on_arrow import Computed, to_column, to_stack
 from recprep.transforms.core.program import Program
 from recprep.transforms.features.stored_tables import HASH, FindRow, StoredTable, TakeRow, key_hashes
-from recprep.transforms.plan.serving import StoredJoin
-
-Table = tuple[Sequence[pa.Array], Mapping[str, pa.Array]]
-"""The parts of its key, and its joined fields."""
+from recprep.transforms.plan.serving import StoredJoin, StoredRows
 
 _LARGEST = np.iinfo(np.int64).max
 
 
-def with_tables(features: Program, tables: Sequence[tuple[StoredJoin, Table]]) -> Mapping[str, Column]:
+def with_tables(features: Program, tables: Sequence[tuple[StoredJoin, StoredRows]]) -> Mapping[str, Column]:
     """The features, with a look-up in place of each field of the tables.
 
     All that is made of one table's fields alone is stored finished, and as a fingerprint if that is all that is needed
@@ -29,13 +26,12 @@ def with_tables(features: Program, tables: Sequence[tuple[StoredJoin, Table]]) -
     """
     replaced: dict[Column, Column] = {}
     all_keys = [key for join, _ in tables for key, _ in join.lookup.keys]
-    for join, (keys, values) in tables:
-        fields = {column for each, column in join.lookup.aggregates if each.field.name in values}
+    for join, found in tables:
+        fields = {column for each, column in join.lookup.aggregates if each.field.name in found.values}
         is_hashed = _finished(features, all_keys, fields)
         stored = {str(number): column for number, column in enumerate(is_hashed)}
-        hashes, order = _index(join, keys)
-        picks = pa.concat_arrays([pa.array(order), pa.nulls(1, pa.int64())])
-        in_order = {name: column.take(picks) for name, column in values.items()}
+        hashes, order = _index(join, found.keys)
+        in_order = found.at(np.append(order, -1))
         rows = {HASH: pa.array(np.append(hashes, _LARGEST))}
         for name, stack, _ in Computed(Program(stored, features.fit), in_order, serving=True).stacks():
             held = hashing.as_fingerprints(NumPyMaths, stack.values) if is_hashed[stored[name]] else stack.values
@@ -69,5 +65,5 @@ def _index(join: StoredJoin, keys: Sequence[pa.Array]) -> tuple[np.ndarray, np.n
     hashes = key_hashes(NumPyMaths, [to_stack(key).values for key in keys])
     ascending, order = np.unique(hashes, return_index=True)
     if len(ascending) < len(hashes):
-        raise DataError(f"serving.tables: two keys of {join.lookup.table!r} have the same hash; take it off the list")
+        raise DataError(f"serving: two keys of {join.lookup.key} have the same hash; let requests bring its fields")
     return ascending, order

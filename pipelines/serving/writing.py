@@ -1,12 +1,12 @@
 """Writes a dataset's two ways of serving, the SavedModel and the transformer's steps."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 
 from recprep.pipelines import storage
 from recprep.pipelines.report.sample import Sample
 from recprep.pipelines.serving import parity
 from recprep.pipelines.serving.requests import placeholders, request_program
-from recprep.pipelines.serving.tables import Table, with_tables
+from recprep.pipelines.serving.tables import with_tables
 from recprep.pipelines.serving.transformer.request import RequestField
 from recprep.pipelines.serving.transformer.saved import SavedSteps
 from recprep.schemas.features import Field
@@ -14,13 +14,13 @@ from recprep.transforms.core.column import Column
 from recprep.transforms.core.lazy import tf
 from recprep.transforms.core.program import Program
 from recprep.transforms.plan import Plan
-from recprep.transforms.plan.serving import StoredJoin
+from recprep.transforms.plan.serving import StoredJoin, StoredRows
 
 
-def served_columns(plan: Plan, read_table: Callable[[StoredJoin], Table]) -> Mapping[str, Column]:
+def served_columns(plan: Plan, tables: Sequence[tuple[StoredJoin, StoredRows]]) -> Mapping[str, Column]:
     """The features and their checks, with the stored tables in place of their joins."""
     program = Program({**plan.features.columns, **plan.serving.checks}, plan.features.fit)
-    return with_tables(program, [(join, read_table(join)) for join in plan.serving.joins])
+    return with_tables(program, tables)
 
 
 def write_graph(plan: Plan, columns: Mapping[str, Column], folder: str) -> dict[str, str]:

@@ -28,6 +28,7 @@ SOURCES = {
     "rtp_v2": "compat.rtp_v2:RtpV2Source",
     "criteo": "compat.criteo:CriteoSource",
     "hdf5": "compat.hdf5:Hdf5Source",
+    "missing": "missing:MissingSource",
 }
 
 

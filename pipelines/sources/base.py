@@ -43,7 +43,7 @@ class InputFile(NamedTuple):
     @property
     def partition(self) -> str | None:
         """A table and its partition, named alike in every snapshot. None for a plain file, or a part of a topic."""
-        if self.source in ("", "kafka", "datahub"):
+        if self.source in ("", "kafka", "datahub", "missing"):
             return None
         table = self.table.rpartition("/metadata/")[0] if self.source == "iceberg" else self.table
         folders = self.key.split("/")[:-1] if self.source != "odps" else ()

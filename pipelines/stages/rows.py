@@ -10,8 +10,10 @@ from recprep.pipelines.runners.job import Job
 from recprep.pipelines.sources.base import Chunk
 from recprep.pipelines.sources.checked import CheckedRows
 from recprep.pipelines.sources.files.identity import identified
+from recprep.pipelines.sources.joined import part_of
 from recprep.pipelines.stages.join.attach import attach
-from recprep.pipelines.stages.join.fates import add_fates, as_sessions, check_log_rows, due_faults, late_rows
+from recprep.pipelines.stages.join.fates import as_sessions, check_log_rows, judge_faults, mark_duplicates, mark_waiting
+from recprep.pipelines.stages.join.told import tell_known_tasks, tell_origin
 from recprep.pipelines.stages.phase import result_of
 from recprep.pipelines.stages.read.chunks import read_unit
 from recprep.pipelines.stages.read.guards import RejectBudget
@@ -19,7 +21,7 @@ from recprep.pipelines.stages.read.units import READ, Unit
 from recprep.schemas.errors import BadRow
 from recprep.transforms.core import hashing
 from recprep.transforms.core.on_arrow import Computed
-from recprep.transforms.core.step import FILE, FILTERED, ORDINAL, SPLIT, UNLABELLED
+from recprep.transforms.core.step import FILE, ORDINAL, SPLIT
 from recprep.transforms.rows.events import UNSEEN
 
 
@@ -39,11 +41,11 @@ def check_rows(job: Job, unit: Unit, stage: str, last: bool = False) -> Iterator
             resumed = unit.resumed and chunk.load([FILE, ORDINAL, SPLIT])
             checked.identity = resumed or _origin_columns(chunk, keys, splits)
             computed = Computed(program, {**chunk.held(fields), **checked.identity})
-            checked.outputs, faults = {**computed.arrays(), **checked.outputs}, computed.bad_rows
-        left_out = checked.flag(FILTERED) | checked.flag(UNLABELLED)
-        add_fates(job, checked)
-        faults = due_faults(job, unit, checked, faults, left_out)
-        checked.reject_unless_dropped(late_rows(job, job.plan.logs.get(None), unit, checked) | faults)
+            checked.take_outputs(computed.arrays())
+            faults = computed.bad_rows
+        mark_duplicates(checked)
+        mark_waiting(job, checked)
+        judge_faults(job, unit, checked, faults)
         yield checked
         budget.spend(chunk, checked.bad_rows)
         job.advance(stage, size, chunk.input_bytes, len(chunk))
@@ -52,9 +54,13 @@ def check_rows(job: Job, unit: Unit, stage: str, last: bool = False) -> Iterator
 def _joined(job: Job, unit: Unit, last: bool) -> Iterator[CheckedRows]:
     """Each chunk with its joined columns, and what is known of its rows from before they became sessions."""
     if not (log := job.plan.logs.get(None)):
-        yield from (CheckedRows(job.plan, chunk) for chunk in read_unit(job, unit, last))
+        for chunk in read_unit(job, unit, last):
+            if job.plan.config.keep_state:
+                tell_origin(job, unit, chunk := part_of(chunk, 0, len(chunk), 0))
+            yield CheckedRows(job.plan, chunk, resumed=bool(unit.resumed))
         return
     for chunk in attach(job, log, len(log.rounds), unit, read_unit(job, unit, last)):
+        tell_known_tasks(job, log, chunk)
         checked = CheckedRows(job.plan, chunk, resumed=bool(unit.resumed))
         if job.plan.config.sessions:
             rows = check_log_rows(job, log, unit, chunk, sees_all=False)

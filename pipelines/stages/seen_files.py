@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from recprep.pipelines import storage
+from recprep.pipelines.dataset.fit_files import SEEN_FILES
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.sources import open_source
 from recprep.pipelines.sources.base import InputFile, Piece, Source
@@ -21,7 +22,6 @@ from recprep.schemas.errors import DataError
 from recprep.transforms.core import hashing
 from recprep.transforms.plan.joins.state import is_carried
 
-SEEN_FILES = "transform/files.bin"
 _END_BYTES = 4096
 
 
@@ -54,8 +54,8 @@ def _work(job: Job, task: tuple[str | None, list[InputFile]]) -> Digests:
             new = "partitions, by `partitions` or a date window" if file.partition else "files"
             raise DataError(
                 f"{file.partition or file.path} was read by an earlier run of this series, as it is or before it grew, "
-                f"so its rows would count twice. Give this run only the new {new}, or continue from the dataset before "
-                "that run"
+                f"so its rows would count twice. Give this run only the new {new}, continue from the dataset before "
+                "that run, or add --rebuild to read them afresh with the same ids"
             )
     return Digests(digests=[digest for digests in found for digest in digests])
 

@@ -1,15 +1,22 @@
 """The main pass over the units: row steps on every row, feature steps on the rows that stay, and out."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Iterator
 
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
-from recprep.pipelines.report.observe import Observer
+from recprep.pipelines import storage
+from recprep.pipelines.dataset.used_ids import USED_IDS
+from recprep.pipelines.report.observe import FinishedRows, Observer
 from recprep.pipelines.runners.job import Job, WroteShards
-from recprep.pipelines.sources.checked import CheckedRows
+from recprep.pipelines.sources.checked import CheckedRows, Fate
+from recprep.pipelines.stages.fit.earlier import earlier_manifest
+from recprep.pipelines.stages.fit.used_ids import UsedIds
+from recprep.pipelines.stages.join.current import current_times
+from recprep.pipelines.stages.join.results import swept
 from recprep.pipelines.stages.join.times import label_ends
 from recprep.pipelines.stages.phase import Phase, result_of
 from recprep.pipelines.stages.read.rejects import write_rejects
@@ -20,15 +27,15 @@ from recprep.pipelines.stages.rows import check_rows
 from recprep.pipelines.stages.sampler.stage import write_sampler
 from recprep.pipelines.stages.shuffle.regroup import Group, Grouped
 from recprep.pipelines.stages.shuffle.runs import Run, RunWriter
-from recprep.pipelines.stages.state.index import PENDING_ROWS, STATE
+from recprep.pipelines.stages.state.index import PENDING_ROWS, STATE, earlier_state
 from recprep.pipelines.stages.state.pending import pending_rows
 from recprep.pipelines.stages.write import sinks
+from recprep.schemas.errors import BadRow
 from recprep.schemas.features import Schema
 from recprep.schemas.manifest import Shard
-from recprep.transforms.core.coded import AnyColumn
 from recprep.transforms.core.on_arrow import Computed
-from recprep.transforms.core.program import Program
-from recprep.transforms.core.step import ORDER, SAMPLED_OUT, SPLIT
+from recprep.transforms.core.step import ORDER, SPLIT
+from recprep.transforms.plan import Plan
 
 TRANSFORM = "transform"
 
@@ -37,6 +44,7 @@ class TransformedUnit(WroteShards):
     tally: Tally
     runs: dict[str, list[Run]] = {}
     pending: list[Run] = []
+    used_ids: dict[str, str] = {}
 
 
 class Transformed(Grouped):
@@ -67,14 +75,21 @@ def _work(job: Job, unit: Unit | None) -> TransformedUnit | None:
 
 def _gather(job: Job, results: Iterator[TransformedUnit | None]) -> Transformed:
     whole = Transformed(tally=result_of(job, READ).tally.model_copy(deep=True))
+    used = UsedIds(job.fitted_plan())
     for unit in filter(None, results):
+        used.add_packed(unit.used_ids)
         whole.tally.add(unit.tally)
         whole.pending.add(unit.pending)
         for split, shards in unit.shards.items():
             whole.shards.setdefault(split, []).extend(shards)
         for split, runs in unit.runs.items():
             whole.add_runs(split, runs)
-    whole.tally.joins.complete_until = label_ends(job)
+    if packed := used.packed():
+        storage.write(job.staged(USED_IDS), json.dumps(packed).encode())
+    if log := job.plan.logs.get(None):
+        whole.tally.joins.complete_until, whole.tally.joins.as_of = label_ends(job), current_times(job)
+        sweeps = (result_of(job, swept(log, number)) for number in range(len(log.rounds)))
+        whole.tally.joins.changed = {key: count for each in sweeps for key, count in each.changed.items()}
     files = (unit.pieces[0].file for unit in units_of(job) if not unit.resumed)
     check_totals(whole.tally, job, lambda: job.source.names(next(files)) if job.source else [])
     return whole
@@ -82,9 +97,8 @@ def _gather(job: Job, results: Iterator[TransformedUnit | None]) -> Transformed:
 
 def _transform(job: Job, unit: Unit) -> TransformedUnit:
     plan, result = job.fitted_plan(), TransformedUnit(tally=Tally())
-    observer = Observer(plan, job.path("samples"), unit.name, unit.size, result_of(job, READ).size)
-    features, schema, output = plan.computed, plan.schema, plan.config.output
-    loaded = list(dict.fromkeys([*features.inputs, *plan.serving.sources]))  # The sample needs a stored table's key.
+    observer, used = _observer(job, unit), UsedIds(plan)
+    schema, output = plan.schema, plan.config.output
     pending = RunWriter(job.staged(STATE, PENDING_ROWS, unit.name), durable=True)
     with contextlib.ExitStack() as stack:
         add_rejects = stack.enter_context(write_rejects(job, unit.name))
@@ -95,17 +109,19 @@ def _transform(job: Job, unit: Unit) -> TransformedUnit:
             for split in plan.splits
         }
         for checked in check_rows(job, unit, TRANSFORM, last=True):
-            rows = np.flatnonzero(checked.good() & ~checked.flag(SAMPLED_OUT))
-            if len(rows):
-                read = checked.chunk.held(loaded, rows)
-                finished = _finish_rows(checked, rows, read, features, schema)
-                splits = np.where(checked.good()[rows], checked.flag(SPLIT)[rows], -1)
-                observer.sample(checked, read, finished, splits)
+            written = None
+            if len(rows := np.flatnonzero(checked.has(Fate.WRITTEN))):
+                written, faults = _finish_rows(plan, schema, checked, rows)
+                checked.reject(faults)
+                used.add(written.stored)
+                splits = np.where(written.is_good, checked.flag(SPLIT)[rows], -1)
                 for number, split in enumerate(plan.splits):
                     if count := np.count_nonzero(chosen := splits == number):
-                        part = finished if count == len(rows) else finished.filter(chosen)
+                        part = written.stored if count == len(rows) else written.stored.filter(chosen)
                         unordered = sinks.order_of(output, split) == "input" and ORDER in part.schema.names
                         outlets[split].add(part.drop_columns(ORDER) if unordered else part)
+            if observer.wants_sample(checked):
+                _sample(plan, schema, observer, checked, written)
             add_rejects(result.tally.reject(checked.chunk, checked.bad_rows))
             result.tally.count(checked, plan.logs.get(None))
             observer.count(checked)
@@ -116,20 +132,43 @@ def _transform(job: Job, unit: Unit) -> TransformedUnit:
                 result.runs[split] = outlet.finish()
             else:
                 result.shards[split] = outlet.finish()
-    result.tally.observed, result.pending = observer.finish(), pending.finish()
+    result.tally.observed, result.pending, result.used_ids = observer.finish(), pending.finish(), used.packed()
     return result
 
 
+def _observer(job: Job, unit: Unit) -> Observer:
+    """The resumed rows have the share of the sample that they had of their own run, or else one like today's rows."""
+    total, earlier = result_of(job, READ).size, earlier_manifest(job)
+    resumed = earlier_state(job).groups.get(PENDING_ROWS, Group()).rows
+    row_bytes = max(total, 1) / max(resumed, earlier.rows.read if earlier else 0, 1)
+    return Observer(job.fitted_plan(), job.path("samples"), unit.name, unit.size, total, row_bytes)
+
+
+def _sample(plan: Plan, schema: Schema, observer: Observer, checked: CheckedRows, written: FinishedRows | None) -> None:
+    """The rows that wait for their labels are sampled too, since the written ones may be a week older."""
+    awaited, parts = np.flatnonzero(checked.awaited()), []
+    among = len(awaited) + (len(written.rows) if written else 0)
+    if written:
+        parts.append((written, len(written.rows) / among))
+    if len(awaited):
+        drawn, _ = _finish_rows(plan, schema, checked, observer.draw(awaited, among))
+        parts.append((drawn, len(awaited) / among))
+    observer.sample(checked, parts)
+
+
 def _finish_rows(
-    checked: CheckedRows, rows: np.ndarray, read: Mapping[str, AnyColumn], features: Program, schema: Schema
-) -> pa.RecordBatch:
-    """The stored columns of `rows`, and their `ORDER` if the plan has one."""
-    computed = Computed(features, read)
-    checked.reject({int(rows[row]): bad for row, bad in computed.bad_rows.items()})
-    outputs = computed.columns()
+    plan: Plan, schema: Schema, checked: CheckedRows, rows: np.ndarray
+) -> tuple[FinishedRows, dict[int, BadRow]]:
+    """The stored columns of `rows`, with their `ORDER` if the plan has one; and their faults, by row of the chunk."""
+    # The sample needs a stored table's key.
+    read = checked.chunk.held(list(dict.fromkeys([*plan.computed.inputs, *plan.serving.sources])), rows)
+    computed = Computed(plan.computed, read)
+    outputs, is_good = computed.columns(), np.ones(len(rows), bool)
+    is_good[list(computed.bad_rows)] = False
     columns = {name: outputs[name] for name in schema.columns if name in outputs}
     names = [name for name in (*schema.columns, ORDER) if name not in columns and name in checked.outputs]
     of_rows = pa.record_batch([checked.column(name) for name in names], names)
     if names and len(rows) < len(of_rows):
         of_rows = of_rows.take(rows)
-    return pa.record_batch(columns | dict(zip(names, of_rows.columns, strict=True)))
+    stored = pa.record_batch(columns | dict(zip(names, of_rows.columns, strict=True)))
+    return FinishedRows(rows, read, stored, is_good), {int(rows[row]): bad for row, bad in computed.bad_rows.items()}

@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import BinaryIO, TypeVar
 
 from recprep.pipelines.storage.base import File, FileSystem
@@ -26,6 +27,8 @@ _CONNECTIONS = 10
 """As many as an HTTP session keeps open."""
 _QUEUED = 4096  # A waiting request takes 2 kB.
 _QUICK_SECONDS, _MOST_WAITED_SECONDS = 0.001, 0.02
+
+_created = ContextVar[list[str]]("created")
 
 join = posixpath.join
 parent = posixpath.dirname
@@ -72,7 +75,20 @@ def open_read(path: str) -> io.BufferedIOBase:
 
 def create(path: str, durable: bool = True) -> AbstractContextManager[BinaryIO]:
     """A stream to a file that appears whole when the block ends, or not at all: if `durable`, even in a power cut."""
+    if (noted := _created.get(None)) is not None:
+        noted.append(path)
     return _system(path).create(path, durable)
+
+
+@contextlib.contextmanager
+def noting_created() -> Iterator[list[str]]:
+    """Gives the paths of the files that this thread creates within the block."""
+    noted: list[str] = []
+    token = _created.set(noted)
+    try:
+        yield noted
+    finally:
+        _created.reset(token)
 
 
 def make_durable(path: str) -> None:

@@ -73,6 +73,8 @@ class Known:
 class Generator:
     def __init__(self, seed):
         self.random = random.Random(seed)
+        self.more = random.Random(-seed)
+        """For the keys of daily runs, so that they leave the rest of a seed's case as it is."""
         self.is_seg_dense = self.chance(0.1)
         self.has_sessions = self.chance(0.15)
         self.is_series = self.chance(0.25)
@@ -113,11 +115,36 @@ class Generator:
         if self.is_tolerant:
             self.config |= {"ignore_data_errors": True, "max_rejected_fraction": 1}
         self.config["output"] = {"layout": self.pick(["example", "columnar", "parquet"]), "shuffle": self.chance(0.5)}
+        self.add_daily_keys()
         logs = {name: self.log(name) for name in self.declared}
         formats = {name: self.pick(["csv", "jsonl", "parquet"]) for name in logs}
         renamed = {each["input_name"]: f"raw.{each['input_name']}" for each in self.declared["rows"]}
         renamed = {name: self.pick([name, stored]) for name, stored in renamed.items()} if self.is_seg_dense else {}
         return Case(self.config, logs, formats, SPAN // 2 if self.is_series else None, renamed, is_leaky, outcome)
+
+    def add_daily_keys(self):
+        config, more = self.config, self.more
+        for section in (config, *config["tables"].values()):
+            names = [each["input_name"] for each in section["input_fields"]]
+            if "time" in names and more.random() < 0.2:
+                section["unique"] = {"by": ["user", "item"], "keep": more.choice(["first", "last"])}
+                section["unique"] |= {"order": "id"} if more.random() < 0.5 else {}
+            for join in section["joins"]:
+                events = config["tables"][join["table"]] if "table" in join else section
+                # In a series, a label is aggregated as the state had it, which the reference does not keep.
+                if "time" in events and "ties" not in join and "clicked" not in str(join) and more.random() < 0.3:
+                    join["refresh"] = more.choice(["5s", "10s"])
+        if "leave_last" not in config.get("splits", {}) and more.random() < 0.4:
+            config["pending"] = "task"
+        if more.random() < 0.3:
+            config["expect"] = {"rows": {"min": 1}, "missing": {"id": 0}}
+        for chain in config["preprocess"]["features"].values():
+            for link in chain["operations"]:
+                if (
+                    "min_count" in (link.get("vocabulary", ()) if isinstance(link, dict) else ())
+                    and more.random() < 0.3
+                ):
+                    link["vocabulary"]["expire"] = 2
 
     # Fields and their rows.
 

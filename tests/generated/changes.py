@@ -7,8 +7,8 @@ from dataclasses import replace
 from tests.generated.cases import POOLS, TYPES
 from tests.generated.reference import as_list
 
-_FREE_KEYS = ("fields", "aggregates", "by", "features", "tasks")
-_NAMING = ("input_name", "time", "field", "of", "from", "feature", "with", "until", "by", "key", "key_fields")
+_FREE_KEYS = ("fields", "aggregates", "by", "features", "tasks", "missing")
+_NAMING = ("input_name", "time", "field", "of", "from", "feature", "with", "until", "by", "key", "key_fields", "order")
 
 
 def renamed(case):
@@ -56,8 +56,9 @@ def mutated(case, random):
         "time" not in table or each.get("op") in ("present", "!=", "not in") or each["field"] == "time"
         for table in config.get("tables", {}).values()
         for each in table.get("filter", ())
-    )
+    ) or any("unique" in table for table in config["tables"].values())
     unchanged = ("filter", "splits", "output", "tables") if sets_rows_aside else ("filter", "splits", "output")
+    unchanged += ("unique", "expect")
 
     def walk(node, key):
         for name, each in node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ():
@@ -72,7 +73,7 @@ def mutated(case, random):
 
 
 def _others(node, name, value, key):
-    if name in ("window", "delay", "within", "gap"):
+    if name in ("window", "delay", "within", "gap", "refresh"):
         return ["7s", "30s"]
     if name in ("length", "buckets", "oov_buckets", "max_length", "at_least", "min", "max", "count", "mean"):
         return [value + 1]

@@ -170,6 +170,7 @@ class Log:
             for place, row in enumerate(job.logs[name])
         ]
         self.give_labels_their_zeros()
+        self.logged, self.all = self.all, self.without_repeats(self.all)
         self.filter = self.section["preprocess"]["filter"] if name == "rows" else self.section["filter"]
         self.rows = [
             row for row in self.all if self.passes(row, [each for each in self.filter if each["field"] in row])
@@ -187,6 +188,25 @@ class Log:
             self.add_join(join)
             self.give_labels_their_zeros()
         self.require_matches()
+
+    def without_repeats(self, rows):
+        """A row that an earlier run took stays."""
+        if not (unique := self.section.get("unique")):
+            return rows
+        sign, staying = -1 if unique.get("keep") == "last" else 1, {}
+
+        def line(row):
+            place = row[unique.get("order", self.time)].value
+            return self.day(row), place is None, sign * (place or 0), *(sign * each for each in self.when(row))
+
+        for row in sorted(rows, key=line):
+            key = key_of(row, self.kinds, unique["by"])
+            staying.setdefault(row["place"] if None in key else key, row)
+        return sorted(staying.values(), key=lambda row: row["place"])
+
+    def day(self, row):
+        """The number of the run that read it."""
+        return sum(row["place"] >= count for count in self.job.read_before[self.name])
 
     def give_labels_their_zeros(self):
         """The logs of a `seg_dense_schema` leave out false labels."""
@@ -258,9 +278,10 @@ class Log:
             key, time = key_of(event, table.kinds, by.values()), event[table.time].value
             earlier = [row for row in self.rows if key_of(row, self.kinds, by) == key and self.when(row)[0] <= time]
             if earlier and None not in key:
-                row = max(earlier, key=self.when)
-                if time < self.when(row)[0] + milliseconds(options["within"]):
-                    claimed[row["place"]].append(event)
+                latest = max(self.when(row)[0] for row in earlier)
+                for row in earlier if time < latest + milliseconds(options["within"]) else ():
+                    claimed[row["place"]] += [event] if self.when(row)[0] == latest else []
+        claimed = defaultdict(list, {place: events for place, events in claimed.items() if events})
         self.matches.append(set(claimed))
         self.kinds[task] = Kind("float32" if "of" in options else "int64")
         for row in self.rows:
@@ -283,12 +304,16 @@ class Log:
         copies = {name: {"op": "last", "of": source} for name, source in pairs(join.get("fields", [])).items()}
         wanted, made, windows = copies | join.get("aggregates", {}), {}, []
 
+        def asking(row):
+            now, step = self.when(row)[0] - milliseconds(join.get("delay", "0s")), join.get("refresh")
+            return now - now % milliseconds(step) if step else now
+
         def reached(row, events, window, wait=0):
             key = key_of(row, self.kinds, by)
             same = [each for each in events if None not in key and key_of(each, table.kinds, by.values()) == key]
             if not table.time:
                 return same
-            now = self.when(row)[0] - milliseconds(join.get("delay", "0s"))
+            now = asking(row)
 
             def is_earlier(event):
                 if wait:
@@ -316,8 +341,7 @@ class Log:
             for row in self.rows:
                 seen = reached(row, met, window, wait)
                 if aggregate["op"] == "seconds_since":
-                    now = self.when(row)[0] - milliseconds(join.get("delay", "0s"))
-                    cells.append(Cell.of((now - table.when(seen[-1])[0]) / 1000 if seen else None))
+                    cells.append(Cell.of((asking(row) - table.when(seen[-1])[0]) / 1000 if seen else None))
                 else:
                     cells.append(aggregated([taken(each)[0] if of else Cell.of(1) for each in seen], aggregate, kind))
             made[name] = cells, result_kind(aggregate, kind, name in copies)
@@ -469,13 +493,17 @@ class Chains:
         return self.scale(values, kind, entry, lambda some: (min(some), max(some) - min(some)))
 
     def scale(self, values, kind, entry, measure):
-        if entry not in self.fit.scales:
-            if not self.train:
-                raise Fails("no rows to fit on")
+        if entry not in self.fit.scales and not self.train:
+            raise Fails("no rows to fit on")
+        if self.train and (self.learns or entry not in self.fit.scales):
             rows = [as_list(values[row]) for row in self.train]
             columns = zip(*rows, strict=True) if kind.length > 1 else [[each for row in rows for each in row]]
             found = ([each for each in column if each is not None] for column in columns)
-            self.fit.scales[entry] = [measure(some) if some else (0, 0) for some in found]
+            today = [measure(some) if some else (0, 0) for some in found]
+            earlier = self.fit.scales.get(entry, today)
+            self.fit.scales[entry] = [
+                new if new[1] and not old[1] else old for old, new in zip(earlier, today, strict=True)
+            ]
 
         def scaled(value, row, column):
             origin, spread = self.fit.scales[entry][column]
@@ -573,7 +601,8 @@ class Written(NamedTuple):
 class Job:
     """One run over `logs`. In a series, it leaves out the rows that the runs before have `settled`."""
 
-    def __init__(self, case, logs):
+    def __init__(self, case, logs, read_before):
+        self.read_before = read_before
         self.config, self.formats, self.logs = case.config, case.formats, logs
         self.is_seg_dense, self._logs = bool(case.renamed), {}
         self.input = self.log("rows")
@@ -586,9 +615,28 @@ class Job:
                 raise Fails("a table with no row left")
         return self._logs[name]
 
-    def end(self, name):
-        wait = milliseconds(self.config.get("wait_for_late", "0s"))
-        return max(row["time"].value for row in self.log(name).all) - wait if self.log(name).all else -math.inf
+    def end(self, *names):
+        """Of the latest of some logs, less the wait for late events."""
+        times = [row["time"].value for name in names for row in self.log(name).logged]
+        return max(times, default=-math.inf) - milliseconds(self.config.get("wait_for_late", "0s"))
+
+    def waits(self):
+        """The time of the latest rows that wait no longer: for each label from events, and under None for the joins."""
+        config, tasks = self.config, self.config["tasks"]
+        events = {name: task["events"] for name, task in tasks.items() if "events" in task}
+        own = self.end("rows") if config.get("keep_state") else math.inf
+        complete = {name: min(self.end(each["table"]), own) for name, each in events.items()}
+        joins = [math.inf]
+        for join in (each for each in config["joins"] if "refresh" not in each and "sessions" not in config):
+            table, delay = join.get("table", "rows"), milliseconds(join.get("delay", "0s"))
+            if config.get("keep_state") and self.log(table).time:
+                joins.append(self.end(table, "rows") + delay)
+            aggregates = join.get("aggregates", {}).values()
+            used = [*join.get("fields", {}).values(), *(each.get("of") for each in aggregates)]
+            used += [each["field"] for part in (join, *aggregates) for each in part.get("where", ())]
+            joins += [complete[name] + delay for name in events if name in used and table == "rows"]
+        labels = {name: min(complete[name] - milliseconds(each["within"]), *joins) for name, each in events.items()}
+        return labels | {None: min(joins)}
 
     def reject(self, rows):
         if rows and not self.config.get("ignore_data_errors"):
@@ -599,12 +647,22 @@ class Job:
         log, tasks = self.input, self.config["tasks"]
         self.reject(log.bad)
         events = {name: task["events"] for name, task in tasks.items() if "events" in task}
-        last = min(
-            (self.end(each["table"]) - milliseconds(each["within"]) for each in events.values()), default=math.inf
-        )
+        waits = self.waits()
+        last = min(waits.values())
         self.may_wait = self.config.get("keep_state") and any(row["time"].value > last for row in log.rows)
-        rows = [row for row in log.published() if row["time"].value <= last]
-        rows = [row for row in rows if all(row[name].value is not None for name in events)]
+        self.known = {}
+        for row in log.published():
+            known = {name for name in events if row["time"].value <= waits[name] and row[name].value is not None}
+            if self.config.get("pending") == "task" and events:
+                # The filter's verdict must be final first.
+                tested = events.keys() & {each["field"] for each in log.filter}
+                known |= tasks.keys() - events.keys() if row["time"].value <= waits[None] else set()
+                self.known[row["place"]] = known if tested <= known else set()
+            else:
+                self.known[row["place"]] = {"", *tasks} if known == set(events) and row["time"].value <= last else set()
+        rows = [row for row in log.published() if self.known[row["place"]]]
+        self.pending = [row for row in log.published() if row["time"].value > last and not self.known[row["place"]]]
+        self.last = last
         return self.sessions(rows) if "sessions" in self.config else rows
 
     def sessions(self, rows):
@@ -669,25 +727,38 @@ class Job:
 
         return [split(row) for row in rows]
 
-    def written(self, fit, learns=True, earlier=()):
-        """By each row's last id. `earlier` has those that the runs before have settled; it gets this run's too."""
+    def written(self, fit, learns, earlier):
+        """By each row's last id. `earlier` has each one's tasks that earlier runs settled; it gets this run's."""
         config, tasks = self.config, self.config["tasks"]
         rows = self.settled()
         found = [pair for pair in zip(rows, self.splits(rows), strict=True) if pair[1]]
         logged = [name for name, task in tasks.items() if "feature" not in task]
-        self.reject([row for row, _ in found if any(self.input.label(row, name) is None for name in logged)])
-        found = [
-            (row, split) for row, split in found if all(self.input.label(row, name) is not None for name in logged)
-        ]
-        self.settled_ids = {as_list(row["id"].value)[-1] for row, _ in found}
-        found = [(row, split) for row, split in found if as_list(row["id"].value)[-1] not in earlier]
-        rows, train = [row for row, _ in found], [at for at, (_, split) in enumerate(found) if split == "train"]
+
+        def label(row, name):
+            return self.input.label(row, name) if name in self.known[row["place"]] else 0
+
+        def last_id(row):
+            return as_list(row["id"].value)[-1]
+
+        self.reject([row for row, _ in found if any(label(row, name) is None for name in logged)])
+        found = [(row, split) for row, split in found if all(label(row, name) is not None for name in logged)]
+        due = {last_id(row): self.known[row["place"]] - earlier[last_id(row)] for row, _ in found}
+        for row_id, names in due.items():
+            earlier[row_id] |= names
+        found = [(row, split) for row, split in found if due[last_id(row)]]
+        fitted = found
+        if config.get("keep_state") and "sessions" not in config:
+            today = len(self.read_before["rows"])
+            fitted = [*found, *zip(self.pending, self.splits(self.pending), strict=True)]
+            fitted = [(row, split if self.input.day(row) == today else None) for row, split in fitted]
+        rows, train = [row for row, _ in fitted], [at for at, (_, split) in enumerate(fitted) if split == "train"]
         columns, lacking = self.features(rows, train, fit, learns)
+        rows, lacking = rows[: len(found)], [at for at in lacking if at < len(found)]
         self.reject(lacking)
 
         result = {}
         for at, (row, split) in enumerate(found):
-            labels = {name: self.input.label(row, name) for name in logged}
+            labels = {name: label(row, name) for name in logged}
             factor = 1
             if (
                 "downsample_negatives" in config["preprocess"]
@@ -705,7 +776,7 @@ class Job:
                         labels[name], self.kinds[task.get("from", name)].dtype if is_plain else "int64"
                     )
                 rate = 1 if labels.get(name, 1) > 0 else task.get("neg_downsampling_rate", 1)
-                stored[f"weight/{name}"] = [factor / rate]
+                stored[f"weight/{name}"] = [factor / rate if name in due[last_id(row)] else 0]
             request = {name: cell.raw for name, cell in row.items() if name != "place"}
             result[as_list(row["id"].value)[-1]] = Written(split, stored, request)
         if not config.get("keep_state"):
@@ -747,12 +818,12 @@ class Job:
 
 def runs(case, days, fit=None):
     """What each run of a case writes, given the logs of each. With a `fit`, nothing is learnt."""
-    learns, fit, seen, earlier, found = fit is None, fit or Fit(), defaultdict(list), set(), []
+    learns, fit, seen, earlier, found = fit is None, fit or Fit(), defaultdict(list), defaultdict(set), []
+    read_before = defaultdict(list)
     for logs in days:
         for name, rows in logs.items():
             is_timed = name == "rows" or "time" in case.config["tables"][name]
+            read_before[name] += [len(seen[name])] if found else []
             seen[name] = seen[name] + rows if is_timed else rows
-        job = Job(case, seen)
-        found.append(job.written(fit, learns, earlier))
-        earlier = job.settled_ids
+        found.append(Job(case, seen, read_before).written(fit, learns, earlier))
     return found, fit

@@ -72,7 +72,9 @@ def test_a_generated_config(seed, tmp_path, record_property, monkeypatch):
     assert_serves_raw_requests(case, outputs[-1], wanted[-1])
     assert_equal_definitions_give_equal_values(case, spec, wanted, fit, chance, tmp_path / "mutated")
     # Each of these takes another run, so a seed gets one.
-    if seed % 3 == 1 and not case.cut and "sessions" not in config and "leave_last" not in config.get("splits", {}):
+    if "unique" in str(config) or "pending" in config:  # A later row may then take an earlier one's place.
+        assert_names_do_not_matter(case, outputs, tmp_path / "renamed")
+    elif seed % 3 == 1 and not case.cut and "sessions" not in config and "leave_last" not in config.get("splits", {}):
         assert_needs_no_future(case, outputs[0], tmp_path / "past")
     elif seed % 3 == 2 and not case.cut and case.outcome:
         assert_features_ignore_the_outcome(case, outputs[0], chance, tmp_path / "outcome")
@@ -121,7 +123,7 @@ def assert_equal_definitions_give_equal_values(case, spec, wanted, fit, chance, 
         ours, _ = reference.runs(case, running.days_of(case), fit)
         changed = {change.name for change in changes(spec.record.definitions, theirs, lambda old, new: None)}
         # Which rows are bad or belong to a session decides what the others see, as a filter does.
-        if ours[-1].keys() == rows[-1].keys() and not case.config.get("ignore_data_errors"):
+        if ours[-1].keys() == rows[-1].keys() and not case.config.keys() & {"ignore_data_errors", "pending"}:
             for row, written in ours[-1].items():
                 names = (theirs.features.keys() | theirs.labels.keys()) & written.columns.keys() - changed
                 found, same = ({name: each.columns[name] for name in names} for each in (rows[-1][row], written))

@@ -1,7 +1,7 @@
 """The one protocol of all fitted statistics."""
 
 import abc
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
@@ -15,7 +15,11 @@ from recprep.transforms.core.coded import AnyColumn
 from recprep.transforms.core.on_arrow import to_stack
 from recprep.transforms.core.step import ORDER
 
-VOCABULARY = pa.schema({"token": pa.large_binary(), "count": pa.int64(), "id": pa.int64(), "key": pa.int64()})
+VOCABULARY = pa.schema(
+    {"token": pa.large_binary(), "count": pa.int64(), "id": pa.int64(), "key": pa.int64()}
+    | {"is_new": pa.bool_(), "idle": pa.int32()}
+)
+"""A token is `idle` for as many runs as have not seen it, in a vocabulary with `expire`."""
 SUMMARY = pa.schema({ORDER: pa.int64(), "value": pa.large_binary(), "count": pa.int64()})
 """What an analyzer makes of some rows. The job brings together the summaries' rows that have the same `ORDER`."""
 
@@ -44,7 +48,7 @@ class Analyzer(abc.ABC):
     """Whether `add` would do as well with a field just as it was read, which may hold markers beside its nulls."""
 
     grows: ClassVar[bool] = False
-    """Whether it adds to an earlier dataset's fit. If not, that fit stays as it was."""
+    """Whether it can start with no rows, and adds to an earlier dataset's fit."""
 
     kept: ClassVar[tuple[str, ...] | None] = None
     """The statistics that a dataset stores, if an earlier dataset's fit may have more."""
@@ -53,12 +57,19 @@ class Analyzer(abc.ABC):
     options: Any
     dtype: str
     earlier: Fitted | None = None
-    """What an earlier dataset fitted, for an analyzer that `grows`."""
+    """What an earlier dataset fitted."""
+    replaced: Fitted | None = None
+    """What the day that this run repairs had fitted."""
     excluded: Sequence[bytes] = ()
     """Tokens that must leave no trace."""
     held_bytes: int = 0
     """What `summarize` would free, for an analyzer that grows with its rows. It may then be called several times."""
     collected: list[pa.RecordBatch] = field(default_factory=list)
+
+    @classmethod
+    def is_final(cls, earlier: Mapping[str, Any]) -> bool:
+        """Whether an earlier dataset's statistics stay as they are, so that no rows are needed."""
+        return False
 
     @abc.abstractmethod
     def add(self, column: AnyColumn) -> None: ...
@@ -96,6 +107,15 @@ class NumericAnalyzer(Analyzer):
     @abc.abstractmethod
     def statistics(self, state: np.ndarray) -> dict[str, Any]: ...
 
+    @classmethod
+    @abc.abstractmethod
+    def have_spread(cls, statistics: Mapping[str, Any]) -> list[bool]:
+        """For each column of a vector, whether its statistics tell any two values apart."""
+
+    @classmethod
+    def is_final(cls, earlier: Mapping[str, Any]) -> bool:
+        return all(cls.have_spread(earlier))
+
     def summarize(self, region: int) -> pa.RecordBatch:
         return self._rows({region: self.state()})
 
@@ -105,7 +125,16 @@ class NumericAnalyzer(Analyzer):
 
     def finish(self) -> Fitted:
         states = dict(pair for rows in self.collected for pair in _states(rows))
-        return Fitted(self.statistics(self.merge_states([states[region] for region in sorted(states)])))
+        if self.earlier and not states:
+            return self.earlier
+        found = self.statistics(self.merge_states([states[region] for region in sorted(states)]))
+        if not self.earlier:
+            return Fitted(found)
+        # A column is fitted for good by the first run in which it has a spread.
+        earlier = self.earlier.statistics
+        pairs = zip(self.have_spread(earlier), self.have_spread(found), strict=True)
+        takers = [found if has and not had else earlier for had, has in pairs]
+        return Fitted({name: [taken[name][column] for column, taken in enumerate(takers)] for name in found})
 
     def _rows(self, states: dict[int, np.ndarray]) -> pa.RecordBatch:
         values = [np.append(len(state), state).astype("<f8").tobytes() for state in states.values()]

@@ -1,6 +1,6 @@
 """Count, mean, deviation and range of each column. Absent and non-finite values never enter them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,10 @@ class Moments(NumericAnalyzer):
     kept = ("count", "mean", "deviation")
 
     _total: np.ndarray | None = None
+
+    @classmethod
+    def have_spread(cls, statistics: Mapping[str, Any]) -> list[bool]:
+        return [deviation > 0 for deviation in statistics["deviation"]]
 
     def add(self, column: AnyColumn) -> None:
         values, absent = as_table(column.values if isinstance(column, Coded) else column)
@@ -54,6 +58,10 @@ class Range(Moments):
     """The extremes are raw values, so only the operation that needs them has them written."""
 
     kept = ("count", "min", "max")
+
+    @classmethod
+    def have_spread(cls, statistics: Mapping[str, Any]) -> list[bool]:
+        return [low < high for low, high in zip(statistics["min"], statistics["max"], strict=True)]
 
 
 @kernel

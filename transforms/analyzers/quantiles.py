@@ -1,6 +1,6 @@
 """Boundaries of equally full buckets, for each column. Absent and non-finite values never enter them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -21,6 +21,10 @@ class Quantiles(NumericAnalyzer):
 
     _waiting: np.ndarray | None = None
     _levels: tuple[np.ndarray | None, ...] = ()
+
+    @classmethod
+    def have_spread(cls, statistics: Mapping[str, Any]) -> list[bool]:
+        return list(map(bool, statistics["boundaries"]))
 
     def add(self, column: AnyColumn) -> None:
         values, absent = as_table(decoded(column))

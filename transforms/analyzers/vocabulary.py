@@ -1,10 +1,7 @@
 """Exact token counts, and the ids that follow from them."""
 
-import hashlib
 import math
-from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +9,12 @@ import pyarrow.compute as pc
 
 from recprep.schemas.errors import DataError
 from recprep.schemas.features import MISSING
-from recprep.transforms.analyzers.base import SUMMARY, VOCABULARY, Analyzer, Fitted
+from recprep.transforms.analyzers.base import SUMMARY, Analyzer, Fitted
+from recprep.transforms.analyzers.id_ledger import IdLedger
 from recprep.transforms.core import arrow, hashing
 from recprep.transforms.core.coded import AnyColumn, Coded
 from recprep.transforms.core.distinct import SLACK, number_strings
-from recprep.transforms.core.fit import next_id, vocabulary_salt
+from recprep.transforms.core.fit import vocabulary_salt
 from recprep.transforms.core.maths.arrays import NumPyMaths
 from recprep.transforms.core.maths.fingerprints import fingerprints
 from recprep.transforms.core.step import ORDER
@@ -72,9 +70,9 @@ class Vocabulary(Analyzer):
         frequent = (counts >= self.options.min_count) | (self._known(keys[firsts]) >= 0)
         return rows.take(firsts[frequent]).set_column(2, "count", pa.array(counts[frequent]))
 
-    def prune(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+    def prune(self, rows: pa.RecordBatch, room: float | None = None) -> pa.RecordBatch:
         """It also sorts them. That runs in parallel, and makes the sort in `finish` read memory in order."""
-        if len(rows) > (room := self._room):
+        if len(rows) > (room := self._room if room is None else room):
             known = self._known(rows[ORDER].to_numpy()) >= 0
             new = rows.filter(~known)
             rows = pa.concat_batches([rows.filter(known), new.take(pc.select_k_unstable(new, int(room), _BY_RANK))])
@@ -91,52 +89,32 @@ class Vocabulary(Analyzer):
 
     def finish(self) -> Fitted:
         rows, self.collected = pa.concat_batches([pa.RecordBatch.from_pylist([], SUMMARY), *self.collected]), []
-        old, counts, rows = self._old, self._counts, self.prune(rows)
+        ledger = self._ledger.after_run(self._counts, self.excluded)
+        rows = self.prune(rows, ledger.room)
         tokens = rows["value"] if self.dtype == "bytes" else _as_text(rows["value"])
-        new = pa.record_batch([tokens, rows["count"], np.arange(len(rows)) + self._next_id, rows[ORDER]], VOCABULARY)
-        whole = (
-            pa.concat_batches([self._allowed(old.set_column(1, "count", pa.array(counts))), new]) if len(old) else new
-        )
-        statistics = {"tokens": len(whole), "digest": hashlib.sha256(whole["key"].to_numpy()).hexdigest()[:16]}
-        if self.earlier:
-            statistics |= {"new": len(new), "next_id": self._next_id + len(new)}
-        return Fitted(statistics, whole)
+        return ledger.with_new(tokens, rows["count"], rows[ORDER])
+
+    @cached_property
+    def _ledger(self) -> IdLedger:
+        return IdLedger.of(self.options, self.earlier, self.replaced)
 
     @cached_property
     def _counts(self) -> np.ndarray:
-        """Those of the earlier tokens."""
-        return self._old["count"].to_numpy().copy()
+        """This run's, of the tokens that have an id already."""
+        return np.zeros(len(self._ledger.tokens), np.int64)
 
-    @property
-    def _old(self) -> pa.RecordBatch:
-        return self.earlier.tokens if self.earlier else pa.RecordBatch.from_pylist([], VOCABULARY)
-
-    @property
-    def _next_id(self) -> int:
-        return next_id(self.earlier.statistics if self.earlier else {"tokens": 0}, self.options)
-
-    @property
+    @cached_property
     def _room(self) -> float:
-        return free_ids(self.earlier.statistics if self.earlier else {"tokens": 0}, self.options)
+        """The most new tokens that can get an id, as they would if this run saw none of the others."""
+        return self._ledger.after_run(np.zeros_like(self._counts), self.excluded).room
 
     def _known(self, keys: np.ndarray) -> np.ndarray:
-        """Each key's row in the earlier vocabulary, or -1."""
-        if not (self.earlier and len(self._old)):
+        """Each key's row among the tokens that have an id already, or -1."""
+        if not len(self._ledger.tokens):
             return np.full(len(keys), -1)
-        ordered, rows = self.earlier.by_key
+        ordered, rows = self._ledger.earlier.by_key
         places = np.minimum(ordered.searchsorted(keys), len(rows) - 1)
         return np.where(ordered[places] == keys, rows[places], -1)
-
-    def _allowed(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        if not self.excluded:
-            return rows
-        return rows.filter(pc.invert(pc.is_in(rows["token"], pa.array(self.excluded, pa.large_binary()))))
-
-
-def free_ids(statistics: Mapping[str, Any], options: Any) -> float:
-    """How many more tokens a vocabulary can take."""
-    by_capacity = (options.capacity or math.inf) - next_id(statistics, options)
-    return max(min(by_capacity, (options.top_k or math.inf) - statistics["tokens"]), 0)
 
 
 def _counted(tokens: pa.Array, weights: np.ndarray) -> tuple[pa.Array, np.ndarray]:

@@ -85,6 +85,12 @@ class Origin:
         """Masks of sequences and the outputs of a user's function have none."""
         return field_of(self.path[-1]).name if source_of(self.path[-1]) else None
 
+    @property
+    def vocabulary(self) -> Column | None:
+        """The column whose fit lists the ids that this one holds, if there is one."""
+        last = next(each for each in self.path if not (each.operation.keeps_values or each.operation.loss))
+        return None if last.operation.first_listed_id() is None else last
+
     def places(self, depth: int | None = None) -> Places:
         """The positions that the column is made from, in the column at `depth` of the path, or else in its field."""
         places: Places = None

@@ -124,6 +124,11 @@ class Operation(abc.ABC):
         """For an operation whose fit lists its input's values beside their ids: the first id that stands for one."""
         return None
 
+    @property
+    def reuses_ids(self) -> bool:
+        """Whether an id that its fit lists may stand for another value in a later run."""
+        return False
+
     def places(self, wanted: Places) -> Places:
         """The positions of its first input that the `wanted` positions of its result are made from."""
         return wanted if self.by_position else None

@@ -25,7 +25,7 @@ def vocabulary_salt(entry: str) -> int:
 
 
 def next_id(statistics: Mapping[str, Any], options: Any) -> int:
-    """The id that a vocabulary gives next. Those of erased tokens stay unused."""
+    """The lowest id above all that a vocabulary has ever given out."""
     return statistics.get("next_id", FIRST_ID + options.oov_buckets + statistics["tokens"])
 
 

@@ -55,7 +55,7 @@ class Ageing:
         yield from held
 
     def _shrink(self, records: pa.RecordBatch) -> pa.RecordBatch:
-        short = digest(with_weights(records, self._unbounded), self._unbounded)
+        short = digest(with_weights(records, self._unbounded), self._unbounded, with_second_time=False)
         names, zeros = short.schema.names, np.zeros(len(short), np.int64)
         terms = (name.removeprefix(KEPT) for name in records.schema.names)
         return pa.record_batch([short[name] if name in names else zeros for name in terms], records.schema)

@@ -113,8 +113,11 @@ def with_weights(records: pa.RecordBatch, measures: Sequence[Measure]) -> pa.Rec
     return records if WEIGHT in records.schema.names else records.append_column(WEIGHT, ones)
 
 
-def digest(block: pa.RecordBatch, measures: Sequence[Measure]) -> pa.RecordBatch:
-    """Each key's first and last few records. Each also holds the terms of those that were left out before it."""
+def digest(block: pa.RecordBatch, measures: Sequence[Measure], with_second_time: bool = True) -> pa.RecordBatch:
+    """Each key's first and last few records. Each also holds the terms of those that were left out before it.
+
+    A label's window ends at its key's next later row, which for a row at the block's first time is at its second.
+    """
     if not len(block):
         return block
     (grouped,) = group(block)
@@ -126,6 +129,9 @@ def digest(block: pa.RecordBatch, measures: Sequence[Measure]) -> pa.RecordBatch
         counted = flags(grouped[where]) if where else np.ones(len(block), bool)
         before = running_sum(counted)
         kept |= counted & ((before[:-1] == before[starts]) | (before[ends] - before[:-1] <= (length or 1)))
+    if with_second_time:
+        is_later = grouped.times > grouped.times[starts]
+        kept |= is_later & ~np.roll(is_later, 1)
     rows = np.flatnonzero(kept)
     columns = {
         name: combine.reduceat(grouped[name].to_numpy(), np.append(0, rows[:-1] + 1))

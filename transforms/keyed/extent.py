@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-_LATEST, _BEFORE_GAP, _SHORTEST_GAP = 1000, 100, 3_600_000
+_LATEST, _BEFORE_GAP, _BEFORE_A_STRAY, _SHORTEST_GAP = 1000, 100, 10, 3_600_000
 
 
 def extent(times: Sequence[int] | np.ndarray, more: Sequence[int] = ()) -> list[int]:
@@ -20,12 +20,23 @@ def extent(times: Sequence[int] | np.ndarray, more: Sequence[int] = ()) -> list[
 def last_time(times: Sequence[int]) -> int:
     """The end of an extent, but for a few events whose clock is ahead.
 
-    They are the last tenth at most, and follow a silence of over an hour that outlasts the 100 events before it.
+    They are the last tenth at most. They follow a silence of over an hour, which outlasts ten of the events before it
+    for each of them, or else a hundred.
 
     >>> last_time([*range(50), 10**9]), last_time([*range(0, 50 * 10**8, 10**8)])
     (49, 4900000000)
     """
     for at in range(len(times) - len(times) // 10, len(times)):
-        if times[at] - times[at - 1] > max(_SHORTEST_GAP, times[at - 1] - times[max(at - _BEFORE_GAP, 0)]):
+        if _is_silence(times[:at], times[at], min(_BEFORE_A_STRAY * (len(times) - at), _BEFORE_GAP)):
             return times[at - 1]
     return times[-1]
+
+
+def stops_before(times: Sequence[int], end: int) -> bool | None:
+    """Whether a log falls silent well before the `end` that is stated for it. None if it has too few events to tell."""
+    before = [time for time in times if time < end]
+    return _is_silence(before, end, _BEFORE_GAP) if len(before) >= _BEFORE_GAP else None
+
+
+def _is_silence(times: Sequence[int], until: int, outlasted: int) -> bool:
+    return until - times[-1] > max(_SHORTEST_GAP, times[-1] - times[max(len(times) - outlasted, 0)])

@@ -53,8 +53,11 @@ class Grouped:
             raise RepeatedKey(side, *self[POSITION][again[0] - 1 : again[0] + 1].to_pylist())
 
     def next_times(self) -> np.ndarray:
-        """The time of the following record of the same key, or `END_OF_TIME`."""
-        return np.where(np.roll(self.firsts(), -1), END_OF_TIME, np.roll(self.times, -1))
+        """The next later time of a record of the same key, or `END_OF_TIME`."""
+        firsts = self.firsts()
+        is_new = firsts | (np.diff(self.times, prepend=-1) != 0)
+        of_instants = np.where(np.roll(firsts[is_new], -1), END_OF_TIME, np.roll(self.times[is_new], -1))
+        return of_instants[np.cumsum(is_new) - 1]
 
 
 def _stamps(codes: np.ndarray, times: np.ndarray, offset: int) -> np.ndarray:

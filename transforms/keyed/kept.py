@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from recprep.schemas.features import VARIABLE, Scalar
 from recprep.transforms.core import arrow
 from recprep.transforms.keyed.measures import KEPT, flags, plain_name
-from recprep.transforms.keyed.records import KEY, unpack_key
+from recprep.transforms.keyed.records import ARRIVAL, KEPT_FOR_GOOD, KEY, unpack_key
+from recprep.transforms.rows.events import PLACE_IN_LINE
 
 Ids = Mapping[str, Sequence[Scalar]]
 """By the name of a column, or of a part of the key."""
@@ -25,6 +26,10 @@ def as_today(records: pa.RecordBatch, schema: pa.Schema, kept_as: Mapping[str, s
 
         return "\1".join(map(one, name.split("\1")))
 
+    if ARRIVAL not in records.schema.names:  # An earlier release kept them.
+        records = records.append_column(ARRIVAL, pa.array(np.full(len(records), KEPT_FOR_GOOD, np.uint8)))
+    if PLACE_IN_LINE in schema.names:  # A key's record from an earlier run stays, whatever its place.
+        records = records.append_column(PLACE_IN_LINE, pa.nulls(len(records), schema.field(PLACE_IN_LINE).type))
     names = [then(name) if then(name) in records.schema.names else plain_name(then(name)) for name in schema.names]
     return pa.record_batch(
         [widened(records[name], kind) for name, kind in zip(names, schema.types, strict=True)], schema

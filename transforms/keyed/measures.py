@@ -33,7 +33,7 @@ class Reach:
     ties: bool = False
     """It sees up to its own place instead, and so the earlier rows at its instant."""
     until_next: bool = False
-    """It sees nothing from the time of its key's next row on."""
+    """It sees nothing from the time of its key's next later row on."""
 
 
 @dataclass(frozen=True)

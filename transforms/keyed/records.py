@@ -21,6 +21,11 @@ KEY, HASH, POSITION = (f"\0{name}" for name in ("key", "hash", "position"))
 NOBODY = 2**63 - 1
 """The position of a record from an earlier run, which asks nothing."""
 
+ARRIVAL = "\0arrival"
+"""In a series, how a record came to this run: one of the following."""
+KEPT_FOR_GOOD, KEPT_FOR_NOW, SENT_AGAIN, READ_TODAY = range(4)
+"""A record is kept only for now if the next run will send its row again."""
+
 TIME_BITS = 44
 END_OF_TIME = 2**TIME_BITS - 1
 EARLIEST, LATEST = EVENT_TIMES

@@ -17,6 +17,7 @@ from recprep.transforms.core.program import Program
 from recprep.transforms.core.sources import field_of
 from recprep.transforms.features.slicing import ReadFile
 from recprep.transforms.plan.erasure import Erasure
+from recprep.transforms.plan.expect import expected_fields
 from recprep.transforms.plan.graph import Graph, build_graph
 from recprep.transforms.plan.joins.logs import Log, compile_logs
 from recprep.transforms.plan.joins.sessions import session_lists
@@ -51,6 +52,10 @@ class Plan:
     function: Column | None
     """The call of the user's `preprocessing_fn`."""
     split_of_key: Column | None
+    waits_for: Mapping[str, Sequence[str]]
+    """With `pending: task`: for each task, the labels from events that it needs, by their keys in the config."""
+    stored_names: Mapping[str, str]
+    """Of the fields in `expect.missing`."""
     sampler: SamplerPlan | None
     serving: ServingPlan
     doubts: Sequence[Doubt] = ()
@@ -114,6 +119,7 @@ def lower(graph: Graph) -> Plan:
         for each in passes
         for entry, analysis in each.items()
     }
+    joined = [name for lookup in graph.logs[None].lookups.values() for name in lookup.fields]
     return Plan(
         config=config,
         splits=graph.splits,
@@ -128,6 +134,8 @@ def lower(graph: Graph) -> Plan:
         erased_tokens={entry: ids for entry, ids in erased.items() if ids},
         function=made.call,
         split_of_key=graph.rows.split_of_key,
+        waits_for=graph.rows.waits_for,
+        stored_names=expected_fields(graph, {*read, *joined}),
         sampler=compile_sampler(config, graph.scope, Program(made.features), erasure),
         serving=compile_serving(graph, order, erasure),
     )

@@ -10,6 +10,7 @@ from recprep.transforms.core.sources import Read
 from recprep.transforms.features.slicing import ColumnSlice
 from recprep.transforms.keyed.measures import plain_name
 from recprep.transforms.plan import Plan
+from recprep.transforms.plan.joins.unique import unique_key
 
 WriteLiterals = Callable[[list[str]], Any]
 """Gives what a definition holds for some values of a field: the values, or a digest if they are secret."""
@@ -105,16 +106,18 @@ def _kept_sides(plan: Plan, writer: Writer) -> Iterator[KeptSide]:
             lookups = [lookup for lookup in log.lookups if lookup.measures[0] in grouping.measures]
             for name, side in ((name, side) for name, side in grouping.sides.items() if side.state):
                 own = [lookup for lookup in lookups if lookup.side == name]
+                timed = own or [lookup for lookup in lookups if lookup.timed]
                 measured = (
                     column
                     for lookup in own
                     for aggregate, column in lookup.aggregates
                     if not aggregate.measure.name.startswith("\0")
                 )
+                plain = {each: column for each, column in side.columns.items() if plain_name(each) == each}
                 yield KeptSide(
                     name=side.state,
-                    key=(own or [lookup for lookup in lookups if lookup.timed])[0].key,
+                    key=unique_key(log.name) if grouping.unique else timed[0].key,
                     keys=[writer.add(column) for _, column in side.keys],
                     measures=list(map(writer.add, measured)),
-                    columns=writer.add_all({n: column for n, column in side.columns.items() if plain_name(n) == n}),
+                    columns={} if grouping.unique else writer.add_all(plain),
                 )

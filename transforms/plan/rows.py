@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from recprep.schemas.config import TRAIN, Config
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import weight_column
+from recprep.transforms.core.ancestry import is_joined
 from recprep.transforms.core.column import Column, derive, require
 from recprep.transforms.core.step import FILTERED, ORDER, SAMPLED_OUT, SPLIT, UNLABELLED
 from recprep.transforms.keyed.sessions import ENDED
+from recprep.transforms.plan.by_task import ByTask
 from recprep.transforms.plan.joins.declare import Declared
 from recprep.transforms.plan.joins.logs import verdicts_of
 from recprep.transforms.plan.labels import Labels
@@ -19,6 +21,7 @@ from recprep.transforms.rows.filter import fails_any
 from recprep.transforms.rows.identity import Identity
 from recprep.transforms.rows.rectify import KEY as RECTIFY
 from recprep.transforms.rows.rectify import Flipped, flipped_column
+from recprep.transforms.rows.series import due_column, kept_or_has_split, kept_split
 from recprep.transforms.rows.split import RowSplits, split_rows
 
 
@@ -31,6 +34,8 @@ class RowColumns:
     columns: Mapping[str, Column]
     """Labels, weights and the sampler's keys under their stored names, and the columns that steer the job."""
     split_of_key: Column | None
+    waits_for: Mapping[str, Sequence[str]]
+    """With `pending: task`, each task's labels from events."""
 
 
 def build_rows(
@@ -39,13 +44,17 @@ def build_rows(
     """With `sessions`, `scope` has the sessions' columns, and the sorts have applied the filter of the `log`."""
     identity = _identity(config, scope, ordered)
     row_splits = _splits(config, scope, identity)
-    tests = [*([] if config.sessions else log.tests), *filter(None, [row_splits.has_split])]
+    split, has_split = row_splits.split, row_splits.has_split
+    if config.keep_state and config.splits and not config.sessions and not is_joined(split):
+        split = kept_split(split)
+        has_split = has_split and kept_or_has_split(has_split)
+    tests = [*([] if config.sessions else log.verdicts), *filter(None, [has_split])]
     columns = {FILTERED: fails_any(tests)} if tests else {}
     if not config.sessions and (log.lookups or log.checked_time):
         columns |= verdicts_of(log)
-    if log.has_keys:
-        columns[UNLABELLED] = fails_any(log.has_keys)
-    columns[SPLIT] = row_splits.split
+    if log.labelled:
+        columns[UNLABELLED] = fails_any(list(log.labelled.values()))
+    columns[SPLIT] = split
     if config.output.cluster_by:
         columns[ORDER] = Identity.of_fields("output.cluster_by", config.output.cluster_by, config.seed, scope).hash(
             "shuffle"
@@ -53,16 +62,21 @@ def build_rows(
     elif (config.output.shuffle and TRAIN in splits) or not ordered:
         columns[ORDER] = identity.hash("shuffle")
 
-    weights = labels.weights()
-    columns |= {among_column(name): labels.among(name) for name, task in labels.read.items() if task.among}
+    stored, weights, flipped = dict(labels), labels.weights(), _flipped(config, labels)
+    among = {name: labels.among(name) for name, task in labels.read.items() if task.among}
+    by_task = ByTask.of(log, weights, stored, [*tests, split]) if config.pending == "task" and log.labelled else None
+    if by_task:
+        stored, weights, flipped = by_task.labels(stored), by_task.weighed(weights), by_task.weighed(flipped)
+        columns |= {UNLABELLED: by_task.none_due} | {due_column(task): due for task, due in by_task.due.items()}
+    columns |= {among_column(task): column for task, column in among.items()}
     columns |= {weight_column(task): weight for task, weight in weights.items()}
-    columns |= {**labels, **_flipped(config, labels)}
+    columns |= stored | {flipped_column(task): column for task, column in flipped.items()}
     if downsample := config.preprocess.downsample_negatives:
         train = splits.index(TRAIN) if TRAIN in splits else 0
-        sampled_out, weights = downsample_negatives(downsample, labels, weights, identity, (row_splits.split, train))
+        sampled_out, weights = downsample_negatives(downsample, stored, weights, identity, (split, train))
         if TRAIN in splits:
             columns |= {weight_column(task): weight for task, weight in weights.items()} | {SAMPLED_OUT: sampled_out}
-    return RowColumns(columns | sampler_keys(config, scope), row_splits.of_key)
+    return RowColumns(columns | sampler_keys(config, scope), row_splits.of_key, by_task.waits_for if by_task else {})
 
 
 def _identity(config: Config, scope: Scope, ordered: bool) -> Identity:
@@ -90,5 +104,5 @@ def _flipped(config: Config, labels: Labels) -> dict[str, Column]:
     for task in rectify.label_to_engaged_timestamp_field:
         logged = {name: labels.logged(name) for name in labels.read}
         before = require(f"{RECTIFY}.label_to_engaged_timestamp_field", task, logged)
-        flipped[flipped_column(task)] = derive(Flipped(), before, labels.rectified(task))
+        flipped[task] = derive(Flipped(), before, labels.rectified(task))
     return flipped

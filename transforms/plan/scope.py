@@ -69,6 +69,12 @@ class Scope(Mapping[str, Column]):
     def __getitem__(self, name: str) -> Column:
         return self.named(name).value
 
+    @property
+    def timezone(self) -> str:
+        """That of the rows' times."""
+        clock = self[self.time].type.clock if self.time else None
+        return clock.timezone if clock else "UTC"
+
     def add_later(self, key: str, names: Collection[str], make: Callable[[], Mapping[str, Named]]) -> None:
         """Declares the fields that the part of the config at `key` makes."""
         for name in names:

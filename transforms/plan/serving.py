@@ -2,6 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
 
 from recprep.schemas.config import Config
 from recprep.schemas.errors import ConfigError, DataError
@@ -25,6 +29,22 @@ class StoredJoin:
     """For each part of the key, the ids that the filter excludes. The graph does not hold their rows."""
 
 
+class StoredRows(NamedTuple):
+    """All that a stored join can find."""
+
+    keys: Sequence[pa.Array]
+    """The parts of the key."""
+    values: Mapping[str, pa.Array]
+    """The joined fields."""
+    unmatched: Mapping[str, pa.Array]
+    """Their one row for any other key."""
+
+    def at(self, places: np.ndarray) -> dict[str, pa.Array]:
+        """The fields of some rows. The place -1 is that of an unknown key."""
+        picks = np.where(places < 0, len(self.keys[0]), places)
+        return {name: pa.concat_arrays([each, self.unmatched[name]]).take(picks) for name, each in self.values.items()}
+
+
 @dataclass(frozen=True)
 class ServingPlan:
     sources: Mapping[str, Column] = field(default_factory=dict)
@@ -43,11 +63,12 @@ class ServingPlan:
     def specs(self) -> Specs:
         return {name: Feature(source.type.dtype, source.type.length) for name, source in self.sources.items()}
 
-    def require_room(self, table: str, rows: int) -> None:
-        if rows > MAX_TABLE_ROWS and any(join.lookup.table == table for join in self.joins):
+    def require_room(self, lookup: Lookup, rows: int) -> None:
+        if rows > MAX_TABLE_ROWS:
+            what = f"serving.state: {lookup.key}" if lookup.timed else f"serving.tables: {lookup.table!r}"
             raise DataError(
-                f"serving.tables: {table!r} has {rows:,} rows, and the graph holds up to {MAX_TABLE_ROWS:,}. "
-                "Take it off the list, and let requests bring its fields"
+                f"{what} has {rows:,} rows, and the graph holds up to {MAX_TABLE_ROWS:,}. "
+                "Leave it out of `serving`, and let requests bring its fields"
             )
 
 
@@ -56,9 +77,13 @@ def compile_serving(graph: Graph, order: Sequence[str], erasure: Erasure) -> Ser
     config, lookups = graph.config, list(graph.logs[None].lookups.values())
     for name in config.serving.tables:
         _require_storable(name, config, lookups)
+    if config.sessions and (config.serving.tables or config.serving.state):
+        key = "tables" if config.serving.tables else "state"
+        raise ConfigError(f"serving.{key}: with `sessions`, joined fields are lists, which requests must bring")
     needed, joins = set(sources([*graph.computed.features.values(), *graph.computed.checks])), list[StoredJoin]()
     for lookup in sorted(lookups, key=lambda each: each.columns[0].depth, reverse=True):
-        if lookup.table in config.serving.tables and not needed.isdisjoint(lookup.columns):
+        is_stored = lookup.table in config.serving.tables or (lookup.refresh and config.serving.state)
+        if is_stored and not needed.isdisjoint(lookup.columns):
             keys = [mine for mine, _ in lookup.keys]
             joins.insert(0, StoredJoin(lookup, [list(erasure.ids(key)) for key in keys]))
             needed = needed.difference(lookup.columns).union(sources(keys))
@@ -82,6 +107,7 @@ def _require_storable(name: str, config: Config, lookups: Sequence[Lookup]) -> N
     if name not in joined:
         raise ConfigError(f"serving.tables: the input's `joins` have no table {name!r}.{suggest(name, joined)}")
     if joined[name].timed:
-        raise ConfigError(f"serving.tables: {name!r} has a `time`, so its values change; requests must bring them")
-    if config.sessions:
-        raise ConfigError("serving.tables: with `sessions`, joined fields are lists, which requests must bring")
+        raise ConfigError(
+            f"serving.tables: {name!r} has a `time`, so its values change. Let requests bring them, or give its join "
+            "a `refresh` and set `serving.state`"
+        )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from recprep.schemas.joins import EVENT_TIMES
+from recprep.schemas.times import NEVER
 from recprep.transforms.core.column import Column, Operation, derive
 from recprep.transforms.core.maths import Array
 from recprep.transforms.core.stack import Stack, either
@@ -14,12 +15,14 @@ from recprep.transforms.core.types import FLAG, INTEGER, ColumnType
 
 TIME, LATE, KEYED, RANK, UNSEEN = (f"\0{name}" for name in ("time", "late", "keyed", "rank", "unseen"))
 """`UNSEEN` marks the rows that fail a condition which needs no join. No aggregate sees them."""
+DUPLICATE, PLACE_IN_LINE = "\0duplicate", "\0place in line"
+"""Whether `unique` drops a row, and the field by which it chooses."""
 _ADVICE = "leave such rows out with a filter, `op: present`"
 
 
 @dataclass(frozen=True)
 class CheckTimes(Operation):
-    """A row without a time is bad."""
+    """A row without a time is bad, and has one beyond all that a join can sort."""
 
     name = "checked_time"
 
@@ -35,7 +38,7 @@ class CheckTimes(Operation):
         operands.reject_marked(times, times.absent, "absent time", f"the time is absent; {_ADVICE}")
         out_of_range = (values < EVENT_TIMES[0]) | (values > EVENT_TIMES[1])
         operands.reject(times, out_of_range, "time out of range", "{} ms is not a time between the years 1831 and 2387")
-        return values
+        return Stack(operands.xp.replace(values, times.absent, NEVER))
 
 
 @dataclass(frozen=True)

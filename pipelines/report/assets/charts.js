@@ -8,6 +8,7 @@ const FATES = { written: COLORS[0], sampled_out: "#a9c6e8", filtered: "#9aa3ad",
 if (report.rows.pending) FATES.pending = COLORS[1];
 if (report.rows.unlabelled) FATES.unlabelled = COLORS[4];
 if (report.rows.merged) FATES.merged = COLORS[2];
+if (report.rows.duplicates) FATES.duplicates = COLORS[5];
 const color = (index) => COLORS[index % COLORS.length];
 
 function chart(options, draw) {

@@ -3,20 +3,20 @@
 import os
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC, datetime, time, timedelta
 from itertools import filterfalse, takewhile
 from typing import NamedTuple
 
 from recprep.pipelines import storage
 from recprep.pipelines.dataset.folder import read_manifest
 from recprep.pipelines.sources.base import InputFile
+from recprep.pipelines.sources.files.dates import window_folders
 from recprep.pipelines.sources.files.lakes import refuse_table_files
 from recprep.pipelines.sources.files.patterns import FilePattern, is_hidden
 from recprep.pipelines.sources.files.tables_and_topics import kind_of, list_named
 from recprep.pipelines.sources.files.twins import canonical, each_once
 from recprep.pipelines.storage import File
 from recprep.schemas.config import TRAIN, Splits
-from recprep.schemas.errors import ConfigError, DataError, DatasetError
+from recprep.schemas.errors import ConfigError, DataError, DatasetError, NotThereYet
 from recprep.schemas.inputs import Table, TimeWindows
 from recprep.schemas.manifest import MANIFEST
 from recprep.schemas.names import listed, suggest
@@ -26,6 +26,8 @@ class Listing(NamedTuple):
     files: list[InputFile]
     skipped: list[str]
     """The paths of files that may hold rows, but were left out for a name that starts with `_` or `.`."""
+    missing: Sequence[str] = ()
+    """The folders of the window that have no data."""
 
 
 def versions(files: Sequence[InputFile], table: str | None = None) -> dict[str, str]:
@@ -42,29 +44,42 @@ def _label(table: str | None) -> str:
     return f"tables.{table}: " if table else ""
 
 
-def list_inputs(config: Table, output: str | None = None, by_files: Splits | None = None) -> list[InputFile]:
-    return list_files(config, output, by_files).files
+def list_inputs(
+    config: Table, output: str | None = None, by_files: Splits | None = None, timezone: str = "UTC"
+) -> list[InputFile]:
+    return list_files(config, output, by_files, timezone=timezone).files
 
 
 def list_files(
-    config: Table, output: str | None = None, by_files: Splits | None = None, after: Mapping[str, str] | None = None
+    config: Table,
+    output: str | None = None,
+    by_files: Splits | None = None,
+    after: Mapping[str, str] | None = None,
+    timezone: str = "UTC",
+    goes_on: bool = False,
 ) -> Listing:
     """Empty files, markers, configs, the job's own `output` and other datasets below the inputs are left out.
 
-    `after` are the `versions` of the run before. A topic is read on from there.
+    `after` are the `versions` of the run before. A topic is read on from there. `timezone` is that of the rows'
+    times. If the log `goes_on` from the run before, all of its window may be among the folders that may be missing.
     """
-    lister, window = _Lister(output), _window(config)
+    lister, window = _Lister(output), _window(config, timezone, goes_on)
     places = [window.root] if window else config.inputs or []
     if kind := kind_of(config, places):
         if by_files and by_files.files:
             raise ConfigError("splits.files: a table or a topic has no files to name; split by a field instead")
-        parts, missing = list_named(kind, places[0], config, window.folders if window else (), after or {})
+        folders = window.folders if window else ()
+        may_be_empty = bool(window and goes_on and window.tolerated >= len(folders))
+        parts, missing = list_named(kind, places[0], config, folders, after or {}, may_be_empty)
         if window:
             window.require(missing, lambda: "check path_format and the end")
-        return Listing(parts[: config.num_files_to_keep], [])
+        return Listing(parts[: config.num_files_to_keep] or _no_files(places[0]), [], missing)
     splits: dict[str, str] = {}
+    missing = []
     if window:
-        root, files = window.root, lister.window(window)
+        root, (files, missing) = window.root, lister.window(window)
+        if not files:
+            return Listing(_no_files(root), [], missing)
     elif config.time_windows:
         root, files, splits = config.time_windows.root, *lister.time_windows(config.time_windows)
     else:
@@ -81,8 +96,14 @@ def list_files(
         splits = _split_by_files(by_files.files, found)
     below = len(root.rstrip("/"))
     return Listing(
-        [InputFile(*file, file.path[below:].lstrip("/"), splits.get(real)) for real, file in found.items()], skipped
+        [InputFile(*file, file.path[below:].lstrip("/"), splits.get(real)) for real, file in found.items()],
+        skipped,
+        missing,
     )
+
+
+def _no_files(root: str) -> list[InputFile]:
+    return [InputFile(root, 0, 0, "", identity="missing", source="missing")]
 
 
 def _common_folder(folders: Sequence[str]) -> str:
@@ -95,36 +116,23 @@ class _Window(NamedTuple):
     folders: list[str]
     tolerated: int
     unit: str
+    may_be_empty: bool
 
     def require(self, missing: Sequence[str], why_none: Callable[[], str]) -> None:
-        if len(missing) > self.tolerated or len(missing) == len(self.folders):
-            names = ", ".join(missing[:48]) + ", ..." * (len(missing) > 48)
-            hint = f"; {why_none()}" if len(missing) == len(self.folders) else ""
-            raise DataError(
+        is_empty = len(missing) == len(self.folders)
+        if len(missing) > self.tolerated or (is_empty and not self.may_be_empty):
+            names = ", ".join(missing[:48]) + (", ..." if len(missing) > 48 else "")
+            hint = f"; {why_none()}" if is_empty else ""
+            raise NotThereYet(
                 f"No data in {len(missing)} of the {len(self.folders)} {self.unit} under {self.root} "
                 f"(num_missing_{self.unit}_tol is {self.tolerated}): {names}{hint}"
             )
 
 
-def _window(config: Table) -> _Window | None:
-    if days := config.explicit_date_inputs:
-        folders = _folders(datetime.combine(days.end_date, time()), timedelta(days=1), days.days, days.path_format)
-        return _Window(days.data_root, folders, days.num_missing_days_tol, "days")
-    if hours := config.explicit_datetime_inputs:
-        end = hours.end_datetime.astimezone(UTC) if hours.end_datetime.tzinfo else hours.end_datetime
-        folders = _folders(end, timedelta(hours=1), hours.hours, hours.path_format)
-        return _Window(hours.data_root, folders, hours.num_missing_hours_tol, "hours")
-    return None
-
-
-def _folders(end: datetime, step: timedelta, count: int, path_format: str) -> list[str]:
-    folders = [(end - back * step).strftime(path_format) for back in reversed(range(count))]
-    if len(set(folders)) < count:
-        raise ConfigError(
-            f"path_format: {path_format!r} gives several parts of the window the same folder. "
-            "Write the year, month, day and hour as %Y, %m, %d and %H, as in 'dt=%Y-%m-%d'."
-        )
-    return folders
+def _window(config: Table, timezone: str, goes_on: bool) -> _Window | None:
+    if not (period := config.period):
+        return None
+    return _Window(period.root, list(window_folders(period, timezone)), period.tolerated, period.unit, goes_on)
 
 
 class _Lister:
@@ -148,11 +156,12 @@ class _Lister:
             reason += f". Names that start with _ or . are read only if spelled out, such as {pattern.hidden[0].path}"
         raise DataError(f"No data at {text}: {reason}")
 
-    def window(self, window: _Window) -> list[File]:
+    def window(self, window: _Window) -> tuple[list[File], list[str]]:
+        """Its files, and its folders that have none."""
         found = {folder: self.data(FilePattern(storage.join(window.root, folder))) for folder in window.folders}
         missing = [folder for folder, files in found.items() if not files]
         window.require(missing, lambda: _absence(window.root) or _example(window.root))
-        return [file for files in found.values() for file in files]
+        return [file for files in found.values() for file in files], missing
 
     def time_windows(self, windows: TimeWindows) -> tuple[list[File], dict[str, str]]:
         """A split is `train.parquet`, `train-0.csv` or a folder `train`. If one window has it, all need it."""

@@ -7,7 +7,7 @@ from recprep.pipelines import storage
 from recprep.pipelines.sources.base import InputFile
 from recprep.pipelines.sources.files.lakes import table_format
 from recprep.pipelines.sources.files.partitions import folder_values
-from recprep.schemas.errors import ConfigError, DataError
+from recprep.schemas.errors import ConfigError, DataError, NotThereYet
 from recprep.schemas.inputs import Table
 from recprep.schemas.names import suggest
 
@@ -43,7 +43,7 @@ def _kind(place: str) -> str | None:
 
 
 def list_named(
-    kind: str, place: str, config: Table, window: Sequence[str], after: Mapping[str, str]
+    kind: str, place: str, config: Table, window: Sequence[str], after: Mapping[str, str], may_be_empty: bool = False
 ) -> tuple[list[InputFile], list[str]]:
     """The parts to read, and the folders of the date window that have none."""
     if window and kind in _TOPICS:
@@ -57,7 +57,8 @@ def list_named(
     if config.snapshot is not None and not all(storage.each(storage.stat, [file.path for file in files])):
         raise DataError(f"snapshot: files of {selection.place} at {config.snapshot} have been removed, as by VACUUM")
     found = [folder_values(folder) for folder in {storage.parent(file.key) for file in files}]
-    selection.require_listed(found)
+    if found or not may_be_empty:
+        selection.require_listed(found)
     if not (window or (after and kind in _TOPICS) or any(file.size for file in files)):
         raise DataError(f"No data at {selection.place}: it has no rows" + " in the range" * (kind in _TOPICS))
     filled = set(map(selection.day_of, found))
@@ -97,7 +98,7 @@ class Selection:
         """`found` are the wanted partitions that have data."""
         if self._dated and self._seen and not found and not self._listed:
             last = "/".join(f"{name}={max(map(str, self._seen[name]))}" for name in self._dated)
-            raise DataError(f"No data in the window: {self.place} has partitions like {last}; check path_format")
+            raise NotThereYet(f"No data in the window: {self.place} has partitions like {last}; check path_format")
         for name, listed in self._listed.items():
             for value in sorted(listed.difference(seen := self._seen.get(name, set()))):
                 raise DataError(f"partitions: {self.place} has no {name}={value}.{suggest(value, map(str, seen))}")

@@ -14,10 +14,10 @@ from pydantic import BaseModel
 
 from recprep.pipelines.dataset import fit_files
 from recprep.pipelines.runners.job import Job
-from recprep.pipelines.stages.fit.earlier import earlier_fit, earlier_statistics
-from recprep.pipelines.stages.fit.train_rows import train_rows
+from recprep.pipelines.stages.fit.earlier import REPLACED, earlier_fit, earlier_statistics
+from recprep.pipelines.stages.fit.train_rows import fitted_units, train_rows
 from recprep.pipelines.stages.phase import Phase
-from recprep.pipelines.stages.read.units import Unit, units_of
+from recprep.pipelines.stages.read.units import Unit
 from recprep.pipelines.stages.shuffle.merge import with_whole_keys
 from recprep.pipelines.stages.shuffle.regroup import Group, Grouped, Part, Regroup
 from recprep.pipelines.stages.shuffle.runs import Run, RunReader, RunWriter, write_run
@@ -60,8 +60,11 @@ def _name(number: int) -> str:
 
 def _analyses(job: Job, number: int) -> dict[str, Analysis]:
     """Those that need the rows. The others keep an earlier dataset's statistics."""
-    analyses = job.plan.passes[number].items()
-    return {e: each for e, each in analyses if ANALYZERS[each.statistic].grows or e not in earlier_statistics(job)}
+    analyses, earlier = job.plan.passes[number], earlier_statistics(job)
+    final = {
+        entry for entry in analyses.keys() & earlier if ANALYZERS[analyses[entry].statistic].is_final(earlier[entry])
+    }
+    return {entry: each for entry, each in analyses.items() if entry not in final}
 
 
 def _analyzers(job: Job, number: int, with_earlier: bool = True) -> list[Analyzer]:
@@ -71,6 +74,7 @@ def _analyzers(job: Job, number: int, with_earlier: bool = True) -> list[Analyze
             each.options,
             each.dtype,
             earlier_fit(job, entry) if with_earlier else None,
+            earlier_fit(job, entry, REPLACED) if with_earlier else None,
             [
                 token if isinstance(token, bytes) else str(token).encode()
                 for token in job.plan.erased_tokens.get(entry, ())
@@ -81,7 +85,7 @@ def _analyzers(job: Job, number: int, with_earlier: bool = True) -> list[Analyze
 
 
 def _units(number: int, job: Job) -> Iterable[Unit]:
-    return units_of(job) if _analyses(job, number) else ()
+    return fitted_units(job) if _analyses(job, number) else ()
 
 
 def _summarize(number: int, job: Job, unit: Unit) -> Summaries:
@@ -128,10 +132,9 @@ def _gather(number: int, job: Job, results: Iterator[Summaries]) -> Grouped:
     for result in results:
         rows += result.rows
         grouped.add_runs("summaries", result.runs)
-    # A vocabulary can start empty and grow, but a mean or a boundary would stay wrong for good.
-    if not rows and not (
-        job.in_series and all(ANALYZERS[each.statistic].grows for each in _analyses(job, number).values())
-    ):
+    analyses = _analyses(job, number).items()
+    need_rows = [entry for entry, each in analyses if not ANALYZERS[each.statistic].grows]
+    if not rows and not (job.in_series and earlier_statistics(job).keys() >= {*need_rows}):
         raise DataError("The train split has no rows to fit features on; check the inputs, the filter and the splits")
     return grouped
 

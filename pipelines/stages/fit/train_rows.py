@@ -5,12 +5,18 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from recprep.pipelines.runners.job import Job
-from recprep.pipelines.stages.read.units import Unit
+from recprep.pipelines.stages.read.units import Unit, units_of
 from recprep.pipelines.stages.rows import check_rows
+from recprep.pipelines.stages.state.index import earlier_state
 from recprep.transforms.core.coded import AnyColumn
 from recprep.transforms.core.on_arrow import Computed
 from recprep.transforms.core.program import Program
 from recprep.transforms.plan.passes import checks_without_fit
+
+
+def fitted_units(job: Job) -> Iterator[Unit]:
+    """A row is fitted on by the run that reads it, but a session by the run that ends it."""
+    return (unit for unit in units_of(job) if not (unit.resumed and earlier_state(job).fitted_pending))
 
 
 def train_rows(job: Job, unit: Unit, fields: Sequence[str], stage: str) -> Iterator[tuple[int, dict[str, AnyColumn]]]:

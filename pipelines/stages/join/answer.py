@@ -2,7 +2,9 @@
 
 import math
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from pydantic import BaseModel
 
 from recprep.pipelines import storage
 from recprep.pipelines.runners.job import Job
+from recprep.pipelines.stages.join.coverage import coverage
 from recprep.pipelines.stages.join.cursor import Cursor
 from recprep.pipelines.stages.join.errors import repeated_keys
 from recprep.pipelines.stages.join.keeping import Keeper
@@ -23,6 +26,7 @@ from recprep.pipelines.stages.shuffle.regroup import Group, Grouped, merged_grou
 from recprep.pipelines.stages.shuffle.runs import Run, RunReader, RunWriter, even_bounds, write_run
 from recprep.pipelines.stages.state.index import earlier_state
 from recprep.transforms.core.step import ORDER
+from recprep.transforms.keyed.arrivals import as_served, since_served
 from recprep.transforms.keyed.blocks import stored_sides, sweep_blocks
 from recprep.transforms.keyed.grouped import MAX_KEYS
 from recprep.transforms.keyed.kept import as_today
@@ -30,6 +34,7 @@ from recprep.transforms.keyed.measures import OWN, by_side, with_terms
 from recprep.transforms.keyed.records import END_OF_TIME, POSITION
 from recprep.transforms.keyed.session_cuts import cut_sessions
 from recprep.transforms.keyed.sweep import Answers, sweep
+from recprep.transforms.keyed.unique import find_repeats
 from recprep.transforms.plan.joins.rounds import Grouping
 
 PART_BYTES = 24 << 20
@@ -39,6 +44,8 @@ SWEEP_BYTES = 192 << 20
 """A bucket that would take more memory than this is swept in blocks."""
 _ANSWER_BYTES = 16 << 20
 _LAST_KEY = 2**63 - 1
+
+Sides = Mapping[str, Iterable[pa.RecordBatch]]
 
 
 class Part(NamedTuple):
@@ -50,12 +57,15 @@ class Part(NamedTuple):
 class AnsweredPart(BaseModel):
     runs: dict[str, list[Run]]
     state: dict[str, list[Run]]
+    changed: Counter[str] = Counter()
 
 
 class Swept(Grouped):
     """It has a group of answers for each sort."""
 
     state: Grouped = Grouped()
+    changed: Counter[str] = Counter()
+    """By a label's key in the config, the written labels that late events would have changed."""
 
 
 def list_parts(name: str | None, number: int, job: Job) -> Iterator[Part]:
@@ -84,18 +94,21 @@ def answer_part(name: str | None, number: int, job: Job, part: Part) -> Answered
         }
         for sides, fits in _spans(cursors, min(SPAN_ROWS, math.ceil(most / 2), MAX_KEYS // len(groups)), most):
             if grouping.sessionize:
-                earliest = settled_time(job, log) if job.plan.config.keep_state else None
+                earliest = settled_time(job, log, coverage(job, log).end) if job.plan.config.keep_state else None
                 found = cut_sessions(grouping.sessionize, sides[OWN], earliest)
+            elif grouping.unique:
+                found = find_repeats(grouping.unique.keep == "last", sides[OWN], keeper.keep_keys)
             else:
-                found = _sweep(grouping, sides, keeper) if fits else _sweep_blocks(grouping, sides, keeper, scratch)
+                found = _answer(grouping, sides, None if fits else scratch, keeper)
             for batch in (batch for answers in found for batch in answers.batches(_ANSWER_BYTES)):
                 writer.add(batch.rename_columns([ORDER if n == POSITION else n for n in batch.schema.names]))
-    return AnsweredPart(runs={grouping.name: writer.finish()}, state=keeper.finish())
+    return AnsweredPart(runs={grouping.name: writer.finish()}, state=keeper.finish(), changed=keeper.changed)
 
 
 def gather(name: str | None, number: int, job: Job, parts: Iterator[AnsweredPart]) -> Swept:
     whole = Swept()
     for part in parts:
+        whole.changed.update(part.changed)
         for grouping, runs in part.runs.items():
             whole.add_runs(grouping, runs)
         for side, runs in part.state.items():
@@ -149,29 +162,44 @@ def _spans(
             yield {side: cursor.take_all(last_key, math.ceil(most / 4)) for side, cursor in cursors.items()}, False
 
 
-def _sweep(grouping: Grouping, sides: Mapping[str, Iterable[pa.RecordBatch]], keeper: Keeper) -> Iterator[Answers]:
-    measures = by_side(grouping.measures)
-    whole = {side: with_terms(records, measures[side]) for side, (records,) in sides.items()}
+def _answer(grouping: Grouping, sides: Sides, scratch: str | None, keeper: Keeper) -> Iterator[Answers]:
+    """Records that do not fit in memory have a `scratch` folder."""
+    answer = partial(_sweep_blocks, grouping, scratch) if scratch else partial(_sweep, grouping)
+    if keeper.served_before is None:
+        yield from answer(sides, keeper)
+    else:
+        store = partial(_stored, scratch) if scratch else lambda records: lambda: records
+        held = {side: list(map(store, batches)) for side, batches in sides.items()}
+        yield from answer(as_served(held, keeper.served_before), None)
+        yield from answer(since_served(held, keeper.served_before), keeper)
+    if scratch:
+        storage.delete_tree(scratch)
+
+
+def _sweep(grouping: Grouping, sides: Sides, keeper: Keeper | None) -> Iterator[Answers]:
+    measures, batches = by_side(grouping.measures), {side: list(some) for side, some in sides.items()}
+    whole = {side: with_terms(records, measures[side]) for side, (records,) in batches.items()}
     yield sweep(grouping.measures, whole)
-    for side, batches in sides.items():
-        keeper.keep(side, batches)
-    if keeper.writes_current:
-        keeper.write_current(whole)
+    if keeper:
+        keeper.count_changed(whole)
+        for side, some in batches.items():
+            keeper.keep(side, some)
+        if keeper.writes_current:
+            keeper.write_current(whole)
 
 
-def _sweep_blocks(
-    grouping: Grouping, sides: Mapping[str, Iterable[pa.RecordBatch]], keeper: Keeper, scratch: str
-) -> Iterator[Answers]:
-    def store(block: pa.RecordBatch) -> Callable[[], pa.RecordBatch]:
-        if not len(block):
-            return lambda: block
-        run = write_run(storage.join(scratch, uuid.uuid4().hex), block)
-        return lambda: pa.concat_batches(RunReader(run).blocks())
-
-    stored = stored_sides(grouping.measures, sides, store)
+def _sweep_blocks(grouping: Grouping, scratch: str, sides: Sides, keeper: Keeper | None) -> Iterator[Answers]:
+    stored = stored_sides(grouping.measures, sides, partial(_stored, scratch))
     yield from sweep_blocks(grouping.measures, stored)
-    for side, blocks in stored.items():
-        keeper.keep(side, blocks.batches())
-    if keeper.writes_current:
-        keeper.write_current({side: blocks.seen_at(keeper.now) for side, blocks in stored.items()})
-    storage.delete_tree(scratch)
+    if keeper:
+        for side, blocks in stored.items():
+            keeper.keep(side, blocks.batches())
+        if keeper.writes_current:
+            keeper.write_current({side: blocks.seen_at(keeper.now) for side, blocks in stored.items()})
+
+
+def _stored(scratch: str, block: pa.RecordBatch) -> Callable[[], pa.RecordBatch]:
+    if not len(block):
+        return lambda: block
+    run = write_run(storage.join(scratch, uuid.uuid4().hex), block)
+    return lambda: pa.concat_batches(RunReader(run).blocks())

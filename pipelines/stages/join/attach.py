@@ -11,6 +11,7 @@ from recprep.pipelines.sources.joined import JoinedChunk, part_of
 from recprep.pipelines.stages.join.broadcast import HeldTable, held_table, unmatched
 from recprep.pipelines.stages.join.records import ROW_BITS, first_position
 from recprep.pipelines.stages.join.results import broadcast_sides, needs_sorting, swept
+from recprep.pipelines.stages.join.told import tell_coverage, tell_origin
 from recprep.pipelines.stages.read.units import Unit
 from recprep.pipelines.stages.shuffle.merge import KeyRange, unsorted
 from recprep.pipelines.stages.shuffle.regroup import merged_groups
@@ -47,11 +48,14 @@ def attach(job: Job, log: Log, rounds: int, unit: Unit, chunks: Iterable[Chunk])
         while True:
             count = min(len(chunk) - start, most, *(answers.reach(position) for answers in sorts))
             part = part_of(chunk, start, count, position)
+            if not log.name:
+                tell_origin(job, unit, part)
             for step in steps:
                 values, places = step.find(part)
                 part.joined |= {name: Coded(values[name], places) for name in values.schema.names}
                 if unit.resumed:
                     restore_snapshot(job, part, values.schema.names)
+                tell_coverage(job, log, part, values.schema.names)
             yield part
             start, position = start + count, position + count
             if start == len(chunk):

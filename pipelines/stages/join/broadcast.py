@@ -18,6 +18,7 @@ from recprep.transforms.keyed.ranges import widest
 from recprep.transforms.keyed.session_cuts import in_no_session
 from recprep.transforms.keyed.sweep import unanswered
 from recprep.transforms.plan.joins.rounds import Grouping, key_column
+from recprep.transforms.rows.events import DUPLICATE
 
 _FILTERED_BYTES = 256 << 20
 
@@ -28,6 +29,8 @@ def batches_of(group: Group) -> list[pa.RecordBatch]:
 
 def unmatched(grouping: Grouping, other_sides: Collection[str]) -> pa.RecordBatch:
     """The one row of answers, from all but the `other_sides`, for a row that sees nothing."""
+    if grouping.unique:
+        return pa.record_batch({DUPLICATE: [False]})
     empty, rest = no_records(grouping), grouping.without(other_sides)
     return in_no_session(grouping.sessionize, empty[OWN]) if grouping.sessionize else unanswered(rest.measures, empty)
 

@@ -2,29 +2,42 @@
 
 import contextlib
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
-from urllib.parse import quote
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from recprep.pipelines import storage
 from recprep.pipelines.runners.job import Job
-from recprep.pipelines.stages.join.times import earliest_time, end_of, last_settled_time
+from recprep.pipelines.stages.join.coverage import earlier_log
+from recprep.pipelines.stages.join.current import current_folder, current_time, served_lookups
+from recprep.pipelines.stages.join.times import earliest_time, settled_times
 from recprep.pipelines.stages.read.batches import for_users
 from recprep.pipelines.stages.shuffle.runs import Run, RunWriter
-from recprep.pipelines.stages.state.index import STATE
+from recprep.pipelines.stages.state.index import STATE, earlier_state
 from recprep.transforms.core.sources import field_like
 from recprep.transforms.core.views import without_views
 from recprep.transforms.keyed.ageing import Ageing, current_values
+from recprep.transforms.keyed.arrivals import changed_labels
 from recprep.transforms.keyed.kept import erase
 from recprep.transforms.keyed.measures import OWN, by_side
-from recprep.transforms.keyed.records import EARLIEST, POSITION, times_of, unpack_key
+from recprep.transforms.keyed.records import (
+    ARRIVAL,
+    EARLIEST,
+    KEPT_FOR_GOOD,
+    KEPT_FOR_NOW,
+    POSITION,
+    times_of,
+    unpack_key,
+)
 from recprep.transforms.plan.joins.logs import Log
-from recprep.transforms.plan.joins.rounds import Grouping, key_column
+from recprep.transforms.plan.joins.rounds import Grouping, Side, key_column
+from recprep.transforms.plan.joins.state import is_carried
 
 _BATCH_BYTES = 16 << 20
 
@@ -40,16 +53,20 @@ class Keeper(contextlib.ExitStack):
             name: RunWriter(job.staged(STATE, "records", name, self._part), durable=True) for name in states
         }
         self._key_types = [column.type.dtype for _, column in grouping.sides[OWN].keys]
-        served = (each for each in log.lookups if each.timed and each.fields and states and not log.name)
-        self._lookups = [each for each in served if each.measures[0] in grouping.measures]
+        self._lookups = served_lookups(log, grouping)
+        self._labels = [each for each in log.labels if each.measures[0] in grouping.measures]
         self._parquet: Any = None
         self._lost: set[Any] = set()
         """The keys that have lost a record to an erasure, and that `current` has not listed so far."""
+        self.changed = Counter[str]()
+        """By a label's key in the config, the written labels that late events would have changed."""
+        earlier, refresh = earlier_log(job, log), grouping.refresh
+        self.served_before = refresh.served_after(earlier.end, earlier.is_stated) if refresh and earlier else None
+        """With `refresh`, the cutoff of the state that the run continues."""
 
     @property
     def now(self) -> int:
-        """The first instant after the input."""
-        return end_of(self._job, self._log) + (self._log.is_cut_short or not self._log.table.period)
+        return current_time(self._job, self._log, self._grouping.refresh)
 
     @property
     def writes_current(self) -> bool:
@@ -69,15 +86,37 @@ class Keeper(contextlib.ExitStack):
     def keep(self, name: str, batches: Iterable[pa.RecordBatch]) -> None:
         if not (side := self._grouping.sides[name]).state:
             return
-        earliest = earliest_time(self._job, self._log)
-        settled = None if self._log.name else last_settled_time(self._job)
+        earliest = earliest_time(self._job, self._log) - max((each.within or 0 for each in self._labels), default=0)
+        settled = None if self._log.name else settled_times(self._job).get("")
         if settled is not None:
             earliest = min(earliest, settled + 1)
-            if not side.table:  # Pending rows are sent again.
-                batches = (each.filter(times_of(each) + EARLIEST <= settled) for each in batches)
+        if refresh := self._grouping.refresh:
+            earliest = refresh.cutoff(max(earliest, EARLIEST))
         ageing = Ageing(by_side(self._grouping.measures)[name], earliest)
-        for records in ageing(batches):
+        for records in ageing(self._as_kept(side, each, settled) for each in batches):
             self._writers[side.state].add(records)
+
+    def _as_kept(self, side: Side, records: pa.RecordBatch, settled: int | None) -> pa.RecordBatch:
+        """The next run sends some again: pending rows, and a table that it reads whole. Only `refresh` needs both."""
+        again = np.full(len(records), not is_carried(self._job.plan.config, side.table or self._log.name))
+        if settled is not None and not side.table:
+            again |= times_of(records) + EARLIEST > settled
+        arrivals = pa.array(np.where(again, KEPT_FOR_NOW, KEPT_FOR_GOOD).astype(np.uint8))
+        records = records.set_column(records.schema.get_field_index(ARRIVAL), ARRIVAL, arrivals)
+        return records if self._grouping.refresh or not again.any() else records.filter(~again)
+
+    def keep_keys(self, records: pa.RecordBatch) -> None:
+        """For `unique`: those of the rows that stay, as long as a repeat could come in time."""
+        if (side := self._grouping.sides[OWN]).state:
+            keys = self._as_kept(side, records.drop_columns(list(side.columns)), None)
+            for recent in Ageing([], earliest_time(self._job, self._log))([keys]):
+                self._writers[side.state].add(recent)
+
+    def count_changed(self, sides: Mapping[str, pa.RecordBatch]) -> None:
+        written = earlier_state(self._job).settled
+        for label in (each for each in self._labels if each.key in written and self._grouping.sides[each.side].state):
+            until = written[label.key if self._job.plan.waits_for else ""]
+            self.changed[label.key] += changed_labels(label.measures[0], sides, until)
 
     def write_current(self, sides: Mapping[str, pa.RecordBatch]) -> None:
         fields = {name: field for each in self._lookups for name, field in each.fields.items()}
@@ -112,5 +151,4 @@ class Keeper(contextlib.ExitStack):
         return {name: for_users(part, replace(field_like(key), clock=None)) for (name, key), part in parts}
 
     def _current(self, name: str) -> str:
-        folder = quote(f"{self._lookups[0].key}-by-{'+'.join(self._grouping.sides[OWN].by)}", safe="+")
-        return self._job.staged(STATE, "current", folder, name)
+        return storage.join(current_folder(self._job, self._lookups[0]), name)

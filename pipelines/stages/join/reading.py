@@ -8,33 +8,47 @@ import pyarrow as pa
 
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.sources.base import Chunk
-from recprep.pipelines.sources.checked import CheckedRows
+from recprep.pipelines.sources.checked import CheckedRows, Fate
 from recprep.pipelines.sources.joined import JoinedChunk
 from recprep.pipelines.sources.tables import TableSource
 from recprep.pipelines.stages.join.attach import attach, is_joined_already
-from recprep.pipelines.stages.join.fates import check_log_rows
+from recprep.pipelines.stages.join.current import read_current
+from recprep.pipelines.stages.join.fates import check_log_rows, computed_checks
 from recprep.pipelines.stages.join.records import ColumnReader, without_empty_texts
 from recprep.pipelines.stages.join.tables import units_of_log
 from recprep.pipelines.stages.read.chunks import keeps_decoded, read_unit
 from recprep.pipelines.stages.read.guards import read_unchanged
 from recprep.pipelines.stages.read.units import Unit
 from recprep.transforms.keyed.kept import without_values
+from recprep.transforms.keyed.records import EARLIEST, LATEST
 from recprep.transforms.plan.joins.logs import Log
 from recprep.transforms.plan.joins.rounds import key_column
-from recprep.transforms.plan.serving import StoredJoin
+from recprep.transforms.plan.serving import StoredJoin, StoredRows
+from recprep.transforms.rows.events import TIME
 
 
 def rows_in_round(job: Job, log: Log, number: int, unit: Unit) -> Iterator[tuple[JoinedChunk, CheckedRows]]:
     """With the answers of the rounds before. The good rows are those that the round is sent."""
     sees_all = number < len(log.rounds) and log.rounds[number][0].sees_all
-    if not (sees_all and is_joined_already(job, unit)):
-        for chunk in attach(job, log, number, unit, _chunks(job, log, unit)):
-            yield chunk, check_log_rows(job, log, unit, chunk, sees_all)
+    finds_repeats = number < len(log.rounds) and log.rounds[number][0].unique
+    if (sees_all and is_joined_already(job, unit)) or (finds_repeats and unit.resumed):
+        return
+    for chunk in attach(job, log, number, unit, _chunks(job, log, unit)):
+        if finds_repeats:
+            checked, _ = computed_checks(job, log, unit, chunk, sees_all)
+            checked.reject(chunk.bad_rows)
+            times = checked.flag(TIME)
+            checked.mark(Fate.FILTERED, (times < EARLIEST) | (times > LATEST))  # A later round judges these.
+        else:
+            checked = check_log_rows(job, log, unit, chunk, sees_all)
+        yield chunk, checked
 
 
-def read_table(job: Job, join: StoredJoin) -> tuple[list[pa.Array], dict[str, pa.Array]]:
-    """A published table, whole, as a join sees it: the parts of its key, and its joined fields by the rows' names."""
+def read_table(job: Job, join: StoredJoin) -> StoredRows:
+    """A published table, whole, as a join sees it; or the state of a join with `refresh`."""
     lookup, log = join.lookup, job.plan.logs[join.lookup.table]
+    if lookup.refresh:
+        return read_current(job, lookup)
     keys = {key_column(str(number)): theirs for number, (_, theirs) in enumerate(lookup.keys)}
     values = {each.name: each.of for each in lookup.measures if each.of and each.name in lookup.fields}
     read = ColumnReader(keys | {of: lookup.sent[of] for of in values.values()})
@@ -47,7 +61,10 @@ def read_table(job: Job, join: StoredJoin) -> tuple[list[pa.Array], dict[str, pa
     table = pa.concat_batches(parts)
     for key, erased in zip(keys, join.erased, strict=True):
         table = table.filter(without_values(without_empty_texts(table[key]), erased).is_valid())
-    return [table[key] for key in keys], {name: table[of] for name, of in values.items()}
+    fields = {name: table[of] for name, of in values.items()}
+    return StoredRows(
+        [table[key] for key in keys], fields, {name: pa.nulls(1, each.type) for name, each in fields.items()}
+    )
 
 
 def _chunks(job: Job, log: Log, unit: Unit) -> Iterator[Chunk]:

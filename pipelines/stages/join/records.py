@@ -16,7 +16,7 @@ from recprep.transforms.core.program import Program
 from recprep.transforms.core.sources import field_of, source_of
 from recprep.transforms.keyed.ageing import with_room
 from recprep.transforms.keyed.measures import OWN, by_side, flags
-from recprep.transforms.keyed.records import HASH, KEY, POSITION, pack_key, with_order
+from recprep.transforms.keyed.records import ARRIVAL, EARLIEST, HASH, KEY, POSITION, READ_TODAY, pack_key, with_order
 from recprep.transforms.plan.joins.logs import columns_of
 from recprep.transforms.plan.joins.rounds import Grouping, key_column
 
@@ -80,7 +80,12 @@ def keys_of(fields: Sequence[pa.Array]) -> tuple[dict[str, pa.Array], np.ndarray
 
 
 def records_of(
-    grouping: Grouping, name: str, columns: Mapping[str, pa.Array], times: np.ndarray, positions: np.ndarray
+    grouping: Grouping,
+    name: str,
+    columns: Mapping[str, pa.Array],
+    times: np.ndarray,
+    positions: np.ndarray,
+    arrival: int = READ_TODAY,
 ) -> pa.RecordBatch:
     """A missing key matches nothing, so such rows are left out."""
     side = grouping.sides[name]
@@ -89,6 +94,10 @@ def records_of(
     rest |= {POSITION: pa.array(positions)} if name == OWN or not side.timed else {}
     if rows is not None:
         rest, times = {field: column.take(rows) for field, column in rest.items()}, times[rows]
+    if grouping.refresh and name == OWN:
+        times = grouping.refresh.cutoffs(times).clip(EARLIEST)
+    if side.state:
+        rest[ARRIVAL] = pa.array(np.full(len(times), arrival, np.uint8))
     records = with_order(pa.record_batch(keys | rest), times if side.timed else None)
     return with_room(records, by_side(grouping.measures)[name]) if side.state else records
 

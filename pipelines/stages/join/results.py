@@ -1,5 +1,6 @@
 """What the phases of the joins leave for later ones."""
 
+from collections import Counter
 from typing import Any
 
 from recprep.pipelines.runners.job import Job
@@ -10,6 +11,7 @@ from recprep.transforms.plan.joins.logs import Log
 from recprep.transforms.plan.joins.rounds import Grouping, Side
 
 BROADCAST_BYTES = 64 << 20
+HOUR = 3_600_000
 
 
 class Sent(Grouped):
@@ -17,6 +19,8 @@ class Sent(Grouped):
 
     times: list[int] = []
     """The `extent` of the rows that were read."""
+    hours: Counter[int] = Counter()
+    """For a table or a series, the rows in each hour since 1970."""
     tally: Tally = Tally()
     """Counted when a table is published."""
 
@@ -43,7 +47,7 @@ def join_figures(job: Job, tally: Tally) -> dict[str, Any]:
         joins |= {lookup.key: counted.joins.figures(lookup) for lookup in log.lookups}
         late |= {name or "": counted.joins.late} if counted.joins.late else {}
         if name:
-            tables[name] = counted.totals(counted.readable_rows - counted.rows["filtered"])
+            tables[name] = counted.totals(counted.staying)
     return {"tables": tables, "joins": joins, "late_rows": late}
 
 
@@ -66,4 +70,4 @@ def broadcast_sides(job: Job, grouping: Grouping) -> list[str]:
 
 def needs_sorting(job: Job, grouping: Grouping) -> bool:
     rest = grouping.without(broadcast_sides(job, grouping))
-    return bool(rest.measures or rest.sessionize)
+    return bool(rest.measures or rest.sessionize or rest.unique)

@@ -1,18 +1,21 @@
 """The first half of a round: each unit's rows become records, in sorted runs. A table's last round publishes it."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from recprep.pipelines.runners.job import Job
-from recprep.pipelines.sources.checked import CheckedRows
+from recprep.pipelines.sources.checked import CheckedRows, Fate
 from recprep.pipelines.stages.join.broadcast import batches_of, key_filter
 from recprep.pipelines.stages.join.errors import repeated_keys, require_like_units
 from recprep.pipelines.stages.join.reading import rows_in_round
 from recprep.pipelines.stages.join.records import ColumnReader, records_of
 from recprep.pipelines.stages.join.results import (
+    HOUR,
     Sent,
     broadcast_sides,
     group_name,
@@ -32,15 +35,16 @@ from recprep.transforms.core.step import FILTERED
 from recprep.transforms.keyed.extent import extent
 from recprep.transforms.keyed.grouped import group as group_by_key
 from recprep.transforms.keyed.measures import OWN
-from recprep.transforms.keyed.records import EARLIEST, LATEST
+from recprep.transforms.keyed.records import EARLIEST, LATEST, READ_TODAY, SENT_AGAIN
 from recprep.transforms.plan.joins.logs import Log, columns_of
 from recprep.transforms.plan.joins.rounds import Grouping
-from recprep.transforms.rows.events import TIME
+from recprep.transforms.rows.events import TIME, UNSEEN
 
 
 class SentUnit(BaseModel):
     runs: dict[str, list[Run]] = {}
     times: list[int] = []
+    hours: Counter[int] = Counter()
     tally: Tally = Tally()
 
 
@@ -57,6 +61,7 @@ def send_unit(name: str | None, number: int, job: Job, unit: Unit) -> SentUnit:
     writers = {group: RunWriter(job.path("records", group, unit.name)) for group in sides}
     size = job.tables[name].size if name else result_of(job, READ).size
     stage = f"join {name or 'keys'} {number + 1}" if number else f"join {name or 'keys'}"
+    arrival = SENT_AGAIN if unit.resumed else READ_TODAY
     with write_rejects(job, f"table-{log.number}-{unit.name}") as add_rejects:
         for chunk, checked in rows_in_round(job, log, number, unit):
             if len(rows := np.flatnonzero(checked.good())):
@@ -64,10 +69,11 @@ def send_unit(name: str | None, number: int, job: Job, unit: Unit) -> SentUnit:
                 for where, key in wheres.items():
                     result.tally.conditions.count(key, len(rows), columns[where].true_count)
                 for group, (grouping, side) in sides.items():
-                    records = records_of(grouping, side, columns, times, chunk.position + rows)
+                    records = records_of(grouping, side, columns, times, chunk.position + rows, arrival)
                     keys = key_filter(job, grouping) if side == OWN else None
                     writers[group].add(records.take(keys.may_have(records)) if keys else records)
-            result.times = extent(_times(job, log, checked), result.times) if log.time else []
+            if log.time and not unit.resumed:
+                _note_times(job, log, checked, result)
             if publishing:
                 add_rejects(result.tally.reject(chunk, checked.bad_rows))
                 result.tally.count(checked, log)
@@ -80,6 +86,7 @@ def gather(name: str | None, number: int, job: Job, units: Iterator[SentUnit]) -
     log, result = job.plan.logs[name], Sent()
     for unit in units:
         result.times = extent(unit.times, result.times)
+        result.hours.update(unit.hours)
         result.tally.add(unit.tally)
         for group, runs in unit.runs.items():
             result.add_runs(group, runs)
@@ -98,7 +105,8 @@ def gather(name: str | None, number: int, job: Job, units: Iterator[SentUnit]) -
 def _check_table(job: Job, name: str, result: Sent) -> None:
     table = job.tables[name]
     check_totals(result.tally, job, lambda: table.source.names(table.files[0]), name)
-    job.plan.serving.require_room(name, result.tally.readable_rows - result.tally.rows["filtered"])
+    for join in (each for each in job.plan.serving.joins if each.lookup.table == name and not each.lookup.timed):
+        job.plan.serving.require_room(join.lookup, result.tally.staying)
     for grouping, side in job.plan.logs[name].published:
         group = result.groups[group_name(grouping, side)]
         if group.rows and is_held_whole(grouping.sides[side], group):  # No sweep will see it.
@@ -122,11 +130,16 @@ def _sides(job: Job, log: Log, number: int) -> dict[str, tuple[Grouping, str]]:
     return {group_name(*each): each for each in wanted}
 
 
-def _times(job: Job, log: Log, checked: CheckedRows) -> np.ndarray:
+def _note_times(job: Job, log: Log, checked: CheckedRows, result: SentUnit) -> None:
     """Filtered rows count too: they show how far the log reaches."""
-    counted = ~(checked.flag(FILTERED) & log.is_cut_short)
-    counted[list(checked.bad_rows)] = False
-    times = checked.flag(TIME)[counted]
+    left_out = (checked.flag(FILTERED) | checked.flag(UNSEEN)) & log.picked.is_cut_short
+    times = checked.flag(TIME)[~(left_out | checked.has(Fate.REJECTED))]
     times = times[(times >= EARLIEST) & (times <= LATEST)]
-    end_matters = log.name or job.plan.config.keep_state
-    return times if end_matters or not len(times) else np.array([times.min(), times.max()])
+    if not len(times):
+        return
+    if log.name or job.plan.config.keep_state:
+        hours = pc.value_counts(times // HOUR)
+        result.hours.update(dict(zip(hours.field(0).to_pylist(), hours.field(1).to_pylist(), strict=True)))
+    else:
+        times = np.array([times.min(), times.max()])
+    result.times = extent(times, result.times)

@@ -1,71 +1,100 @@
-"""How far each log reaches, and so which rows are pending or come too late."""
+"""Which rows are pending or come too late, by what the logs cover."""
 
-from datetime import datetime, timedelta
+from collections.abc import Iterator
 
 import numpy as np
 
 from recprep.pipelines.runners.job import Job
-from recprep.pipelines.stages.join.results import needs_sorting, sent
-from recprep.pipelines.stages.phase import result_of
+from recprep.pipelines.stages.join.coverage import coverage, earlier_log
 from recprep.pipelines.stages.state.index import earlier_state
-from recprep.schemas.steps import EventLabel
 from recprep.schemas.times import Clock
-from recprep.transforms.keyed.extent import last_time
+from recprep.transforms.core.ancestry import sources
 from recprep.transforms.keyed.records import EARLIEST
 from recprep.transforms.plan.joins.logs import Log
-from recprep.transforms.plan.joins.state import is_carried
+from recprep.transforms.plan.joins.lookups import Lookup
 
-_MILLISECOND = timedelta(milliseconds=1)
+_DAY = 86_400_000
 
 
-def end_of(job: Job, log: Log) -> int:
-    """A log's last event, or the end of its window of days or hours unless the last of those may never have come.
-
-    It is known once the log's rows have been sent to a sort by time.
-    """
-    timed = (number for number, some in enumerate(log.rounds) if any(needs_sorting(job, each) for each in some))
-    earlier = earlier_state(job).logs.get(log.name or "")
-    times = result_of(job, sent(log, next(timed, len(log.rounds)))).times
-    last = max(last_time(times) if times else EARLIEST, earlier.end if earlier else EARLIEST)
-    if log.is_cut_short or not (period := log.table.period):
-        return last
-    end, step = (period.end - datetime(1970, 1, 1)) // _MILLISECOND, period.step // _MILLISECOND
-    return last if period.may_miss and last < end - step else end
+def too_late_before(job: Job, log: Log) -> int:
+    earlier = earlier_log(job, log)
+    return max(earlier.earliest, earlier.end - job.plan.config.max_lateness) if earlier else EARLIEST
 
 
 def earliest_time(job: Job, log: Log) -> int:
     """Of a row in the next run."""
-    return max(end_of(job, log) - job.plan.config.max_lateness, too_late_before(job, log))
+    return max(coverage(job, log).end - job.plan.config.max_lateness, too_late_before(job, log))
 
 
-def settled_time(job: Job, log: Log) -> int:
-    """Up to which labels and sessions take a log of a series as complete."""
-    return max(end_of(job, log) - job.plan.config.wait_for_late, earliest_time(job, log))
+def settled_time(job: Job, log: Log, complete: int) -> int:
+    """For a log that is `complete` until then: before which time no more of its events are waited for."""
+    config = job.plan.config
+    wait = min(config.wait_for_late, config.max_lateness) if config.keep_state else 0
+    return max(complete - wait, min(too_late_before(job, log), complete))
 
 
-def too_late_before(job: Job, log: Log) -> int:
-    earlier = earlier_state(job).logs.get(log.name or "")
-    return max(earlier.earliest, earlier.end - job.plan.config.max_lateness) if earlier else EARLIEST
+def complete_until(job: Job, label: Lookup) -> int:
+    """A row whose window ends later is pending."""
+    config, rows, table = job.plan.config, job.plan.logs[None], job.plan.logs[label.table]
+    covered = coverage(job, table)
+    options = next(task.events for name, task in config.tasks.items() if label.key == f"tasks.{name}.events")
+    if options and options.until:
+        limits = [table.picked.end, covered.named_end if table.table.period else None]
+        until = min([Clock(timezone=table.timezone).parse(options.until), *filter(None, limits)])
+    else:
+        until = settled_time(job, table, covered.complete)
+    if not config.keep_state:
+        return until
+    # A row of the next run may still claim an event from after the input's end.
+    own = coverage(job, rows)
+    in_last_folder = own.named_end and 0 <= own.named_end - own.end <= _DAY and not rows.picked.is_cut_short
+    end = own.named_end if own.named_end and in_last_folder else own.end
+    return min(until, end if options and options.until else settled_time(job, rows, end))
 
 
-def complete_until(job: Job, events: EventLabel) -> int:
-    """In a series, the next run may still bring events from before the table's end."""
-    if events.until:
-        return Clock().parse(events.until)
-    return (settled_time if is_carried(job.plan.config, events.table) else end_of)(job, job.plan.logs[events.table])
+def settled_times(job: Job) -> dict[str, int]:
+    """The time of the latest rows that wait no longer: for each label by its key, and under "" for all.
+
+    It is empty if no row waits for anything but the end of its session.
+    """
+
+    def work_out() -> dict[str, int]:
+        log = job.plan.logs.get(None)
+        if not log or job.plan.config.sessions:
+            return {}
+        joins = list(_settled_joins(job, log))
+        labels = {each.key: min([complete_until(job, each) - (each.within or 0), *joins]) for each in log.labels}
+        found = labels | {"": min([*labels.values(), *joins])} if labels or joins else {}
+        earlier = earlier_state(job).settled  # What a run has written stays so, whatever the next one waits for.
+        return {key: max(time, earlier.get(key, time), earlier.get("", time)) for key, time in found.items()}
+
+    return job.shared("settled times", work_out)
 
 
-def last_settled_time(job: Job) -> int | None:
-    """A later row is pending: the window of one of its labels ends after that label's table does."""
-    labels = (task.events for task in job.plan.config.tasks.values() if task.events)
-    ends = (complete_until(job, events) - events.within for events in labels)
-    return job.shared("last settled time", lambda: min(ends, default=None))
+def task_settled_time(job: Job, task: str) -> int:
+    """With `pending: task`, that of the latest rows whose label for the task is known."""
+    times, log = settled_times(job), job.plan.logs[None]
+    without_label = max(min(_settled_joins(job, log), default=2**62), times[""])
+    return min((times[key] for key in job.plan.waits_for[task]), default=without_label)
+
+
+def _settled_joins(job: Job, log: Log) -> Iterator[int]:
+    """For each aggregate that later events could change, the time of the latest rows for which they cannot."""
+    for lookup in (each for each in log.lookups if each.timed and not each.within and not each.refresh):
+        delay, taken = lookup.measures[0].delay, set(sources(lookup.sent.values()))
+        for label in (each for each in log.labels if not taken.isdisjoint(each.columns)):
+            yield complete_until(job, label) + delay
+        if job.plan.config.keep_state:
+            events = job.plan.logs[lookup.table]
+            covered = coverage(job, events)
+            # A table may have had no event for days, so without a window it is taken to be as recent as the input.
+            end = covered.end if covered.is_stated else max(covered.end, coverage(job, log).end)
+            yield settled_time(job, events, end) + delay
 
 
 def label_ends(job: Job) -> dict[str, str]:
     """By each label's key in the config."""
-    labels = {name: task.events for name, task in job.plan.config.tasks.items() if task.events}
-    return {f"tasks.{name}.events": time_text(complete_until(job, events)) for name, events in labels.items()}
+    return {label.key: time_text(complete_until(job, label)) for label in job.plan.logs[None].labels}
 
 
 def time_text(milliseconds: int) -> str:

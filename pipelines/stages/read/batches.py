@@ -68,7 +68,7 @@ def _as_optional(fields: Mapping[str, Field]) -> dict[str, Field]:
 
 
 def _list_files(_: Any, config: Any, fixed: Any) -> Any:
-    files = fixed or list_inputs(config.input, None, config.splits)
+    files = fixed or list_inputs(config.input, None, config.splits, config.input.zone_of(config.time))
     total = sum(file.size for file in files)
     return ((number, (group, total)) for number, group in enumerate(group_files(files, total)))
 

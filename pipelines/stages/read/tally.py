@@ -11,10 +11,9 @@ from recprep.pipelines import storage
 from recprep.pipelines.report.counts import Counts
 from recprep.pipelines.report.joins import ConditionCounts, JoinCounts
 from recprep.pipelines.sources.base import Chunk
-from recprep.pipelines.sources.checked import MERGED, PENDING, CheckedRows
+from recprep.pipelines.sources.checked import CheckedRows, Fate
 from recprep.schemas.errors import BadRow
 from recprep.schemas.manifest import Rows, UnreadRest
-from recprep.transforms.core.step import FILTERED, SAMPLED_OUT, UNLABELLED
 from recprep.transforms.plan.joins.logs import Log
 from recprep.transforms.plan.rows import among_column
 from recprep.transforms.rows.rectify import flipped_column
@@ -24,7 +23,9 @@ class Tally(pydantic.BaseModel):
     rows: Counter[str] = Counter()
     """The fields of `Rows` but `written`, which is taken from the shards so that the sum is a real check."""
     readable_rows: int = 0
-    """The rows that `absent` is counted over."""
+    """The rows that `absent` is counted over: the run's own, unless they are bad."""
+    staying: int = 0
+    partly_pending: int = 0
     absent: Counter[str] = Counter()
     flipped: Counter[str] = Counter()
     rejected_by_reason: Counter[str] = Counter()
@@ -38,6 +39,8 @@ class Tally(pydantic.BaseModel):
         for name in ("rows", "absent", "flipped", "rejected_by_reason"):
             getattr(self, name).update(getattr(later, name))
         self.readable_rows += later.readable_rows
+        self.staying += later.staying
+        self.partly_pending += later.partly_pending
         self.first_reject = self.first_reject or later.first_reject
         self.unread += later.unread
         self.observed.add(later.observed)
@@ -63,20 +66,17 @@ class Tally(pydantic.BaseModel):
         )
 
     def count(self, checked: CheckedRows, log: Log | None) -> None:
-        good, readable = checked.good(), np.ones(len(checked.chunk), bool)
-        readable[list(checked.bad_rows)] = False
-        self.readable_rows += len(readable) - len(checked.bad_rows)
-        self.rows.update(
-            {"resumed" if checked.resumed else "read": len(readable)},
-            filtered=int((readable & checked.flag(FILTERED)).sum()),
-            pending=int((readable & checked.flag(PENDING)).sum()),
-            unlabelled=int((readable & checked.flag(UNLABELLED)).sum()),
-            merged=int((readable & checked.flag(MERGED)).sum()),
-            sampled_out=int((good & checked.flag(SAMPLED_OUT)).sum()),
-        )
-        self.absent.update(
-            {name: int(np.count_nonzero(rows & readable)) for name, rows in checked.chunk.absent().items()}
-        )
+        good, counts = checked.good(), np.bincount(checked.fates, minlength=len(Fate)).tolist()
+        self.rows["resumed" if checked.resumed else "read"] += len(good)
+        self.rows.update({fate.term: counts[fate] for fate in Fate if fate not in (Fate.WRITTEN, Fate.REJECTED)})
+        self.staying += counts[Fate.WRITTEN]
+        if checked.goes_on is not None and checked.plan.config.keep_state:
+            self.partly_pending += int(np.count_nonzero(checked.goes_on & ~checked.has(Fate.PENDING)))
+        if not checked.resumed:
+            readable = ~checked.has(Fate.REJECTED)
+            self.readable_rows += len(good) - counts[Fate.REJECTED]
+            absent = checked.chunk.absent().items()
+            self.absent.update({name: int(np.count_nonzero(rows & readable)) for name, rows in absent})
         if log:
             self.joins.count(log, checked)
         for task in checked.plan.config.tasks:

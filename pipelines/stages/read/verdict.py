@@ -4,11 +4,29 @@ from collections import Counter
 from collections.abc import Callable
 
 from recprep.pipelines.runners.job import Job
+from recprep.pipelines.sources.files.dates import NamedDates
+from recprep.pipelines.stages.fit.earlier import earlier_manifest
 from recprep.pipelines.stages.read.tally import Tally
 from recprep.pipelines.stages.state.index import earlier_state
 from recprep.schemas.config import TRAIN
 from recprep.schemas.errors import DataError
+from recprep.schemas.manifest import Manifest
 from recprep.schemas.names import listed, suggest
+from recprep.transforms.core.sources import Read
+
+FEWEST_USUAL_ROWS = 1000
+
+
+def usual_run(job: Job) -> Manifest | None:
+    """The run before, if it had rows enough to say what to expect."""
+    earlier = earlier_manifest(job)
+    return earlier if earlier and earlier.rows.read >= FEWEST_USUAL_ROWS else None
+
+
+def usual_fields(usual: Manifest) -> set[str]:
+    """The input's fields that a run has read."""
+    reads = (each["options"] for each in (usual.definitions or {}).get("columns", ()) if each["operation"] == Read.name)
+    return {options["field"] for options in reads if "table" not in options} | {*usual.absent}
 
 
 def check_totals(tally: Tally, job: Job, names: Callable[[], list[str]], table: str | None = None) -> None:
@@ -28,21 +46,23 @@ def check_totals(tally: Tally, job: Job, names: Callable[[], list[str]], table: 
             f"{rejected + lost:,} of {read + lost:,} rows{of} are bad ({'; '.join(reasons)}), more than "
             f"max_rejected_fraction ({limit:g}) allows. The first: {tally.first_reject}"
         )
-    goes_on = (table or "") in earlier_state(job).logs
+    is_missing = job.dates.get(table, NamedDates()).days == 0
+    goes_on = (table or "") in earlier_state(job).logs or is_missing or (bool(usual_run(job)) and not (table or read))
     if not read and not goes_on:
         raise DataError(f"No data: {log or 'the input'} holds no rows")
-    if unseen := [
-        name
-        for name, each in fields.items()
-        if not each.optional and tally.absent[name] == tally.readable_rows > tally.rows["resumed"]
-    ]:
+    # What a run can be held against the one before for is an expectation, which an operator may overrule.
+    usual = usual_run(job)
+    compared = usual_fields(usual) if usual and not table else ()
+    required = [name for name, each in fields.items() if not each.optional and name not in compared]
+    if unseen := [name for name in required if tally.absent[name] == tally.readable_rows > tally.rows["resumed"]]:
         nearest = suggest(unseen[0], (name for name in names() if name not in fields))
         raise DataError(
             f"No row{of} has {listed(list(map(repr, unseen)))}.{nearest} If it is right that none does, "
             "mark it `optional: true` (under seg_dense_schema, list it in `optional`)"
         )
     for lookup in log.lookups if log else ():
-        tally.joins.require_matches(lookup, plan.config.keep_state)
+        if not (usual and lookup.key in usual.joins):
+            tally.joins.require_matches(lookup, plan.config.keep_state)
     tally.conditions.require_met(job.in_series)
     if goes_on or (plan.config.keep_state and tally.rows["pending"]):
         return

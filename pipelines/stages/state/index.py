@@ -1,16 +1,14 @@
 """`DIR/state/state.json`: what the state holds, and up to which times."""
 
-import json
 from collections.abc import Callable, Iterator
 from datetime import datetime
 
 from pydantic import BaseModel
 
 from recprep.pipelines import storage
-from recprep.pipelines.dataset.checksums import CHECKSUMS, size_and_crc32c
+from recprep.pipelines.dataset.checksums import CheckedFiles
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.stages.shuffle.regroup import Group
-from recprep.schemas.errors import DatasetError
 
 STATE = "state"
 INDEX = f"{STATE}/state.json"
@@ -26,6 +24,11 @@ class LogState(BaseModel):
     """A row before this comes too late."""
     until: datetime | None = None
     """Where its window of days or hours ended."""
+    gaps: list[tuple[int, int]] = []
+    named_end: int | None = None
+    is_stated: bool = False
+    stops_early: bool | None = None
+    """These four are as in its `Coverage`."""
 
 
 class State(BaseModel):
@@ -36,14 +39,20 @@ class State(BaseModel):
     groups: dict[str, Group] = {}
     """Each side's records, and `PENDING_ROWS`."""
     kept_as: dict[str, dict[str, str]] = {}
-    """For the run that continues it: by side, the name that each of today's columns has in the records."""
+    """For the run that continues it: by side, the name that each of today's columns has in the records.
+
+    Under `PENDING_ROWS`, the name that each of today's tasks had.
+    """
     unused: list[str] = []
     """The declared fields that the pending rows lack, since their run did not read them."""
+    settled: dict[str, int] = {}
+    """The time of the latest rows that were no longer pending: for each label by its key, and under "" for all."""
+    fitted_pending: bool = False
+    """Whether the fit has counted the pending rows."""
 
     @classmethod
     def of_dataset(cls, folder: str) -> "State":
-        require_intact(folder, INDEX)
-        state = cls.model_validate_json(storage.read(storage.join(folder, INDEX)))
+        state = cls.model_validate_json(CheckedFiles(folder).read(INDEX))
         return state.with_paths(lambda path: storage.join(folder, path)).model_copy(update={"folder": folder})
 
     def with_paths(self, change: Callable[[str], str]) -> "State":
@@ -70,16 +79,4 @@ def earlier_files(job: Job) -> Iterator[str]:
 
 
 def check_file(job: Job, name: str) -> None:
-    require_intact(earlier_state(job).folder, name)
-
-
-def require_intact(folder: str, name: str) -> None:
-    path = storage.join(folder, name)
-    try:
-        intact = json.loads(storage.read(storage.join(folder, CHECKSUMS))).get(name) == [*size_and_crc32c(path)]
-    except (FileNotFoundError, ValueError):
-        intact = False
-    if not intact:
-        raise DatasetError(
-            f"{path} is missing, or is not as its run wrote it. Restore it, or run that day again from the one before"
-        )
+    job.shared("earlier files", lambda: CheckedFiles(earlier_state(job).folder)).require(name)

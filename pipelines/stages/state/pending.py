@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from recprep.pipelines import storage
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.sources.base import CHUNK_ROWS, Chunk, InputFile, Origins, TableChunk
-from recprep.pipelines.sources.checked import PENDING, CheckedRows
+from recprep.pipelines.sources.checked import CheckedRows, Fate
 from recprep.pipelines.sources.columns.conform import Entries, conform
 from recprep.pipelines.sources.joined import JoinedChunk
 from recprep.pipelines.stages.shuffle.merge import KeyRange, merged
@@ -21,20 +21,48 @@ from recprep.transforms.core.coded import Coded
 from recprep.transforms.core.step import FILE, ORDER, ORDINAL, SPLIT
 from recprep.transforms.keyed.kept import widened, without_values
 from recprep.transforms.keyed.measures import flags, plain_name
+from recprep.transforms.rows.series import KEPT_SPLIT, due_column, open_column
 
 _UNIT_BYTES = 32 << 20
+_SPLIT_NAME = "\0split name"
 
 
 def pending_rows(job: Job, checked: CheckedRows) -> Iterator[pa.RecordBatch]:
     """With what identifies each, so that it is sampled and split as it would have been today."""
-    pending = checked.flag(PENDING).copy()
-    pending[list(checked.bad_rows)] = False
-    if job.plan.config.keep_state and len(rows := np.flatnonzero(pending)):
+    if job.plan.config.keep_state and checked.goes_on is not None and len(rows := np.flatnonzero(checked.goes_on)):
         chunk, names = checked.unmerged or checked.chunk, _snapshot_names(job)
         columns = chunk.load(list(_types(job)), rows)
         columns |= {names[name]: column for name, column in chunk.load(list(names), rows).items()}
         columns |= {mark: pa.repeat(True, len(rows)) for mark in _comparison_marks(job)}
+        columns |= {_SPLIT_NAME: _split_names(checked, rows)} | _open_tasks(checked, rows)
         yield pa.record_batch(columns | {name: column.take(rows) for name, column in checked.identity.items()})
+
+
+def _split_names(checked: CheckedRows, rows: np.ndarray) -> pa.Array:
+    """Null for a row past the last split."""
+    return pa.array([*checked.plan.splits, None]).take(checked.flag(SPLIT)[rows].astype(np.int64))
+
+
+def _open_tasks(checked: CheckedRows, rows: np.ndarray) -> dict[str, pa.Array]:
+    """With `pending: task`, for each task whether a later run must still write the row for it."""
+    tasks, has_fate = checked.plan.waits_for, ~checked.has(Fate.PENDING)[rows]
+    were_open = checked.chunk.load(list(map(open_column, tasks)), rows)
+    done = {open_column(task): has_fate & checked.flag(due_column(task))[rows] for task in tasks}
+    return {name: pa.array(flags(were_open[name]) & ~done[name]) for name in done}
+
+
+def _resumed_marks(job: Job, rows: pa.RecordBatch) -> dict[str, pa.Array]:
+    """A new task is open in the rows that have not been written for any other."""
+    names, earlier_names = rows.schema.names, earlier_state(job).kept_as.get(PENDING_ROWS, {})
+    splits = rows[_SPLIT_NAME] if _SPLIT_NAME in names else pa.nulls(len(rows), pa.string())
+    marks = {KEPT_SPLIT: pc.index_in(splits, pa.array(job.plan.splits)).cast(pa.int64())}
+    all_open = np.ones(len(rows), bool)
+    for name in (name for name in names if name.startswith(open_column(""))):
+        all_open &= flags(rows[name])
+    for task in job.plan.waits_for:
+        kept = open_column(earlier_names.get(task, ""))
+        marks[open_column(task)] = rows[kept] if kept in names else pa.array(all_open)
+    return marks
 
 
 def resumed_parts(job: Job) -> list[tuple[InputFile, KeyRange]]:
@@ -53,7 +81,7 @@ def resumed_chunks(job: Job, file: InputFile, keys: KeyRange) -> Iterator[Chunk]
             for mark, field in _comparison_marks(job).items():
                 if mark not in rows.schema.names:
                     columns[field.name] = _as_compared(columns[field.name], field)
-            columns |= {name: rows[name] for name in (FILE, ORDINAL, SPLIT)}
+            columns |= {name: rows[name] for name in (FILE, ORDINAL, SPLIT)} | _resumed_marks(job, rows)
             stored = {name: name for name in columns} | _snapshot_names(job)
             columns |= {
                 name: rows[name] for name in stored.values() if name not in columns and name in rows.schema.names
@@ -66,7 +94,7 @@ def resumed_chunks(job: Job, file: InputFile, keys: KeyRange) -> Iterator[Chunk]
 
 
 def restore_snapshot(job: Job, chunk: JoinedChunk, names: Iterable[str]) -> None:
-    """Gives resumed rows those of the joined columns that they took from a table without times on their own day.
+    """Gives resumed rows the joined columns that they took from a snapshot on their own day.
 
     A row whose key is a joined value that a late event has changed keeps what it has found today.
     """
@@ -74,7 +102,7 @@ def restore_snapshot(job: Job, chunk: JoinedChunk, names: Iterable[str]) -> None
     assert isinstance(chunk.inner, TableChunk)
     columns = chunk.inner.columns
     kept = {name: columns[each].slice(chunk.start, len(chunk)) for name, each in stored.items() if each in columns}
-    for lookup in (each for each in job.plan.logs[None].lookups if not each.timed):
+    for lookup in (each for each in job.plan.logs[None].lookups if each.is_snapshot):
         for name in {measure.name for measure in lookup.measures} & set(names):
             if plain_name(name) not in kept:
                 continue
@@ -87,9 +115,9 @@ def restore_snapshot(job: Job, chunk: JoinedChunk, names: Iterable[str]) -> None
 
 
 def _snapshot_names(job: Job) -> dict[str, str]:
-    """The fields from tables without times, and their joined keys, each with a name that changes if its join does."""
+    """The fields from snapshots, and their joined keys, each with a name that changes if its join does."""
     lookups = job.plan.logs[None].lookups if job.plan.logs and not job.plan.config.sessions else ()
-    wanted = {name for each in lookups if not each.timed for name in (*each.fields, *each.by)}
+    wanted = {name for each in lookups if each.is_snapshot for name in (*each.fields, *each.by)}
     names = {}
     for lookup, measure in [(each, measure) for each in lookups for measure in each.measures]:
         if plain_name(measure.name) in wanted and (field := lookup.fields.get(plain_name(measure.name))):

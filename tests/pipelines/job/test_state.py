@@ -91,7 +91,7 @@ def test_a_pending_row_waits_for_late_events_and_keeps_its_days_snapshot(tmp_pat
     assert "tasks.clicked.events is complete only until 2023-11-14 23:03" in accounting(manifest)  # Minute 50.
     assert (written, current[7]) == ({1: (0, 101, 0)}, 2)
     clicks = [(2, 55, 0), (8, 56, 3), (9, 200, 0)]
-    manifest, written, current = day("1", [(4, 100, 1)], clicks, 200, continue_from=tmp_path / "0/out")
+    manifest, written, current = day("1", [(4, 100, 1), (5, 200, 1)], clicks, 200, continue_from=tmp_path / "0/out")
     assert written == {2: (1, 101, 107), 3: (0, 101, 208), 4: (0, 201, 0)}
     assert "late, in clicks: 2 row(s)" in accounting(manifest) and current[7] == 0
     assert not any(name.startswith("\0") for name in manifest.absent)
@@ -199,7 +199,6 @@ def test_an_excluded_user_leaves_the_state_and_late_rows_are_bad(days, tmp_path)
             {"seed": 1, "splits": {"fractions": {"train": 0.5, "test": 0.5}, "key": "user"}},
             "splits: the config has a split by a key",
         ),
-        ({"joins": DAILY["joins"][1:]}, "joins.0: this is gone"),
         (
             {"tasks": {"clicked": {"events": DAILY["tasks"]["clicked"]["events"] | {"within": "4s"}}}},
             r"tasks.clicked: the config has join \(op flag, within 4s\)",
@@ -226,12 +225,15 @@ def test_a_tables_file_is_not_read_twice_and_a_damaged_state_is_noticed(days, tm
     shutil.copytree(days / "1", tmp_path / "1")
     path = next(path for path in (tmp_path / "1/out/state/records").rglob("*") if path.is_file())
     path.write_bytes(path.read_bytes()[::-1])
-    with pytest.raises(DatasetError, match="is not as its run wrote it"):
+    with pytest.raises(
+        DatasetError, match=r"state/records/.* fails its checksum .* run the job that wrote .*/1/out again"
+    ):
         next_day(tmp_path, tmp_path / "2")
 
 
 def test_a_table_may_be_read_whole_each_day(tmp_path):
     config = KEEP | {
+        "wait_for_late": "0s",
         "input_fields": fields(time="TIME", item="INT64"),
         "time": "time",
         "tables": {"prices": {"input_fields": LOG, "time": "time", "keep_state": False}},

@@ -30,6 +30,7 @@ class Vocabulary(Link):
         oov_buckets: Buckets = Field(1, description="The number of ids that out-of-vocabulary tokens are hashed to.")
         shared: Name | None = Field(None, description="Features that give the same name here share one vocabulary.")
         capacity: Buckets | None = Field(None, description="The feature's cardinality, however many tokens come later.")
+        expire: PositiveInt | None = Field(None, description="Free the id of a token that so many runs have not seen.")
         of: Name | None = Field(None, description="Use this feature's vocabulary, without counting tokens towards it.")
 
         @model_validator(mode="after")
@@ -84,6 +85,10 @@ class Vocabulary(Link):
         if buckets > 1:
             found = xp.where(found == FIRST_ID, xp.remainder(prints, buckets) + FIRST_ID, found)
         return operands.result(xp.replace(found, operands.first.absent, MISSING_ID))
+
+    @property
+    def reuses_ids(self) -> bool:
+        return bool(self.options.expire)
 
     def saved(self) -> Mapping[str, Any]:
         """A borrowed one has its lender's options, which no config may give beside `of`."""

@@ -9,7 +9,7 @@ from recprep.schemas.conditions import Condition
 from recprep.schemas.config import Config
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.inputs import Table
-from recprep.schemas.joins import Join
+from recprep.schemas.joins import Join, Unique
 from recprep.schemas.names import suggest
 from recprep.schemas.steps import EventLabel
 from recprep.transforms.core.ancestry import is_joined
@@ -28,6 +28,8 @@ from recprep.transforms.plan.labels import Labels
 from recprep.transforms.plan.outside import Outside
 from recprep.transforms.plan.scope import Named, Scope
 from recprep.transforms.rows.events import CheckTimes
+from recprep.transforms.rows.filter import EXCLUSIONS
+from recprep.transforms.rows.series import unless_resumed
 
 
 @dataclass
@@ -40,12 +42,15 @@ class Declared:
     """Those of its files."""
     scope: Scope
     conditions: Sequence[Condition]
+    unique: Unique | None
     lookups: dict[str, Lookup] = field(default_factory=dict)
     """By their keys in the config."""
     tests: Sequence[Column] = ()
     """For each of the filter's conditions, whether a row meets it."""
-    has_keys: list[Column] = field(default_factory=list)
-    """For each label from events, whether a row has its key."""
+    labelled: dict[str, Column] = field(default_factory=dict)
+    """For each label from events, by its key in the config, whether a row can have it."""
+    resumes: bool = False
+    """Whether some of its rows may come from the run before."""
     checked_time: Column | None = None
     """None where nothing needs the rows' times."""
 
@@ -61,7 +66,15 @@ class Declared:
     @property
     def early_tests(self) -> list[Column]:
         """Those that need no join. Aggregates see only the rows that pass them."""
-        return [test for test in self.tests if not is_joined(test)]
+        return [test for test in self.verdicts if not is_joined(test)]
+
+    @property
+    def verdicts(self) -> list[Column]:
+        """The tests as they apply. A resumed row keeps the verdict of its own day, but an erasure must reach it."""
+        return [
+            unless_resumed(test) if self.resumes and each.op not in EXCLUSIONS and not is_joined(test) else test
+            for each, test in zip(self.conditions, self.tests, strict=True)
+        ]
 
 
 def declare_logs(config: Config, outside: Outside) -> tuple[dict[str | None, Declared], Labels]:
@@ -74,12 +87,15 @@ def declare_logs(config: Config, outside: Outside) -> tuple[dict[str | None, Dec
             fields = declare_fields(table, outside.read_file)
         except ConfigError as error:
             raise ConfigError(f"tables.{name}.{error}") from None
-        log = logs[name] = Declared(name, table, fields, Scope(name, section.time, fields), section.filter)
+        log = logs[name] = Declared(
+            name, table, fields, Scope(name, section.time, fields), section.filter, section.unique
+        )
         _Joiner(config, logs, log).add_joins(section.joins)
         _resolve(log)
 
     fields = with_labels(config, declare_fields(config.input, outside.read_file))
-    log = logs[None] = Declared(None, config.input, fields, Scope(None, config.time, fields), config.preprocess.filter)
+    scope, conditions = Scope(None, config.time, fields), config.preprocess.filter
+    log = logs[None] = Declared(None, config.input, fields, scope, conditions, config.unique, resumes=config.keep_state)
     joiner = _Joiner(config, logs, log)
     joiner.add_event_labels()
     joiner.add_joins(config.joins)
@@ -111,9 +127,9 @@ class _Joiner:
 
     def _label(self, task: str, events: EventLabel) -> dict[str, Named]:
         table = self._logs[events.table].events
-        lookup, label, has_key = look_up_label(task, events, self._log.scope, table)
+        lookup, label, is_labelled = look_up_label(task, events, self._log.scope, table)
         self._log.lookups[lookup.key] = lookup
-        self._log.has_keys.append(has_key)
+        self._log.labelled[lookup.key] = is_labelled
         self._require_fit_for_label(lookup.key, task, label)
         return {task: label}
 
@@ -160,7 +176,7 @@ def _copied(joins: Sequence[Join]) -> frozenset[str]:
 
 
 def _checked_time(log: Declared, logs: Mapping[str | None, Declared], config: Config) -> Column | None:
-    in_order = config.sessions or (config.splits and config.splits.leave_last)
+    in_order = log.unique or config.sessions or (config.splits and config.splits.leave_last)
     if not log.scope.time or not (log.name or in_order or any(lookup.timed for lookup in log.lookups.values())):
         return None
     pairs = [

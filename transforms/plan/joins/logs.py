@@ -14,9 +14,11 @@ from recprep.transforms.keyed.kept import Ids
 from recprep.transforms.plan.erasure import Erasure
 from recprep.transforms.plan.joins.declare import Declared
 from recprep.transforms.plan.joins.lookups import Lookup
+from recprep.transforms.plan.joins.picked_days import Picked, picked_by_filter
 from recprep.transforms.plan.joins.rounds import Grouping, Side, by_key, in_rounds
 from recprep.transforms.plan.joins.sessions import keys_named, last_rounds
 from recprep.transforms.plan.joins.state import with_state
+from recprep.transforms.plan.joins.unique import first_rounds
 from recprep.transforms.rows.events import KEYED, TIME, UNSEEN, HasKey
 from recprep.transforms.rows.filter import fails_any
 
@@ -38,8 +40,9 @@ class Log:
     """The further ones that decide whether a row stays, once every join is known."""
     rounds: Sequence[Sequence[Grouping]]
     """A round's sorts need only the answers of earlier ones."""
-    is_cut_short: bool
-    """Whether its filter sets a latest time, so that it ends with the last row that is kept."""
+    picked: Picked
+    timezone: str
+    """That of its times."""
     erased: Ids
     """By joined field, the ids that a filter excludes where its values come from."""
     published: Sequence[tuple[Grouping, str]] = ()
@@ -49,6 +52,10 @@ class Log:
 
     def __str__(self) -> str:
         return self.table.name
+
+    @property
+    def labels(self) -> list[Lookup]:
+        return [lookup for lookup in self.lookups if lookup.within]
 
     def checks(self, sees_all: bool) -> Program:
         """Decides which rows are sent. With `sees_all`, only the conditions that need no join apply."""
@@ -72,8 +79,8 @@ def columns_of(sides: Iterable[Side]) -> dict[str, Column]:
 
 
 def fates_of(log: Declared) -> dict[str, Column]:
-    """Which rows fail the filter, and which lack the key of a label."""
-    tests = {FILTERED: log.tests, UNLABELLED: log.has_keys}
+    """Which rows fail the filter, and which cannot have a label."""
+    tests = {FILTERED: log.verdicts, UNLABELLED: list(log.labelled.values())}
     return {fate: fails_any(some) for fate, some in tests.items() if some}
 
 
@@ -90,15 +97,14 @@ def compile_logs(
     erasure: Erasure,
 ) -> dict[str | None, Log]:
     """Empty for a job that needs no sort by key. `lists` are the columns that sessions collect."""
-    if not (declared[None].lookups or declared[None].checked_time):
+    if not (declared[None].lookups or declared[None].checked_time or declared[None].unique):
         return {}
     logs = {}
     for number, (name, each) in enumerate(declared.items()):
         lookups, verdicts, fates = list(each.lookups.values()), verdicts_of(each), fates_of(each)
-        rounds = [
-            [with_state(config, erasure, name, grouping) for grouping in by_key(f"{number}-{at}", some)]
-            for at, some in enumerate(in_rounds(lookups))
-        ]
+        rounds = first_rounds(each, f"{number}-unique")
+        rounds += [by_key(f"{number}-{at}", some) for at, some in enumerate(in_rounds(lookups))]
+        rounds = [[with_state(config, erasure, name, grouping) for grouping in some] for some in rounds]
         if not name:
             rounds += last_rounds(config, each.scope, lists, f"{number}-last")
             if config.ignore_data_errors:  # Otherwise a bad label fails the job anyway.
@@ -106,10 +112,10 @@ def compile_logs(
             if config.sessions:
                 fates[KEYED] = derive(HasKey(True), *keys_named("sessions.by", config.sessions.by, each.scope))
         time = each.scope.time if each.checked_time else None
-        is_cut_short = any(condition.field == time and condition.op in ("<", "<=") for condition in each.conditions)
         copies = ((aggregate.measure.name, column) for lookup in lookups for aggregate, column in lookup.aggregates)
         erased = {field: list(ids) for field, column in copies if (ids := erasure.ids(column, after_joins=False))}
-        logs[name] = Log(name, number, each.table, time, lookups, verdicts, fates, rounds, is_cut_short, erased)
+        picked, zone = picked_by_filter(each), each.scope.timezone
+        logs[name] = Log(name, number, each.table, time, lookups, verdicts, fates, rounds, picked, zone, erased)
     groupings = [grouping for log in logs.values() for some in log.rounds for grouping in some]
     for name in filter(None, logs):
         published = [(each, key) for each in groupings for key, side in each.sides.items() if side.table == name]

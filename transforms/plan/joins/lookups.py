@@ -19,17 +19,19 @@ from recprep.transforms.core.column import Column, Literals, derive, require
 from recprep.transforms.core.sources import source_of
 from recprep.transforms.core.types import NUMBERS
 from recprep.transforms.keyed.measures import AS_LOGGED, OWN, Measure, Reach
+from recprep.transforms.keyed.refresh import Refresh
 from recprep.transforms.plan.joins.operations import COPYING, Aggregate
 from recprep.transforms.plan.labels import Labels
 from recprep.transforms.plan.scope import Named, Scope
 from recprep.transforms.rows.events import HasKey, OnlyWhere
 from recprep.transforms.rows.filter import EXCLUSIONS, ORDERINGS, AllOf, meets
+from recprep.transforms.rows.series import covered_column, given_flag
 
 Where = Sequence[tuple[str, Sequence[Condition]]]
 """Lists of conditions, each with its key in the config."""
 
 TASKS = "tasks."
-_DAY = re.compile(r"(19|20)\d\d[-/]?[01]\d[-/]?[0-3]\d")
+DAY = re.compile(r"(19|20)\d\d[-/]?[01]\d[-/]?[0-3]\d")
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,18 @@ class Lookup:
     timed: bool
     columns: Sequence[Column] = ()
     """One for each measure."""
+    refresh: Refresh | None = None
+
+    @property
+    def is_snapshot(self) -> bool:
+        """Whether a row's values are those of a store on its own day, which no later run could work out again."""
+        return not self.timed or bool(self.refresh)
+
+    @property
+    def within(self) -> int | None:
+        """For a label, the length of its window."""
+        reach = self.measures[0].reach
+        return reach.stop if reach.until_next else None
 
     @cached_property
     def aggregates(self) -> list[tuple[Aggregate, Column]]:
@@ -78,6 +92,8 @@ class Lookup:
     def side(self) -> str:
         """Equal for the lookups with one key that can share their events."""
         mine = self.table is None and list(self.by) == list(self.by.values())
+        if self.refresh:  # The rows ask at another time than their own, so they cannot be their own events.
+            return repr((self.table, *self.by.values(), self.refresh.every, self.refresh.delay))
         return OWN if mine else repr((self.table, *self.by.values()))
 
     @property
@@ -123,7 +139,7 @@ class Events:
         found: dict[tuple[str, str], list[str]] = defaultdict(list)
         for each in self.filter:
             is_time = each.field == self.scope.time or self.scope[each.field].type.clock
-            picks_days = is_time or any(map(_DAY.match, each.value))
+            picks_days = is_time or any(map(DAY.match, each.value))
             if each.op not in (*EXCLUSIONS, "present") and not picks_days:
                 found[each.field, "in" if each.op == "==" else each.op] += each.value
         return tuple(
@@ -178,11 +194,13 @@ class Events:
 class _Asking:
     """Makes the columns of one lookup."""
 
-    def __init__(self, key: str, by: Mapping[str, str], rows: Scope, events: Events) -> None:
+    def __init__(
+        self, key: str, by: Mapping[str, str], rows: Scope, events: Events, refresh: Refresh | None = None
+    ) -> None:
         table = None if events.scope is rows else events.scope.table
         if (events.scope.time or not table) and not rows.time:
             raise ConfigError(f"{key}: {rows} needs a `time`, the field that says when a row happened")
-        self.lookup = Lookup(key, table, dict(sorted(by.items())), bool(events.scope.time))
+        self.lookup = Lookup(key, table, dict(sorted(by.items())), bool(events.scope.time), refresh=refresh)
         self.row_keys = [_key(key, name, rows) for name in self.lookup.by]
         event_keys = [_key(key, name, events.scope) for name in self.lookup.by.values()]
         for (mine, theirs), left, right in zip(self.lookup.by.items(), self.row_keys, event_keys, strict=True):
@@ -221,7 +239,7 @@ def _key(key: str, name: str, scope: Scope) -> Column:
 
 
 def look_up_label(task: str, label: EventLabel, rows: Scope, events: Events) -> tuple[Lookup, Named, Column]:
-    """The lookup, the label, and whether a row has the key. The label of one that lacks it is absent."""
+    """The lookup, the label, and whether a row can have it: it has the key, and the table covers its window."""
     key = f"tasks.{task}.events"
     asking = _Asking(key, label.by, rows, events)
     if not asking.lookup.timed:
@@ -232,15 +250,16 @@ def look_up_label(task: str, label: EventLabel, rows: Scope, events: Events) -> 
     value = asking.ask(field, "sum" if of else "flag", reach, of, where, span)
     asking.ask(Field(asking.lookup.matched, "bool"), "any", reach, None, where, span)
     asking.ask(Field(asking.lookup.wait, "float32"), "seconds_until", replace(reach, stop=None), None, where, span)
-    has_key = derive(HasKey(), *asking.row_keys)
-    known = derive(OnlyWhere(), value, has_key)
-    return asking.lookup, Named(field, known, known), has_key
+    is_labelled = derive(AllOf(), derive(HasKey(), *asking.row_keys), given_flag(covered_column(key)))
+    known = derive(OnlyWhere(), value, is_labelled)
+    return asking.lookup, Named(field, known, known), is_labelled
 
 
 def look_up_join(key: str, join: joins.Join, rows: Scope, events: Events) -> tuple[Lookup, dict[str, Named]]:
-    asking = _Asking(key, join.by, rows, events)
+    refresh = Refresh(join.refresh, join.delay or 0, rows.timezone) if join.refresh else None
+    asking = _Asking(key, join.by, rows, events, refresh)
     if not asking.lookup.timed:
-        for option in ("aggregates", "window", "delay", "where"):
+        for option in ("aggregates", "window", "delay", "refresh", "where"):
             if getattr(join, option):
                 advice = "put the conditions in its `filter`" if option == "where" else "give it a `time`"
                 raise ConfigError(f"{key}.{option}: {events.scope} has no `time`, so it holds each key once; {advice}")
@@ -255,7 +274,7 @@ def look_up_join(key: str, join: joins.Join, rows: Scope, events: Events) -> tup
         named[name] = _aggregate(asking, f"{key}.aggregates.{name}", name, aggregate, join, events)
     starts = [measure.reach.start for measure in asking.lookup.measures]
     start = None if None in starts else min(filter(None, starts))
-    widest = Reach(start, -(join.delay or 0), join.ties == "ordered") if asking.lookup.timed else Reach()
+    widest = Reach(start, -_delay(join), join.ties == "ordered") if asking.lookup.timed else Reach()
     asking.ask(Field(asking.lookup.matched, "bool"), "any", widest, None, None, {"delay": join.delay})
     return asking.lookup, named
 
@@ -263,7 +282,7 @@ def look_up_join(key: str, join: joins.Join, rows: Scope, events: Events) -> tup
 def _aggregate(
     asking: _Asking, key: str, name: str, aggregate: joins.Aggregate, join: joins.Join, events: Events
 ) -> Named:
-    op, delay, window = aggregate.op, join.delay or 0, aggregate.window or join.window
+    op, delay, window = aggregate.op, _delay(join), aggregate.window or join.window
     numbers = NUMBERS if op in ("sum", "mean", "min", "max") else ()
     of, theirs = None, None
     if aggregate.of:
@@ -276,7 +295,7 @@ def _aggregate(
     stop = -delay - within + 1 if within else -delay
     ties = join.ties == "ordered" and not within
     reach = Reach(window and -delay - window, stop, ties) if asking.lookup.timed else Reach()
-    span = {"window": window, "delay": join.delay, "ties": "ordered" if ties else None}
+    span = {"window": window, "delay": join.delay, "refresh": join.refresh, "ties": "ordered" if ties else None}
     prior = (aggregate.prior.mean, aggregate.prior.count) if aggregate.prior else (0.0, 0.0)
 
     field = _field(name, aggregate, theirs)
@@ -285,6 +304,11 @@ def _aggregate(
     if op == "last" and theirs and theirs.logged != theirs.value and isinstance(column.operation, Aggregate):
         logged = column.operation.twin(column, AS_LOGGED, theirs.logged)
     return Named(replace(field, default=None, ignore=None), column, logged)
+
+
+def _delay(join: joins.Join) -> int:
+    """With `refresh`, the time at which a row asks has the delay taken off already."""
+    return 0 if join.refresh else join.delay or 0
 
 
 def _known_after(columns: Sequence[Column]) -> int:

@@ -2,13 +2,15 @@
 
 import graphlib
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from recprep.schemas.joins import Unique
 from recprep.transforms.core.ancestry import sources
 from recprep.transforms.core.column import Column
 from recprep.transforms.keyed.kept import Ids
 from recprep.transforms.keyed.measures import OWN, Measure
+from recprep.transforms.keyed.refresh import Refresh
 from recprep.transforms.keyed.sessions import Sessionize
 from recprep.transforms.plan.joins.lookups import Lookup
 
@@ -55,6 +57,10 @@ class Grouping:
     sessionize: Sessionize | None = None
     sees_all: bool = True
     """Or else it is sent only the rows that stay, once every join is known."""
+    unique: Unique | None = None
+    """Such a sort comes first, and is sent every row that can be read."""
+    refresh: Refresh | None = None
+    """That of all its joins. The rows are sorted by their cutoffs."""
 
     def without(self, sides: Collection[str]) -> "Grouping":
         kept = {name: side for name, side in self.sides.items() if name not in sides}
@@ -85,9 +91,9 @@ def _own_columns(lookup: Lookup) -> list[Column]:
 
 
 def by_key(name: str, lookups: Sequence[Lookup]) -> list[Grouping]:
-    alike: dict[tuple[str, ...], list[Lookup]] = defaultdict(list)
+    alike: dict[Hashable, list[Lookup]] = defaultdict(list)
     for lookup in lookups:
-        alike[tuple(lookup.by)].append(lookup)
+        alike[tuple(lookup.by), lookup.refresh].append(lookup)
     groupings = []
     for number, same in enumerate(alike.values()):
         mine = list(zip(same[0].by, (key for key, _ in same[0].keys), strict=True))
@@ -96,5 +102,6 @@ def by_key(name: str, lookups: Sequence[Lookup]) -> list[Grouping]:
             theirs = list(zip(each.by.values(), (key for _, key in each.keys), strict=True))
             earlier = sides[each.side].columns if each.side in sides else {}
             sides[each.side] = Side(each.table, theirs, each.timed, {**earlier, **each.sent})
-        groupings.append(Grouping(f"{name}-{number}", sides, [measure for each in same for measure in each.measures]))
+        measures = [measure for each in same for measure in each.measures]
+        groupings.append(Grouping(f"{name}-{number}", sides, measures, refresh=same[0].refresh))
     return groupings

@@ -19,9 +19,15 @@ def is_carried(config: Config, table: str | None) -> bool:
 def with_state(config: Config, erasure: Erasure, name: str | None, grouping: Grouping) -> Grouping:
     """Names the sides that are kept. A name does not depend on the order of the joins, nor on those without times."""
     sides, measures = dict(grouping.sides), by_side(grouping.measures)
+    if grouping.unique and is_carried(config, name):
+        own = replace(sides[OWN], state=f"{hashing.hash_text(name, sides[OWN].by, 'unique') % 2**64:016x}")
+        keys_alone = _with_erased(replace(own, columns={}), own, erasure)
+        return replace(grouping, sides={OWN: replace(keys_alone, columns=own.columns)})
     asks_for_next = any(each.reach.until_next for each in grouping.measures)
     for key, side in sides.items():
-        if side.timed and is_carried(config, side.table or name) and (measures[key] or (key == OWN and asks_for_next)):
+        # With `refresh`, the next run answers from what this one held, also of a table that it reads whole.
+        is_kept = is_carried(config, side.table or name) or (grouping.refresh and is_carried(config, name))
+        if side.timed and is_kept and (measures[key] or (key == OWN and asks_for_next)):
             if not is_carried(config, name):
                 raise ConfigError(f"tables.{name}.keep_state: it is read whole, so {side.table!r} must be too")
             fields = sorted(each.name for each in measures[key] if not each.name.startswith("\0"))

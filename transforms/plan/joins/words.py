@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from recprep.schemas.conditions import Condition
 from recprep.schemas.config import Config
-from recprep.schemas.joins import Aggregate, Join
+from recprep.schemas.joins import Aggregate, Join, Unique
 from recprep.schemas.names import listed
 from recprep.schemas.times import duration_text
 from recprep.transforms.rows.filter import EXCLUSIONS
@@ -12,14 +12,16 @@ from recprep.transforms.rows.filter import EXCLUSIONS
 
 def describe_joins(config: Config) -> Iterator[str]:
     for name, table in config.tables.items():
+        yield from (f"in {name}, {line}" for line in _unique(table.unique))
         for join in table.joins:
             yield from (f"in {name}, {line}" for line in _join(join, config))
+    yield from _unique(config.unique)
     for name, task in config.tasks.items():
         if events := task.events:
             value = f"the sum of {events.of} over" if events.of else "1 if there are"
             yield (
                 f"label {name}: {value} {events.table} {_same(events.by)}{_where(events.where)}, within "
-                f"{duration_text(events.within)} from the row's time and before the key's next row"
+                f"{duration_text(events.within)} from the row's time and before the key's next later row"
             )
     for join in config.joins:
         yield from _join(join, config)
@@ -30,12 +32,20 @@ def describe_joins(config: Config) -> Iterator[str]:
         )
 
 
+def _unique(unique: Unique | None) -> Iterator[str]:
+    if unique:
+        order = f" by {unique.order}" if unique.order else ""
+        yield f"keep the {unique.keep}{order} of the rows with the same {listed(unique.by)}"
+
+
 def _join(join: Join, config: Config) -> Iterator[str]:
     events, fields = f"{join.table or 'rows'} {_same(join.by)}", listed(list(join.fields))
     if join.table and not config.tables[join.table].time:
         yield f"join {fields}: from the row of {events}"
         return
     end = f"{duration_text(join.delay)} before the row's time" if join.delay else "the row's time"
+    if join.refresh:
+        end = f"the last multiple of {duration_text(join.refresh)} as of {end}"
 
     def seen(aggregate: Aggregate) -> str:
         window = aggregate.window or join.window

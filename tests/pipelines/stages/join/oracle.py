@@ -75,7 +75,10 @@ def add_label(rows, task, spec, events):
         row[task] = 0 if same_key(row, row, list(pairs(spec["by"]))) else None
     for event in (event for event in events if meets(event, spec.get("where", []))):
         earlier = [row for row in rows if same_key(row, event, spec["by"]) and row["time"] <= event["time"]]
-        if earlier and event["time"] < (row := max(earlier, key=place))["time"] + duration(spec["within"]):
+        latest = max((row["time"] for row in earlier), default=None)
+        for row in (
+            row for row in earlier if row["time"] == latest and event["time"] < latest + duration(spec["within"])
+        ):
             row[task] = row[task] + (event[spec["of"]] or 0) if "of" in spec else 1
 
 
@@ -108,6 +111,8 @@ def expected(config, data):
     rows = joined(config, config, conditions, data, "rows")
     labels = [spec["events"] for spec in config.get("tasks", {}).values() if "events" in spec]
     ends = [max(event["time"] for event in data[each["table"]]) - duration(each["within"]) for each in labels]
+    if config.get("keep_state"):
+        ends += [max(row["time"] for row in data["rows"]) - duration(each["within"]) for each in labels]
     wait = duration(config.get("wait_for_late", "0s"))
     settled = [row for row in rows if all(row["time"] <= end - wait for end in ends)]
     tasks = [name for name, spec in config.get("tasks", {}).items() if "events" in spec]

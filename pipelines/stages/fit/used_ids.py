@@ -1,0 +1,39 @@
+"""Notes which ids of the vocabularies with `expire` are in the written rows."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from recprep.pipelines.dataset.used_ids import pack, unpack
+from recprep.pipelines.report.distributions import as_numbers
+from recprep.transforms.core import arrow
+from recprep.transforms.plan import Plan
+from recprep.transforms.plan.definitions import vocabulary_columns
+
+
+class UsedIds:
+    def __init__(self, plan: Plan) -> None:
+        expiring = any(users[0].operation.reuses_ids for users in plan.entries.values())
+        columns = vocabulary_columns(plan) if expiring else {}
+        self._entries, self._is_used = dict[str, str](), dict[str, np.ndarray]()
+        for name, column in columns.items():
+            if column.entry and column.operation.reuses_ids:
+                self._entries[name] = column.entry
+                self._is_used[column.entry] = np.zeros(
+                    column.operation.cardinality(column, plan.computed.fit) or 0, bool
+                )
+
+    def add(self, stored: pa.RecordBatch) -> None:
+        for name, entry in self._entries.items():
+            if name in stored.schema.names:
+                ids, is_used = as_numbers(arrow.flat_values(stored[name])[0]).astype(np.int64), self._is_used[entry]
+                is_used[ids[(ids >= 0) & (ids < len(is_used))]] = True
+
+    def add_packed(self, packed: Mapping[str, str]) -> None:
+        for entry, text in packed.items():
+            self._is_used[entry][unpack(text)] = True
+
+    def packed(self) -> dict[str, str]:
+        """By entry of the fit."""
+        return {entry: pack(is_used) for entry, is_used in self._is_used.items()}

@@ -1,0 +1,80 @@
+"""`DIR/state/current`: each key's aggregates as the rows that follow the run will get them."""
+
+from collections.abc import Iterator, Sequence
+from urllib.parse import quote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from recprep.pipelines import storage
+from recprep.pipelines.runners.job import Job
+from recprep.pipelines.stages.join.broadcast import unmatched
+from recprep.pipelines.stages.join.coverage import coverage
+from recprep.pipelines.stages.state.index import STATE
+from recprep.transforms.core import arrow
+from recprep.transforms.core.column import Column
+from recprep.transforms.core.views import without_views
+from recprep.transforms.keyed.refresh import Refresh
+from recprep.transforms.plan.joins.logs import Log
+from recprep.transforms.plan.joins.lookups import Lookup
+from recprep.transforms.plan.joins.rounds import Grouping
+from recprep.transforms.plan.serving import StoredRows
+
+
+def current_time(job: Job, log: Log, refresh: Refresh | None) -> int:
+    """That of the values in `current`: the first instant after the input, or the cutoff of the rows that follow it."""
+    covered = coverage(job, log)
+    return refresh.served_after(covered.end, covered.is_stated) if refresh else covered.end + (not covered.is_stated)
+
+
+def served_lookups(log: Log, grouping: Grouping) -> list[Lookup]:
+    """The joins whose values a sort writes to `current`, in one folder."""
+    if log.name or not any(side.state for side in grouping.sides.values()):
+        return []
+    return [each for each in log.lookups if each.timed and each.fields and each.measures[0] in grouping.measures]
+
+
+def current_folder(job: Job, first: Lookup) -> str:
+    return job.staged(STATE, "current", quote(f"{first.key}-by-{'+'.join(first.by)}", safe="+"))
+
+
+def current_times(job: Job) -> dict[str, str]:
+    """By each join's key in the config."""
+    return {each.key: _time_text(job, grouping) for grouping, lookups in _served(job) for each in lookups}
+
+
+def write_current_times(job: Job) -> None:
+    for grouping, lookups in _served(job):
+        path = storage.join(current_folder(job, lookups[0]), "_as_of.txt")
+        storage.write(path, f"{_time_text(job, grouping)}\n".encode())
+
+
+def read_current(job: Job, lookup: Lookup) -> StoredRows:
+    grouping, lookups = next(pair for pair in _served(job) if lookup in pair[1])
+    paths = sorted(file.path for file in storage.walk(current_folder(job, lookups[0])))
+    names = [*lookup.by, *lookup.fields]
+    parts = [pq.read_table(pa.BufferReader(storage.read(at)), columns=names) for at in paths if at.endswith(".parquet")]
+    job.plan.serving.require_room(lookup, sum(map(len, parts)))
+
+    def whole(name: str, like: Column) -> pa.Array:
+        kind = arrow.arrow_type(like.type.dtype, like.type.length)
+        return pa.chunked_array(
+            [some.cast(kind) for part in parts for some in part[name].chunks], kind
+        ).combine_chunks()
+
+    keys = [whole(name, mine) for name, (mine, _) in zip(lookup.by, lookup.keys, strict=True)]
+    fields = {each.field.name: column for each, column in lookup.aggregates if each.field.name in lookup.fields}
+    values, nothing = {name: whole(name, column) for name, column in fields.items()}, unmatched(grouping, ())
+    return StoredRows(keys, values, {name: without_views(nothing[name]).cast(values[name].type) for name in values})
+
+
+def _served(job: Job) -> Iterator[tuple[Grouping, Sequence[Lookup]]]:
+    log = job.plan.logs.get(None)
+    for grouping in (grouping for some in log.rounds for grouping in some) if log else ():
+        if lookups := served_lookups(job.plan.logs[None], grouping):
+            yield grouping, lookups
+
+
+def _time_text(job: Job, grouping: Grouping) -> str:
+    return f"{np.datetime64(current_time(job, job.plan.logs[None], grouping.refresh), 'ms')}Z"
