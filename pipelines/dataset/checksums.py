@@ -23,14 +23,10 @@ def size_and_crc32c(path: str, copy: BinaryIO | None = None) -> tuple[int, int]:
     return size, crc
 
 
-def is_covered(name: str) -> bool:
-    """The files that only people read have no checksum."""
-    return not name.startswith(("rejects/", CHECKSUMS, "report."))
-
-
 def checksums_of(files: Mapping[str, str]) -> dict[str, tuple[int, int]]:
-    """`files` gives each one's path by its name in the dataset."""
-    return {name: size_and_crc32c(path) for name, path in files.items() if is_covered(name)}
+    """`files` gives each one's path by its name in the dataset. Hidden ones, and those for people, are left out."""
+    covered = (name for name in files if not name.startswith(("rejects/", CHECKSUMS, "report.")))
+    return {name: size_and_crc32c(files[name]) for name in covered if "/." not in f"/{name}"}
 
 
 def write_checksums(folder: str, found: Mapping[str, tuple[int, int]]) -> None:

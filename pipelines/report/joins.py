@@ -11,6 +11,7 @@ from recprep.schemas.errors import DataError
 from recprep.schemas.manifest import JoinFigures
 from recprep.schemas.times import parse_duration
 from recprep.transforms.core import arrow
+from recprep.transforms.core.ancestry import is_joined
 from recprep.transforms.plan.joins.logs import Log
 from recprep.transforms.plan.joins.lookups import Lookup
 from recprep.transforms.rows.events import LATE, UNSEEN
@@ -69,7 +70,8 @@ class JoinCounts(pydantic.BaseModel):
 
     def require_matches(self, lookup: Lookup, keeps_state: bool) -> None:
         """One run of a series may be too short for a match, above all for one with an earlier event."""
-        if keeps_state and (lookup.refresh or lookup.measures[0].delay):
+        needs_past = lookup.refresh or lookup.measures[0].delay or any(is_joined(key) for key, _ in lookup.keys)
+        if keeps_state and needs_past:
             return
         fewest = (_FEWEST_TIMED_ROWS if lookup.timed else _FEWEST_ROWS) if keeps_state else 1
         if (rows := self.rows[lookup.key]) >= fewest and not self.matched[lookup.key]:

@@ -18,7 +18,7 @@ from apache_beam.utils.shared import Shared
 
 from recprep.pipelines import storage
 from recprep.pipelines.dataset import fit_files
-from recprep.pipelines.dataset.checksums import is_covered, size_and_crc32c
+from recprep.pipelines.dataset.checksums import checksums_of
 from recprep.pipelines.runners.attempt import Attempt
 from recprep.pipelines.runners.exporter import Exporter
 from recprep.pipelines.runners.failures import damaged
@@ -184,7 +184,7 @@ class Job:
     def _record_staged(self, name: str, created: Iterable[str]) -> None:
         """A staged file may wait for days between a kill and the commit, so it gets its checksum at once."""
         staged = self.staged("")
-        if found := {path[len(staged) :]: size_and_crc32c(path) for path in created if path.startswith(staged)}:
+        if found := checksums_of({path[len(staged) :]: path for path in created if path.startswith(staged)}):
             record = json.dumps(found).encode()
             storage.write(self.path(_STAGED, name), record + seal_of(record))
 
@@ -195,7 +195,7 @@ class Job:
             if not (record := unseal(sealed)):
                 raise damaged(path)
             for name, checksum in json.loads(bytes(record)).items():
-                if is_covered(name) and checksums.get(name) != tuple(checksum):
+                if checksums.get(name) != tuple(checksum):
                     raise damaged(self.staged(name))
 
     def wait_for_records(self) -> None:

@@ -625,7 +625,10 @@ class Job:
         config, tasks = self.config, self.config["tasks"]
         events = {name: task["events"] for name, task in tasks.items() if "events" in task}
         own = self.end("rows") if config.get("keep_state") else math.inf
-        complete = {name: min(self.end(each["table"]), own) for name, each in events.items()}
+        complete = {
+            name: min([self.end(table), *(time for row in self.log(table).logged if (time := row["time"].value) > own)])
+            for name, table in ((name, each["table"]) for name, each in events.items())
+        }
         joins = [math.inf]
         for join in (each for each in config["joins"] if "refresh" not in each and "sessions" not in config):
             table, delay = join.get("table", "rows"), milliseconds(join.get("delay", "0s"))

@@ -277,6 +277,7 @@ def test_an_erased_user_is_gone_from_all_that_the_run_writes(tmp_path):
     seg_dense_schema: {schema_path: "@/schema.json", features: [item, time], renamed_features: {user: raw.user}}
     time: time
     keep_state: true
+    wait_for_late: 0s
     joins: [{by: user, aggregates: {views: {op: count}}}, {by: item, fields: {viewer: user}}]
     negative_sampler: {input_path: "@/items.csv", pos_edge_input_path: "@/edges.csv", item_id_field: item,
                        user_id_field: user, attr_fields: item, num_sample: 1, distribution: uniform}

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from recprep.schemas.times import NEVER
+
 _LATEST, _BEFORE_GAP, _BEFORE_A_STRAY, _SHORTEST_GAP = 1000, 100, 10, 3_600_000
 
 
@@ -30,6 +32,13 @@ def last_time(times: Sequence[int]) -> int:
         if _is_silence(times[:at], times[at], min(_BEFORE_A_STRAY * (len(times) - at), _BEFORE_GAP)):
             return times[at - 1]
     return times[-1]
+
+
+def first_after(times: Sequence[int], time: int) -> int:
+    """The first time of a log after `time`, or the earliest that it could be if the extent is too short to tell."""
+    if len(times) > _LATEST and times[1] > time:
+        return time + 1
+    return next((each for each in times if each > time), NEVER)
 
 
 def stops_before(times: Sequence[int], end: int) -> bool | None:

@@ -63,11 +63,14 @@ def held_table(job: Job, grouping: Grouping, side: str) -> HeldTable:
 
 
 def key_filter(job: Job, grouping: Grouping) -> KeyFilter | None:
-    """Where rows ask only of tables, those whose key is in none need not be sent. Most impressions have no click."""
+    """Where rows ask only of tables, those whose key is in none need not be sent. Most impressions have no click.
+
+    A series keeps a label's rows, since their events may come late.
+    """
 
     def make() -> KeyFilter | None:
         sides = {measure.side for measure in grouping.without(broadcast_sides(job, grouping)).measures}
-        if not sides or not all(grouping.sides[side].table for side in sides):
+        if grouping.sides[OWN].state or not sides or not all(grouping.sides[side].table for side in sides):
             return None
         groups = [table_group(job, grouping, side) for side in sides]
         groups += filter(None, (earlier_state(job).groups.get(grouping.sides[side].state) for side in sides))

@@ -11,7 +11,7 @@ from recprep.pipelines.sources.files.dates import Gap, NamedDates
 from recprep.pipelines.stages.join.results import HOUR, Sent, needs_sorting, sent
 from recprep.pipelines.stages.phase import result_of
 from recprep.pipelines.stages.state.index import LogState, earlier_state
-from recprep.transforms.keyed.extent import last_time, stops_before
+from recprep.transforms.keyed.extent import first_after, last_time, stops_before
 from recprep.transforms.keyed.records import EARLIEST
 from recprep.transforms.plan.joins.logs import Log
 
@@ -50,6 +50,12 @@ def coverage(job: Job, log: Log) -> Coverage:
 
 def earlier_log(job: Job, log: Log) -> LogState | None:
     return earlier_state(job).logs.get(log.name or "")
+
+
+def first_event_after(job: Job, log: Log, time: int) -> int:
+    """Or an earlier time, where the log has too many later events to know."""
+    earlier = earlier_log(job, log)
+    return time + 1 if earlier and earlier.end > time + 1 else first_after(_first_sent(job, log).times, time)
 
 
 def days_read(job: Job, name: str | None) -> float:

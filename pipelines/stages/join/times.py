@@ -5,15 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from recprep.pipelines.runners.job import Job
-from recprep.pipelines.stages.join.coverage import coverage, earlier_log
+from recprep.pipelines.stages.join.coverage import coverage, earlier_log, first_event_after
 from recprep.pipelines.stages.state.index import earlier_state
 from recprep.schemas.times import Clock
 from recprep.transforms.core.ancestry import sources
 from recprep.transforms.keyed.records import EARLIEST
 from recprep.transforms.plan.joins.logs import Log
 from recprep.transforms.plan.joins.lookups import Lookup
-
-_DAY = 86_400_000
 
 
 def too_late_before(job: Job, log: Log) -> int:
@@ -47,9 +45,8 @@ def complete_until(job: Job, label: Lookup) -> int:
         return until
     # A row of the next run may still claim an event from after the input's end.
     own = coverage(job, rows)
-    in_last_folder = own.named_end and 0 <= own.named_end - own.end <= _DAY and not rows.picked.is_cut_short
-    end = own.named_end if own.named_end and in_last_folder else own.end
-    return min(until, end if options and options.until else settled_time(job, rows, end))
+    settled = own.end if options and options.until else settled_time(job, rows, own.end)
+    return min(until, first_event_after(job, table, settled - own.is_stated))
 
 
 def settled_times(job: Job) -> dict[str, int]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import recprep
-from recprep.pipelines.dataset.checksums import write_checksums
+from recprep.pipelines.dataset.checksums import checksums_of, write_checksums
 from recprep.pipelines.job.config_file import load_config
 from recprep.pipelines.job.spec import JobSpec
 from tests import support
@@ -91,7 +91,7 @@ def test_verify_and_diff_still_see_such_features(hiding, kind, tmp_path, capsys)
     assert drifted == {"hashed", "listed", "paired", "crossed", "rare", "beyond"}
 
     shutil.copytree(hiding / "serving", later / "serving", dirs_exist_ok=True)
-    write_checksums(str(later), {name: f"{later}/{name}" for name in recprep.manifest(later).files})
+    write_checksums(str(later), checksums_of({name: f"{later}/{name}" for name in recprep.manifest(later).files}))
     code, out, _ = logs.command(capsys, "verify", later)
     assert code == 1 and "FAILED  serving parity" in out
 

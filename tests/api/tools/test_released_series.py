@@ -33,7 +33,20 @@ def upgraded():
     """As the changelog says: `of: rating` could be the field or its label."""
     config = yaml.safe_load((CASE / "job.yaml").read_text().replace("${DAY}", "3"))
     config["joins"][1]["aggregates"]["likes"]["of"] = "tasks.rating"
-    return config
+    return config | {"wait_for_late": "0s"}
+
+
+def tokens_of(folder):
+    return {row["id"]: row["token"] for row in recprep.vocabulary(folder, "item").to_pylist()}
+
+
+def with_tokens(folder):
+    """The fit now counts pending rows too, which gives new tokens their ids in another order."""
+    tokens = tokens_of(folder)
+    return {
+        row: (split, columns | {name: [tokens.get(at, at) for at in columns[name]] for name in ("item", "history")})
+        for row, (split, columns) in read(folder).items()
+    }
 
 
 def users_in_state(folder):
@@ -64,8 +77,8 @@ def test_it_goes_on_as_it_would_have(series):
     with pytest.raises(recprep.ConfigError, match="'rating' is both a field and a task"):
         support.run("job.yaml", "refused", continue_from="day2")
     support.run(upgraded(), "next", continue_from="day2")
-    assert read(series / "next") == read(series / "day3")
-    assert recprep.vocabulary("next", "item") == recprep.vocabulary("day3", "item")
+    assert with_tokens(series / "next") == with_tokens(series / "day3")
+    assert tokens_of("next").items() >= tokens_of("day2").items()
     assert next(iter(recprep.arrays(["day1", "day2", "next"], "train", batch_size=4)))
 
 

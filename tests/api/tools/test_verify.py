@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import recprep
-from recprep.pipelines.dataset.checksums import write_checksums
+from recprep.pipelines.dataset.checksums import checksums_of, write_checksums
 from tests import support
 from tests.pipelines.report import logs
 
@@ -69,7 +69,8 @@ def test_a_serving_graph_of_another_fit_is_found(tmp_path, capsys):
     assert logs.command(capsys, "verify", tmp_path / "a")[0] == 0
     shutil.copytree(tmp_path / "b/serving", tmp_path / "a/serving", dirs_exist_ok=True)
     write_checksums(
-        str(tmp_path / "a"), {name: f"{tmp_path}/a/{name}" for name in recprep.manifest(tmp_path / "a").files}
+        str(tmp_path / "a"),
+        checksums_of({name: f"{tmp_path}/a/{name}" for name in recprep.manifest(tmp_path / "a").files}),
     )
     code, out, _ = logs.command(capsys, "verify", tmp_path / "a")
     assert code == 1 and "FAILED  serving parity" in out and "differs in 'x'" in out

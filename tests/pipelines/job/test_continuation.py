@@ -58,6 +58,7 @@ def test_ids_stay_and_grow_up_to_the_capacity_and_statistics_stay(series):
     assert manifests[2].vocabularies["word"].model_dump() == {
         "tokens": 4,
         "new": 2,
+        "reused": 0,
         "full": True,
         "out_of_vocabulary": 0.2857,
     }
@@ -88,7 +89,7 @@ def test_a_new_feature_is_fitted_and_an_excluded_user_leaves_an_unused_id(series
         ("user", [{"vocabulary": {"shared": "ids"}}], "the config has vocabulary fitted as 'ids:shared'"),
         ("user", [{"hash": {"buckets": 9}}], "the config has hash (buckets 9)"),
         ("user", [{"vocabulary": {"capacity": 4}}], "capacity: "),
-        ("word", [{"vocabulary": {"min_count": 2, "capacity": 9}}], "the config has a capacity of 9, but"),
+        ("word", [{"vocabulary": {"min_count": 2, "capacity": 6}}], "the config has a capacity of 6, but"),
         ("word", {"from": "user", "operations": CHAINS["word"]}, "the config has read (field user, dtype int64)"),
         ("x", ["log1p", "min_max"], "the config has log1p, but"),
     ],

@@ -31,6 +31,7 @@ def test_a_filter_on_a_field_that_the_pending_rows_lack_is_refused(tmp_path):
         "input_fields": log,
         "time": "time",
         "keep_state": True,
+        "wait_for_late": "0s",
         "tables": {"clicks": {"input_fields": log, "time": "time"}},
         "tasks": {"clicked": {"events": {"table": "clicks", "by": "item", "within": "10s"}}},
         "preprocess": {"drop_features": ["user"]},

@@ -88,10 +88,10 @@ def test_a_pending_row_waits_for_late_events_and_keeps_its_days_snapshot(tmp_pat
 
     clicks = [(7, 40, 2), (7, 40, 3), *((9, at, 0) for at in range(40, 61)), (9, 10**6, 0)]  # The last clock is wrong.
     manifest, written, current = day("0", [(1, 10, 1), (2, 52, 1), (3, 58, 1)], clicks, 100)
-    assert "tasks.clicked.events is complete only until 2023-11-14 23:03" in accounting(manifest)  # Minute 50.
+    assert "tasks.clicked.events is complete only until 2023-11-14 23:02" in accounting(manifest)  # Minute 49.
     assert (written, current[7]) == ({1: (0, 101, 0)}, 2)
     clicks = [(2, 55, 0), (8, 56, 3), (9, 200, 0)]
-    manifest, written, current = day("1", [(4, 100, 1), (5, 200, 1)], clicks, 200, continue_from=tmp_path / "0/out")
+    manifest, written, current = day("1", [(4, 100, 1)], clicks, 200, continue_from=tmp_path / "0/out")
     assert written == {2: (1, 101, 107), 3: (0, 101, 208), 4: (0, 201, 0)}
     assert "late, in clicks: 2 row(s)" in accounting(manifest) and current[7] == 0
     assert not any(name.startswith("\0") for name in manifest.absent)

@@ -35,7 +35,17 @@ def rows(dataset):
 
 def fates(rows):
     counts = collections.Counter(rows.fate)
-    names = ("written", "sampled_out", "filtered", "rejected", "pending", "unlabelled", "merged", "resumed")
+    names = (
+        "written",
+        "sampled_out",
+        "filtered",
+        "rejected",
+        "pending",
+        "unlabelled",
+        "merged",
+        "duplicates",
+        "resumed",
+    )
     return {"read": len(rows)} | {fate: counts[fate] for fate in names}
 
 

@@ -82,6 +82,7 @@ def test_a_table_may_change_while_rows_are_pending(tmp_path, capsys):
         log = table(folder / "in", {"time": [start, start + 60_000], "item": [1, 1]}) | {"time": "time"}
         job = log | {
             "keep_state": True,
+            "wait_for_late": "0s",
             "tables": {"clicks": log, "items": table(folder / "items", {"item": [1], "price": [5 + day]})},
             "tasks": {"clicked": {"events": {"table": "clicks", "by": "item", "within": "10s"}}},
             "joins": [{"table": "items", "by": "item", "fields": ["price"]}],

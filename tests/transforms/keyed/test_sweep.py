@@ -80,7 +80,7 @@ def expected(measure, row, own, events):
         if each[KEY] == row[KEY]
         and (reach.start is None or each["t"] >= t + reach.start)
         and (place(each) < place(row) if reach.ties else each["t"] < t + reach.stop)
-        and not (reach.until_next and later and each["t"] >= later[0])
+        and not (reach.until_next and any(each["t"] >= time > t for time in later))
         and (not measure.where or each["ok"])
     ]
     if measure.op == "any":
@@ -153,7 +153,7 @@ def test_a_row_is_answered_from_few_records_however_many_blocks_its_key_has():
     rows = [{KEY: 0, "t": at, POSITION: at} for at in range(512)]
     asked = [Measure("count", OWN, "count", Reach(-101, 0))]
     stored = stored_sides(asked, {OWN: blocks(rows, 2)}, lambda block: lambda: block)[OWN]
-    assert len(stored.seen_at(300)) <= 2 * 2 * 9  # Two edges, each with a digest of two records a level.
+    assert len(stored.seen_at(300)) <= 2 * 3 * 9  # Two edges, each with a digest of three records a level.
 
 
 @given(LOG, st.integers(0, 3), st.integers(1, 3), st.integers(3, 5), st.integers(1, 30))

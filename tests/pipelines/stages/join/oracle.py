@@ -111,9 +111,11 @@ def expected(config, data):
     rows = joined(config, config, conditions, data, "rows")
     labels = [spec["events"] for spec in config.get("tasks", {}).values() if "events" in spec]
     ends = [max(event["time"] for event in data[each["table"]]) - duration(each["within"]) for each in labels]
-    if config.get("keep_state"):
-        ends += [max(row["time"] for row in data["rows"]) - duration(each["within"]) for each in labels]
     wait = duration(config.get("wait_for_late", "0s"))
+    if config.get("keep_state"):  # An event from after the input's end may be a later row's.
+        end = max(row["time"] for row in data["rows"]) - wait
+        later = ((event["time"], each) for each in labels for event in data[each["table"]] if event["time"] > end)
+        ends += [time + wait - duration(each["within"]) for time, each in later]
     settled = [row for row in rows if all(row["time"] <= end - wait for end in ends)]
     tasks = [name for name, spec in config.get("tasks", {}).items() if "events" in spec]
     labelled = [row for row in settled if all(row[task] is not None for task in tasks)]

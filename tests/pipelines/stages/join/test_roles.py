@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import recprep
 from recprep.schemas.errors import ConfigError, DataError
 from tests.pipelines.stages.join.logs import START, job, rows_of, written
 from tests.support import fields, read_all, run
@@ -14,7 +15,7 @@ LOG = fields(time="TIME", user="INT64", item="INT64")
 BASE = {"input_fields": LOG, "time": "time", "output": {"shuffle": False}}
 CLICKS = {"clicks": {"input_fields": LOG, "time": "time"}}
 EVENTS = {"table": "clicks", "by": "item", "within": "10s"}
-DAILY = BASE | {"keep_state": True, "tables": CLICKS, "tasks": {"clicked": {"events": EVENTS}}}
+DAILY = BASE | {"keep_state": True, "wait_for_late": "0s", "tables": CLICKS, "tasks": {"clicked": {"events": EVENTS}}}
 SALES = {"sales": {"input_fields": fields(item="INT64", sold="INT64")}}
 SOLD = {"table": "sales", "by": "item", "fields": ["sold"]}
 IF_SOLD = {"filter": {"field": "sold", "op": "present"}}
@@ -217,5 +218,5 @@ def test_a_resumed_float32_equals_the_decimal_of_a_new_filter(tmp_path, before):
         run(config | {"inputs": str(folder / f"{end}.parquet")}, folder / "out", **options)
 
     day(tmp_path / "0", before, [0, 15], 20)
-    day(tmp_path, [{"field": "score", "op": ">=", "value": 0.7}], [30], 60, continue_from=tmp_path / "0/out")
-    assert sorted(column(tmp_path, "item")) == [15, 30]
+    day(tmp_path, [{"field": "score", "op": "!=", "value": 0.7}], [30], 60, continue_from=tmp_path / "0/out")
+    assert recprep.manifest(tmp_path / "out").rows.filtered == 2
