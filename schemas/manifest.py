@@ -115,6 +115,8 @@ class Covered(_Record):
     """What a run read of the input or a table."""
 
     days: float
+    span: tuple[int, int] | None = None
+    """Its start and its end in milliseconds since 1970, if its folders or its times tell."""
     missing: list[str] = []
     """The folders of its window that had no data."""
 
@@ -167,6 +169,8 @@ class Manifest(_Record):
     """The `fit_digest`s of the datasets that it continues, latest first. Their ids hold in this one."""
     descends_from: list[Ancestor] = []
     """The datasets that it continues, latest first."""
+    rebuilt: bool = False
+    """Whether it was written with `--rebuild`, and so has the rows of some of those again."""
     accepted: list[str] = []
     """The expectations that it missed, and was committed in spite of."""
     until: datetime | None = None

@@ -9,6 +9,8 @@ from recprep.schemas.model import resolve
 
 WORK_FOLDER = "_recprep_work"
 """Where a running job keeps its files, inside the output folder."""
+SHOWN_REPORT = f"{WORK_FOLDER}/shown-report"
+"""It lists the files of the report that a run has left in place of a dataset."""
 
 
 def locate(folder: str | os.PathLike[str]) -> str:
@@ -24,6 +26,11 @@ def read_manifest(folder: str) -> Manifest:
         if storage.is_local(folder) and os.path.isdir(folder) and os.path.isfile(f"{folder}/../{MANIFEST}"):
             raise DatasetError(
                 f"{folder} is only a part of a dataset. Give its folder, {storage.parent(folder)}."
+            ) from None
+        if storage.stat(storage.join(folder, SHOWN_REPORT)):
+            raise DatasetError(
+                f"{folder} is not a dataset yet: its run was not as expected. Read its report, then mend the logs and "
+                "run it again, or repeat its command with --accept."
             ) from None
         raise DatasetError(
             f"{folder} is not a dataset: it has no {MANIFEST}. Check the path, and that the job that writes it ended."

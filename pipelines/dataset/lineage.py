@@ -5,6 +5,8 @@ import json
 import os
 import posixpath
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
+from functools import cache
 
 from pydantic import BaseModel
 
@@ -12,6 +14,7 @@ from recprep.pipelines import storage
 from recprep.pipelines.dataset.folder import read_manifest
 from recprep.schemas.errors import DatasetError
 from recprep.schemas.manifest import Ancestor, Manifest
+from recprep.schemas.names import listed
 
 IDENTITY = "verify/identity.json"
 REMEMBERED_RUNS = 1000
@@ -54,16 +57,37 @@ def require_current(days: Iterable[tuple[str, Manifest]]) -> None:
     """Refuses a day while the folder of an ancestor holds a dataset that is neither that one nor its descendant."""
     descents = [(folder, _ancestors(folder, manifest)) for folder, manifest in days if manifest.descends_from]
     folders = list({at for _, ancestors in descents for at, _ in ancestors})
-    found = dict(zip(folders, storage.each_brief(_content, folders), strict=True))
+    found, forebears = dict(zip(folders, storage.each_brief(_content, folders), strict=True)), cache(_forebears)
     for folder, ancestors in reversed(descents):
         for age, (at, content) in reversed(list(enumerate(ancestors))):
-            if found[at] not in (None, content) and not _descends(at, content):
+            # A series may take turns among a few folders, for longer than it remembers.
+            if found[at] not in (None, content) and forebears(at).isdisjoint([content, ancestors[0][1]]):
                 raise _stale(at, [*(each for each, _ in reversed(ancestors[:age])), folder], content)
+
+
+def require_rows_once(days: Sequence[tuple[str, Manifest]]) -> None:
+    """Refuses a rebuild together with a day whose rows it has written again."""
+    for folder, rebuild in days:
+        if not (rebuild.rebuilt and (span := rebuild.covered[""].span)):
+            continue
+        ancestors = {each.content for each in rebuild.descends_from}
+        inside = [at for at, day in days if day.rows.written and _reaches_past(day, rebuild, span[0])]
+        if replaced := [at for at in inside if at != folder and _content(at) in ancestors]:
+            raise DatasetError(
+                f"{folder} is a rebuild, which has the rows of {listed(replaced)} again. Leave out one or the other"
+            )
+
+
+def _reaches_past(day: Manifest, rebuild: Manifest, start: int) -> bool:
+    """`start` is the rebuild's. An earlier release recorded only where a day's window ends."""
+    if "" in day.covered and (span := day.covered[""].span):
+        return span[1] > start
+    return bool(day.until and rebuild.until and rebuild.until - day.until < timedelta(rebuild.covered[""].days))
 
 
 def _stale(replaced: str, later: Sequence[str], content: str) -> DatasetError:
     """The `later` days that have been run again since no longer descend from the old `content`."""
-    rerun = [at for at in later[:-1] if _content(at) is None or _descends(at, content)]
+    rerun = [at for at in later[:-1] if _content(at) is None or content in _forebears(at)]
     return DatasetError(
         f"{later[-1]} descends from {replaced}, which has been replaced since, so its ids and state are stale. "
         f"Run these again with --overwrite, in this order: {', '.join([*rerun, later[-1]])}"
@@ -78,12 +102,12 @@ def _content(folder: str) -> str | None:
         return None
 
 
-def _descends(folder: str, content: str) -> bool:
-    """As where a series takes turns between two folders."""
+def _forebears(folder: str) -> set[str]:
+    """The contents of the days that the one in `folder` descends from."""
     try:
-        return any(each.content == content for each in read_manifest(folder).descends_from)
+        return {each.content for each in read_manifest(folder).descends_from}
     except DatasetError:
-        return False
+        return set()
 
 
 def _ancestors(folder: str, manifest: Manifest) -> list[tuple[str, str]]:

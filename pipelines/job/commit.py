@@ -24,10 +24,12 @@ from recprep.pipelines.report.tasks import calibrations
 from recprep.pipelines.runners.failures import JobFailed
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.serving.cuts import check_cuts
-from recprep.pipelines.stages.join.coverage import days_read
+from recprep.pipelines.stages.fit.earlier import USUAL
+from recprep.pipelines.stages.join.coverage import days_read, span_read
 from recprep.pipelines.stages.join.results import join_figures
 from recprep.pipelines.stages.phase import result_of
 from recprep.pipelines.stages.read.tally import Tally
+from recprep.pipelines.stages.read.verdict import usual_run
 from recprep.pipelines.stages.transform import TRANSFORM
 from recprep.pipelines.stages.write.shards import SHARDS
 from recprep.pipelines.stages.write.sinks import order_of
@@ -101,6 +103,8 @@ def _stage_dataset(job: Job) -> tuple[Manifest, dict[str, str]]:
     manifest = write_serving_files(job, own, manifest, checked, stages)
     identity = Identity(content=content_digest(manifest, checksums), job=job.identity)
     storage.write(storage.join(own, IDENTITY), identity.model_dump_json().encode())
+    if (usual := usual_run(job)) and not all(each.days for each in manifest.covered.values()):
+        storage.write(storage.join(own, USUAL), usual.model_dump_json().encode())
     write_checksums(own, checksums | checksums_of(_files(own)))
     stages.end("check parity")
     manifest = manifest.model_copy(update={"vocabularies": _vocabularies(job, sample)})
@@ -152,7 +156,8 @@ def _name_shards(job: Job, written: Mapping[str, Sequence[Shard]]) -> tuple[dict
 
 
 def _covered(job: Job, name: str | None) -> Covered:
-    return Covered(days=days_read(job, name), missing=list(job.dates[name].missing) if name in job.dates else [])
+    missing = list(job.dates[name].missing) if name in job.dates else []
+    return Covered(days=days_read(job, name), span=span_read(job, name), missing=missing)
 
 
 def _manifest(job: Job, tally: Tally, splits: dict[str, Split]) -> Manifest:

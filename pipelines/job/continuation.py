@@ -13,6 +13,7 @@ from recprep.pipelines.dataset.meanings import Dataset as Dataset
 from recprep.pipelines.dataset.stored_config import calendar_options, meaningful_config
 from recprep.pipelines.dataset.used_ids import USED_IDS
 from recprep.pipelines.job.state import REBUILD, fitting_state
+from recprep.pipelines.stages.fit.earlier import USUAL
 from recprep.pipelines.stages.state.index import INDEX, State
 from recprep.schemas.config import TRAIN, Config
 from recprep.schemas.definitions import (
@@ -108,7 +109,8 @@ class Continuation:
     def copy_to(self, folder: str) -> None:
         """Workers may not reach the earlier dataset, and it may be deleted while they run."""
         self.dataset.copy_fit(storage.join(folder, fit_files.FIT_FOLDER))
-        for name in {USED_IDS, *([] if self.rebuilds else [SEEN_FILES])}.intersection(self.manifest.files):
+        # A rebuild does not use the state, but is held against its index.
+        for name in {USED_IDS, USUAL, INDEX if self.rebuilds else SEEN_FILES}.intersection(self.manifest.files):
             storage.write(storage.join(folder, name), self.dataset.files.read(name))
         storage.write(storage.join(folder, MANIFEST), self.manifest.model_dump_json().encode())
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from recprep.pipelines.job.rebuild import short_windows
 from recprep.pipelines.report.features import out_of_vocabulary
 from recprep.pipelines.report.sample import Sample
 from recprep.pipelines.runners.job import Job
-from recprep.pipelines.stages.join.coverage import coverage, earlier_log
+from recprep.pipelines.stages.join.coverage import coverage
 from recprep.pipelines.stages.join.times import time_text
 from recprep.pipelines.stages.read.tally import Tally
 from recprep.pipelines.stages.read.verdict import FEWEST_USUAL_ROWS, usual_fields, usual_run
@@ -25,6 +26,7 @@ def missed_expectations(job: Job, manifest: Manifest, tally: Tally, sample: Samp
         misses += _gone_fields(job, tally, usual)
         misses += _lost_matches(job, manifest, usual)
         misses += _silent_tables(job)
+        misses += short_windows(job, manifest)
         misses += _full_vocabularies(job, manifest, own)
     return misses
 
@@ -102,9 +104,8 @@ def _lost_matches(job: Job, manifest: Manifest, usual: Manifest) -> Iterator[str
 def _silent_tables(job: Job) -> Iterator[str]:
     labels = job.plan.logs[None].labels if job.plan.logs else []
     for name in dict.fromkeys(label.table for label in labels):
-        covered, earlier = coverage(job, job.plan.logs[name]), earlier_log(job, job.plan.logs[name])
-        if covered.stops_early and earlier and earlier.stops_early is False:
-            yield f"the table {name!r} stops at {time_text(covered.complete)} UTC, well before the end of its window"
+        if cut := coverage(job, job.plan.logs[name]).cut:
+            yield f"the table {name!r} stops at {time_text(cut[0])} UTC, well before the end of its day"
 
 
 def _full_vocabularies(job: Job, manifest: Manifest, sample: Sample | None) -> Iterator[str]:

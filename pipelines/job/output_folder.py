@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import pydantic
 
 from recprep.pipelines import storage
-from recprep.pipelines.dataset.folder import WORK_FOLDER, read_manifest
+from recprep.pipelines.dataset.folder import SHOWN_REPORT, WORK_FOLDER, read_manifest
 from recprep.pipelines.dataset.lineage import identity_of
 from recprep.pipelines.job import locks
 from recprep.pipelines.runners.attempt import ATTEMPTS, Attempt, is_marker
@@ -42,7 +42,7 @@ class OutputFolder:
         self._work = storage.join(folder, WORK_FOLDER)
         self._commits = storage.join(self._work, "commits")
         self._awaited = storage.join(self._commits, "awaited")
-        self._shown = storage.join(self._work, "shown-report")
+        self._shown = storage.join(folder, SHOWN_REPORT)
         self._old: set[str] = set()
         self._replaced: float | None = None
 

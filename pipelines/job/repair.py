@@ -24,7 +24,9 @@ def copy_given_ids(spec: JobSpec, output: str, target: str) -> None:
         ancestors = spec.earlier.manifest.descends_from if spec.earlier else ()
         if identity_of(output).content in (each.content for each in ancestors):  # Its folder is only used again.
             return
-        changed = {entry for entry, _ in unfitted_entries(replaced.definitions, wanted, ignored=("capacity",))}
+        # A first day is run again to try such options, and a later one to mend it with today's config.
+        ignored = ("capacity", "expire", *(("min_count", "top_k") if spec.earlier else ()))
+        changed = {entry for entry, _ in unfitted_entries(replaced.definitions, wanted, ignored)}
         same = {entry: found for entry, found in replaced.statistics.items() if entry in wanted.fitted.keys() - changed}
         fitted = [(entry, found, replaced.vocabulary(entry)) for entry, found in same.items() if "tokens" in found]
         fit_files.write_pass(storage.join(target, fit_files.FIT_FOLDER), "replaced", fitted)

@@ -52,7 +52,7 @@ class OpenJob:
         provenance: dict[str, Any] = {"config": spec.record.config, "skipped_files": list(spec.skipped_files)}
         provenance["definitions"] = spec.record.definitions.model_dump(exclude_defaults=True)
         provenance["input_versions"] = versions([*chain(*spec.sampler_files.values()), *spec.files])
-        provenance |= {"continues": spec.earlier.digests} if spec.earlier else {}
+        provenance |= {"continues": spec.earlier.digests, "rebuilt": spec.earlier.rebuilds} if spec.earlier else {}
         tables = {}
         for name, files in spec.tables.items():
             log = plan.logs[name]

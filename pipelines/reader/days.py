@@ -10,7 +10,7 @@ from typing import Any
 
 from recprep.pipelines import storage
 from recprep.pipelines.dataset.folder import locate, read_manifest
-from recprep.pipelines.dataset.lineage import require_current
+from recprep.pipelines.dataset.lineage import require_current, require_rows_once
 from recprep.pipelines.dataset.stored_config import meaningful_config
 from recprep.schemas.errors import ConfigError, DatasetError
 from recprep.schemas.features import Schema
@@ -76,7 +76,8 @@ def _matches(pattern: str) -> list[str]:
 
 def open_days(folders: Folders, split: str | None) -> list[Day]:
     manifests = storage.each(read_manifest, found := list_folders(folders))
-    require_current(zip(found, manifests, strict=True))
+    require_current(opened := list(zip(found, manifests, strict=True)))
+    require_rows_once(opened)
     if split is None:
         split = next(iter(manifests[-1].splits)) if len(manifests[-1].splits) == 1 else TRAIN
     days = [Day(folder, manifest, split) for folder, manifest in zip(found, manifests, strict=True)]

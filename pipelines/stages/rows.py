@@ -13,7 +13,7 @@ from recprep.pipelines.sources.files.identity import identified
 from recprep.pipelines.sources.joined import part_of
 from recprep.pipelines.stages.join.attach import attach
 from recprep.pipelines.stages.join.fates import as_sessions, check_log_rows, judge_faults, mark_duplicates, mark_waiting
-from recprep.pipelines.stages.join.told import tell_known_tasks, tell_origin
+from recprep.pipelines.stages.join.series_columns import tell_known_tasks, tell_origin
 from recprep.pipelines.stages.phase import result_of
 from recprep.pipelines.stages.read.chunks import read_unit
 from recprep.pipelines.stages.read.guards import RejectBudget

@@ -120,6 +120,7 @@ def _transform(job: Job, unit: Unit) -> TransformedUnit:
                         part = written.stored if count == len(rows) else written.stored.filter(chosen)
                         unordered = sinks.order_of(output, split) == "input" and ORDER in part.schema.names
                         outlets[split].add(part.drop_columns(ORDER) if unordered else part)
+            used.add_pending(checked)
             if observer.wants_sample(checked):
                 _sample(plan, schema, observer, checked, written)
             add_rejects(result.tally.reject(checked.chunk, checked.bad_rows))

@@ -15,6 +15,9 @@ from recprep.transforms.analyzers.base import VOCABULARY, Fitted
 from recprep.transforms.core import arrow
 from recprep.transforms.core.fit import FIRST_ID, next_id
 
+_FROM_REPLACED_DAY = -1
+"""As a token's idle runs. It becomes 0 in a run that does not see the token."""
+
 
 @dataclass(frozen=True)
 class IdLedger:
@@ -51,8 +54,9 @@ class IdLedger:
         is_free = (ids >= self.next_id) | (~is_taken & bool(self.options.expire))
         is_free &= ids < (self.options.capacity or math.inf)
         given = given.filter(is_free & ~np.isin(arrow.numbers(given["key"]), arrow.numbers(self.tokens["key"])))
-        # -1 becomes 0 in a run that does not see the token, and tells it from the earlier days' own.
-        given = _with(given, count=np.zeros(len(given), np.int64), idle=np.full(len(given), -1, np.int32))
+        given = _with(
+            given, count=np.zeros(len(given), np.int64), idle=np.full(len(given), _FROM_REPLACED_DAY, np.int32)
+        )
         whole = pa.concat_batches([self.tokens.filter(pc.invert(pc.is_in(self.tokens["id"], given["id"]))), given])
         after = max(self.next_id, int(arrow.numbers(given["id"]).max(initial=0)) + 1)
         return replace(self, earlier=Fitted(self.earlier.statistics, whole), next_id=after)
@@ -62,7 +66,12 @@ class IdLedger:
         rows, expire = self.tokens, self.options.expire
         was_idle = arrow.numbers(rows["idle"])
         idle = np.where(counts > 0, 0, was_idle + 1) if expire else np.zeros(len(rows))
-        rows = _with(rows, count=arrow.numbers(rows["count"]) + counts, is_new=was_idle < 0, idle=idle.astype(np.int32))
+        rows = _with(
+            rows,
+            count=arrow.numbers(rows["count"]) + counts,
+            is_new=was_idle == _FROM_REPLACED_DAY,
+            idle=idle.astype(np.int32),
+        )
         is_erased = np.asarray(pc.is_in(rows["token"], pa.array(excluded, pa.large_binary())))
         resting = {each: runs + 1 for each, runs in self.resting.items()}
         resting |= dict(zip(arrow.numbers(rows["id"])[is_erased].tolist(), idle[is_erased].tolist(), strict=True))

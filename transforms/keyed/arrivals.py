@@ -8,6 +8,7 @@ import pyarrow as pa
 from recprep.transforms.keyed.measures import OWN, Measure
 from recprep.transforms.keyed.records import (
     ARRIVAL,
+    CAME_LATE,
     EARLIEST,
     KEPT_FOR_NOW,
     POSITION,
@@ -22,9 +23,23 @@ Held = Mapping[str, Sequence[Callable[[], pa.RecordBatch]]]
 Pick = Callable[[pa.RecordBatch], np.ndarray]
 
 
-def as_served(held: Held, served: int) -> dict[str, Iterator[pa.RecordBatch]]:
-    """The rows whose cutoff is not after that which the run before `served`, with just the events that it held."""
-    return _picked(held, lambda rows: _times(rows) <= served, lambda events: _arrivals(events) <= KEPT_FOR_NOW)
+def as_served(held: Held, served: int, delay: int) -> Iterator[dict[str, Iterator[pa.RecordBatch]]]:
+    """The rows whose cutoff is not after that which the run before `served`, with just the events that it held.
+
+    During a `delay` it was the run before that one which served, and it lacked the events that came late since.
+    """
+
+    def was_held(events: pa.RecordBatch) -> np.ndarray:
+        return _arrivals(events) <= KEPT_FOR_NOW
+
+    def was_punctual(events: pa.RecordBatch) -> np.ndarray:
+        return was_held(events) & (events[ARRIVAL].to_numpy() < CAME_LATE)
+
+    if delay:
+        yield _picked(held, lambda rows: _times(rows) < served, was_punctual)
+        yield _picked(held, lambda rows: _times(rows) == served, was_held)
+    else:
+        yield _picked(held, lambda rows: _times(rows) <= served, was_held)
 
 
 def since_served(held: Held, served: int) -> dict[str, Iterator[pa.RecordBatch]]:
@@ -70,4 +85,4 @@ def _times(records: pa.RecordBatch) -> np.ndarray:
 
 
 def _arrivals(records: pa.RecordBatch) -> np.ndarray:
-    return records[ARRIVAL].to_numpy()
+    return records[ARRIVAL].to_numpy() % CAME_LATE

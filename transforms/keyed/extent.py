@@ -41,10 +41,16 @@ def first_after(times: Sequence[int], time: int) -> int:
     return next((each for each in times if each > time), NEVER)
 
 
-def stops_before(times: Sequence[int], end: int) -> bool | None:
-    """Whether a log falls silent well before the `end` that is stated for it. None if it has too few events to tell."""
+def stops_before(times: Sequence[int], end: int) -> int | None:
+    """When a log falls silent, but for strays, or its stated `end` if that is not well before it.
+
+    None if it has too few events to tell.
+    """
     before = [time for time in times if time < end]
-    return _is_silence(before, end, _BEFORE_GAP) if len(before) >= _BEFORE_GAP else None
+    if len(before) < _BEFORE_GAP:
+        return None
+    last = last_time(before)
+    return last if _is_silence([time for time in before if time <= last], end, _BEFORE_GAP) else end
 
 
 def _is_silence(times: Sequence[int], until: int, outlasted: int) -> bool:

@@ -25,6 +25,8 @@ ARRIVAL = "\0arrival"
 """In a series, how a record came to this run: one of the following."""
 KEPT_FOR_GOOD, KEPT_FOR_NOW, SENT_AGAIN, READ_TODAY = range(4)
 """A record is kept only for now if the next run will send its row again."""
+CAME_LATE = 4
+"""Added to that of a kept event, if it is from before the cutoff that had been served when it came."""
 
 TIME_BITS = 44
 END_OF_TIME = 2**TIME_BITS - 1

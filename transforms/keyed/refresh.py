@@ -27,12 +27,14 @@ class Refresh:
     def cutoff(self, time: int) -> int:
         return int(self.cutoffs(np.array([time]))[0])
 
-    def served_after(self, end: int, is_stated: bool) -> int:
+    def served_after(self, end: int, is_stated: bool, is_midway: bool = False) -> int:
         """The cutoff of most rows that follow a log's `end`.
 
-        Unless the end is stated it is that of the last row, which lies a little before a multiple, or just after one.
+        Unless the end is stated it is that of the last row, which lies before a multiple, or just after one. A log
+        that `is_midway` between two multiples reaches the next only if it comes close to it.
         """
-        near = end if is_stated else end + self.every - self.every // 24
+        close = self.every // 24
+        near = end if is_stated else end + (close if is_midway else self.every - close)
         return int(self._floor(np.array([near - self.delay // self.every * self.every]))[0])
 
     def _floor(self, times: np.ndarray) -> np.ndarray:

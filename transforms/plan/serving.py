@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +12,12 @@ from recprep.schemas.config import Config
 from recprep.schemas.errors import ConfigError, DataError
 from recprep.schemas.features import Feature, Field, Scalar
 from recprep.schemas.names import suggest
+from recprep.schemas.times import Clock
 from recprep.transforms.core.ancestry import sources
 from recprep.transforms.core.column import Column, require
 from recprep.transforms.core.sources import field_of
 from recprep.transforms.core.step import Specs
+from recprep.transforms.keyed.refresh import Refresh
 from recprep.transforms.plan.erasure import Erasure
 from recprep.transforms.plan.graph import Graph
 from recprep.transforms.plan.joins.lookups import Lookup
@@ -84,6 +87,7 @@ def compile_serving(graph: Graph, order: Sequence[str], erasure: Erasure) -> Ser
     for lookup in sorted(lookups, key=lambda each: each.columns[0].depth, reverse=True):
         is_stored = lookup.table in config.serving.tables or (lookup.refresh and config.serving.state)
         if is_stored and not needed.isdisjoint(lookup.columns):
+            _require_run_at_each_refresh(lookup, config)
             keys = [mine for mine, _ in lookup.keys]
             joins.insert(0, StoredJoin(lookup, [list(erasure.ids(key)) for key in keys]))
             needed = needed.difference(lookup.columns).union(sources(keys))
@@ -100,6 +104,24 @@ def compile_serving(graph: Graph, order: Sequence[str], erasure: Erasure) -> Ser
         raise ConfigError("serving.context: it has every field; leave out those that describe a candidate")
     checks = {f"\0check/{number}": check for number, check in enumerate(graph.computed.checks)}
     return ServingPlan(request, context, joins, checks)
+
+
+def _require_run_at_each_refresh(lookup: Lookup, config: Config) -> None:
+    """Otherwise requests would get older values than the rows that are trained on."""
+    if not (lookup.refresh and (period := config.input.period)):
+        return
+    step, unit = period.step // timedelta(milliseconds=1), "day" if period.step.days else "hour"
+    if lookup.refresh.every % step:
+        raise ConfigError(
+            f"{lookup.key}.refresh: with `serving.state` a run must end at each refresh, and this one's window is of "
+            f"whole {unit}s. Make it a number of {unit}s"
+        )
+    end = Clock(timezone=period.timezone or lookup.refresh.timezone).instant(period.end)
+    if Refresh(step, 0, lookup.refresh.timezone).cutoff(end) != end:
+        raise ConfigError(
+            f"{lookup.key}.refresh: it goes by the clock of {lookup.refresh.timezone}, but the window's {unit}s end by "
+            f"that of {period.timezone}, so `serving.state` would be stale. Give the `time` field the window's zone"
+        )
 
 
 def _require_storable(name: str, config: Config, lookups: Sequence[Lookup]) -> None:

@@ -14,6 +14,8 @@ EARLIER = "earlier"
 """The folder, among the job's own, that holds a copy of what it needs of that dataset."""
 REPLACED = "replaced"
 """The same for the day that it repairs."""
+USUAL = "verify/usual.json"
+"""In a day that lacks a log: the manifest of the last one that had all."""
 
 
 def earlier_statistics(job: Job, copy: str = EARLIER) -> dict[str, dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Notes which ids of the vocabularies with `expire` are in the written rows."""
+"""Notes which ids of the vocabularies with `expire` are in the rows that a run writes or holds back."""
 
 from collections.abc import Mapping
 
@@ -7,7 +7,9 @@ import pyarrow as pa
 
 from recprep.pipelines.dataset.used_ids import pack, unpack
 from recprep.pipelines.report.distributions import as_numbers
+from recprep.pipelines.sources.checked import CheckedRows
 from recprep.transforms.core import arrow
+from recprep.transforms.core.on_arrow import Computed
 from recprep.transforms.plan import Plan
 from recprep.transforms.plan.definitions import vocabulary_columns
 
@@ -24,11 +26,21 @@ class UsedIds:
                     column.operation.cardinality(column, plan.computed.fit) or 0, bool
                 )
 
+        # The rows of an open session are fitted on by the run that ends it.
+        waiting = () if plan.config.sessions else self._entries
+        self._program = plan.computed.only(name for name in waiting if name in plan.computed.columns)
+
     def add(self, stored: pa.RecordBatch) -> None:
         for name, entry in self._entries.items():
             if name in stored.schema.names:
                 ids, is_used = as_numbers(arrow.flat_values(stored[name])[0]).astype(np.int64), self._is_used[entry]
                 is_used[ids[(ids >= 0) & (ids < len(is_used))]] = True
+
+    def add_pending(self, checked: CheckedRows) -> None:
+        """Otherwise a row's token could expire while it waits for its label."""
+        if self._program.outputs and checked.goes_on is not None and len(rows := np.flatnonzero(checked.goes_on)):
+            read = checked.chunk.held(list(self._program.inputs), rows)
+            self.add(pa.record_batch(dict(Computed(self._program, read).columns())))
 
     def add_packed(self, packed: Mapping[str, str]) -> None:
         for entry, text in packed.items():

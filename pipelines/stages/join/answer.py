@@ -165,12 +165,13 @@ def _spans(
 def _answer(grouping: Grouping, sides: Sides, scratch: str | None, keeper: Keeper) -> Iterator[Answers]:
     """Records that do not fit in memory have a `scratch` folder."""
     answer = partial(_sweep_blocks, grouping, scratch) if scratch else partial(_sweep, grouping)
-    if keeper.served_before is None:
+    if not grouping.refresh or keeper.served_before is None:
         yield from answer(sides, keeper)
     else:
         store = partial(_stored, scratch) if scratch else lambda records: lambda: records
         held = {side: list(map(store, batches)) for side, batches in sides.items()}
-        yield from answer(as_served(held, keeper.served_before), None)
+        for served in as_served(held, keeper.served_before, grouping.refresh.delay):
+            yield from answer(served, None)
         yield from answer(since_served(held, keeper.served_before), keeper)
     if scratch:
         storage.delete_tree(scratch)

@@ -11,7 +11,7 @@ from recprep.pipelines.sources.joined import JoinedChunk, part_of
 from recprep.pipelines.stages.join.broadcast import HeldTable, held_table, unmatched
 from recprep.pipelines.stages.join.records import ROW_BITS, first_position
 from recprep.pipelines.stages.join.results import broadcast_sides, needs_sorting, swept
-from recprep.pipelines.stages.join.told import tell_coverage, tell_origin
+from recprep.pipelines.stages.join.series_columns import tell_coverage, tell_origin
 from recprep.pipelines.stages.read.units import Unit
 from recprep.pipelines.stages.shuffle.merge import KeyRange, unsorted
 from recprep.pipelines.stages.shuffle.regroup import merged_groups

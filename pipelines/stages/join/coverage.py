@@ -19,20 +19,26 @@ _SHORTEST_DAY = 23 * HOUR
 _SPILT = 0.1
 """A day without a folder has at most this share of another's events, which came late in the next folder."""
 _ODD_CLOCKS = 0.01
+_LONGEST_HABIT = 3
 
 
 @dataclass(frozen=True)
 class Coverage:
     end: int
-    """How far it has been read: to the end of its window, or else to its last event."""
+    """How far the log has been read: to the end of its window, or else to its last event."""
     is_stated: bool
+    """Whether a window gives the `end`."""
     complete: int
-    """The same, unless the window's last day shows that it is not all there."""
+    """How far it has all its events. That is before the `end` if the window's last day is not all there."""
     gaps: Sequence[Gap]
     named_end: int | None
-    """That of its window or its last dated folder."""
-    stops_early: bool | None
-    """Whether its events stop well before the end of its window. None if there are too few to tell."""
+    """The end of its window or of its last dated folder."""
+    habit: int = 0
+    """How many more of the latest runs had events up to their named end than fell silent hours before it."""
+    cut: Gap | None = None
+    """The silence before the named end, in a log whose habit is to have none. It is among the `gaps`."""
+    doubt: Gap | None = None
+    """Such a silence in a log without a habit. It is a gap unless the next run ends in one too."""
 
     def covers(self, starts: np.ndarray, length: int) -> np.ndarray:
         """True for each window that meets no gap."""
@@ -44,7 +50,7 @@ class Coverage:
 
 
 def coverage(job: Job, log: Log) -> Coverage:
-    """It is known once the log's rows have been sent to their first sort."""
+    """A log's coverage is known once its rows have been sent to their first sort."""
     return job.shared(f"coverage {log.number}", lambda: _coverage(job, log))
 
 
@@ -53,21 +59,40 @@ def earlier_log(job: Job, log: Log) -> LogState | None:
 
 
 def first_event_after(job: Job, log: Log, time: int) -> int:
-    """Or an earlier time, where the log has too many later events to know."""
+    """The time of a log's next event, or an earlier one where the log has too many later events to know."""
     earlier = earlier_log(job, log)
     return time + 1 if earlier and earlier.end > time + 1 else first_after(_first_sent(job, log).times, time)
 
 
 def days_read(job: Job, name: str | None) -> float:
     """By a log's window, or else by the times of most of its rows, or else by its folders."""
-    dates, log = job.dates.get(name, NamedDates()), job.plan.logs.get(name)
-    hours = _first_sent(job, log).hours if log and log.time and not dates.is_window else None
-    if not hours:
-        return 1 if dates.days is None else dates.days
+    dates = job.dates.get(name, NamedDates())
+    if not dates.is_window and (hours := _most_hours(job, name)):
+        return max(round((hours[1] + 1 - hours[0]) / 24), 1)
+    return 1 if dates.days is None else dates.days
+
+
+def span_read(job: Job, name: str | None) -> tuple[int, int] | None:
+    """By a log's window or dated folders, or else by the times of most of its rows."""
+    dates = job.dates.get(name, NamedDates())
+    if dates.end is not None:
+        return dates.gaps[0][1], dates.end
+    hours = _most_hours(job, name)
+    return hours and (hours[0] * HOUR, hours[1] * HOUR)
+
+
+def rows_by_hour(job: Job, log: Log) -> Counter[int]:
+    return _first_sent(job, log).hours
+
+
+def _most_hours(job: Job, name: str | None) -> tuple[int, int] | None:
+    """The first and the last hour since 1970 of a log's rows, but for a few."""
+    log = job.plan.logs.get(name)
+    if not (log and log.time and (hours := rows_by_hour(job, log))):
+        return None
     ordered = sorted(hours)
     shares = np.cumsum([hours[hour] for hour in ordered]) / hours.total()
-    first, last = (ordered[int(shares.searchsorted(share))] for share in (_ODD_CLOCKS, 1 - _ODD_CLOCKS))
-    return max(round((last + 1 - first) / 24), 1)
+    return ordered[int(shares.searchsorted(_ODD_CLOCKS))], ordered[int(shares.searchsorted(1 - _ODD_CLOCKS))]
 
 
 def _first_sent(job: Job, log: Log) -> Sent:
@@ -80,19 +105,28 @@ def _coverage(job: Job, log: Log) -> Coverage:
     last = max(last_time(seen.times) if seen.times else EARLIEST, earlier.end if earlier else EARLIEST)
     gaps = [*log.picked.gaps, *(gap for gap in dates.gaps if dates.is_window or _is_empty(gap, dates, seen.hours))]
     if earlier:
-        gaps = [*earlier.gaps, *filter(None, (_since(gap, earlier) for gap in gaps))]
-    if dates.end is None or not dates.is_window or log.picked.is_cut_short:
-        return Coverage(last, False, last, list(dict.fromkeys(gaps)), dates.end, None)
+        gaps = [*earlier.gaps, *filter(None, (_not_read_before(gap, earlier) for gap in gaps))]
+    habit, silence = earlier.habit if earlier else 0, None
+    if dates.end is None or log.picked.is_cut_short:
+        return Coverage(last, False, last, list(dict.fromkeys(gaps)), dates.end, habit)
 
-    complete, ends_in_gap = dates.end, any(stop == dates.end for _, stop in gaps)
-    stops_early = None if ends_in_gap else stops_before(seen.times, dates.end)
-    if stops_early:
-        complete = max(time for time in seen.times if time < dates.end)
-        if earlier and earlier.stops_early is False:  # Otherwise it may be quiet at the end of every day.
-            gaps.append((complete, dates.end))
+    stop = None if any(end == dates.end for _, end in gaps) else stops_before(seen.times, dates.end)
+    # A folder whose events are all from before its date is that of an export.
+    if stop is not None and stop < dates.end and (dates.is_window or dates.end - stop < _SHORTEST_DAY):
+        silence = stop, dates.end
+    cut, doubt = silence if habit > 0 else None, silence if habit == 0 else None
+    gaps += [cut] if cut else []
+    if earlier and earlier.doubt and not silence and _is_empty(earlier.doubt, dates, seen.hours):
+        gaps.append(earlier.doubt)
+    if stop is not None:
+        habit = int(np.clip(habit + (-1 if silence else 1), -_LONGEST_HABIT, _LONGEST_HABIT))
+
+    end = complete = dates.end if dates.is_window else last
+    if silence:
+        complete = silence[0]
     elif dates.last_hour_end is not None:
         complete = min(max(dates.last_hour_end, last), dates.end)
-    return Coverage(dates.end, True, complete, list(dict.fromkeys(gaps)), dates.end, stops_early)
+    return Coverage(end, dates.is_window, complete, list(dict.fromkeys(gaps)), dates.end, habit, cut, doubt)
 
 
 def _is_empty(gap: Gap, dates: NamedDates, hours: Counter[int]) -> bool:
@@ -101,10 +135,13 @@ def _is_empty(gap: Gap, dates: NamedDates, hours: Counter[int]) -> bool:
     return inside <= _SPILT * hours.total() / (dates.days or 1)
 
 
-def _since(gap: Gap, earlier: LogState) -> Gap | None:
+def _not_read_before(gap: Gap, earlier: LogState) -> Gap | None:
     """What lies before today's start has been read by earlier runs, unless they ended a day or more before it."""
     start, stop = gap
     if start > EARLIEST:
         return gap
-    reached = max(earlier.named_end or EARLIEST, earlier.end)
-    return (reached, stop) if earlier.named_end is not None and stop - reached >= _SHORTEST_DAY else None
+    if earlier.named_end is None:
+        return None
+    # A few events spill over a folder's end. Only a folder that is named after its first day reaches far past it.
+    reached = earlier.end if earlier.end - earlier.named_end > _SHORTEST_DAY // 2 else earlier.named_end
+    return (reached, stop) if stop - reached >= _SHORTEST_DAY else None

@@ -1,6 +1,7 @@
 """`DIR/state/current`: each key's aggregates as the rows that follow the run will get them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from urllib.parse import quote
 
 import numpy as np
@@ -10,7 +11,8 @@ import pyarrow.parquet as pq
 from recprep.pipelines import storage
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.stages.join.broadcast import unmatched
-from recprep.pipelines.stages.join.coverage import coverage
+from recprep.pipelines.stages.join.coverage import coverage, earlier_log, rows_by_hour
+from recprep.pipelines.stages.join.results import HOUR
 from recprep.pipelines.stages.state.index import STATE
 from recprep.transforms.core import arrow
 from recprep.transforms.core.column import Column
@@ -21,11 +23,34 @@ from recprep.transforms.plan.joins.lookups import Lookup
 from recprep.transforms.plan.joins.rounds import Grouping
 from recprep.transforms.plan.serving import StoredRows
 
+_FEW_LATE, _LATE_SHARE = 10, 0.05
+
 
 def current_time(job: Job, log: Log, refresh: Refresh | None) -> int:
     """That of the values in `current`: the first instant after the input, or the cutoff of the rows that follow it."""
     covered = coverage(job, log)
-    return refresh.served_after(covered.end, covered.is_stated) if refresh else covered.end + (not covered.is_stated)
+    if refresh:
+        return refresh.served_after(covered.end, covered.is_stated, _ends_midway(job, log, refresh))
+    return covered.end + (not covered.is_stated)
+
+
+def served_before(job: Job, log: Log, refresh: Refresh | None) -> int | None:
+    """With `refresh`, the cutoff of the state that the run continues."""
+    if not (refresh and (earlier := earlier_log(job, log))):
+        return None
+    return refresh.served_after(earlier.end, earlier.is_stated, _ends_midway(job, log, refresh))
+
+
+def _ends_midway(job: Job, log: Log, refresh: Refresh) -> bool:
+    """Whether the runs of a log without a window end between two refreshes.
+
+    That shows only afterwards: more than a few late rows lie between the end of the run before and the next refresh.
+    """
+    if not (earlier := earlier_log(job, log)) or earlier.is_stated:
+        return False
+    hours, served = rows_by_hour(job, log), replace(refresh, delay=0).served_after(earlier.end, False)
+    between = sum(count for hour, count in hours.items() if earlier.end // HOUR <= hour < served // HOUR)
+    return between > max(_FEW_LATE, _LATE_SHARE * hours.total())
 
 
 def served_lookups(log: Log, grouping: Grouping) -> list[Lookup]:

@@ -14,8 +14,7 @@ import pyarrow.parquet as pq
 
 from recprep.pipelines import storage
 from recprep.pipelines.runners.job import Job
-from recprep.pipelines.stages.join.coverage import earlier_log
-from recprep.pipelines.stages.join.current import current_folder, current_time, served_lookups
+from recprep.pipelines.stages.join.current import current_folder, current_time, served_before, served_lookups
 from recprep.pipelines.stages.join.times import earliest_time, settled_times
 from recprep.pipelines.stages.read.batches import for_users
 from recprep.pipelines.stages.shuffle.runs import Run, RunWriter
@@ -28,10 +27,12 @@ from recprep.transforms.keyed.kept import erase
 from recprep.transforms.keyed.measures import OWN, by_side
 from recprep.transforms.keyed.records import (
     ARRIVAL,
+    CAME_LATE,
     EARLIEST,
     KEPT_FOR_GOOD,
     KEPT_FOR_NOW,
     POSITION,
+    READ_TODAY,
     times_of,
     unpack_key,
 )
@@ -60,9 +61,7 @@ class Keeper(contextlib.ExitStack):
         """The keys that have lost a record to an erasure, and that `current` has not listed so far."""
         self.changed = Counter[str]()
         """By a label's key in the config, the written labels that late events would have changed."""
-        earlier, refresh = earlier_log(job, log), grouping.refresh
-        self.served_before = refresh.served_after(earlier.end, earlier.is_stated) if refresh and earlier else None
-        """With `refresh`, the cutoff of the state that the run continues."""
+        self.served_before = served_before(job, log, grouping.refresh)
 
     @property
     def now(self) -> int:
@@ -98,11 +97,16 @@ class Keeper(contextlib.ExitStack):
 
     def _as_kept(self, side: Side, records: pa.RecordBatch, settled: int | None) -> pa.RecordBatch:
         """The next run sends some again: pending rows, and a table that it reads whole. Only `refresh` needs both."""
-        again = np.full(len(records), not is_carried(self._job.plan.config, side.table or self._log.name))
+        carried = is_carried(self._job.plan.config, side.table or self._log.name)
+        again, times = np.full(len(records), not carried), times_of(records) + EARLIEST
         if settled is not None and not side.table:
-            again |= times_of(records) + EARLIEST > settled
-        arrivals = pa.array(np.where(again, KEPT_FOR_NOW, KEPT_FOR_GOOD).astype(np.uint8))
-        records = records.set_column(records.schema.get_field_index(ARRIVAL), ARRIVAL, arrivals)
+            again |= times > settled
+        arrivals = np.where(again, KEPT_FOR_NOW, KEPT_FOR_GOOD)
+        if carried and self.served_before is not None:
+            arrivals += CAME_LATE * ((records[ARRIVAL].to_numpy() == READ_TODAY) & (times < self.served_before))
+        records = records.set_column(
+            records.schema.get_field_index(ARRIVAL), ARRIVAL, pa.array(arrivals.astype(np.uint8))
+        )
         return records if self._grouping.refresh or not again.any() else records.filter(~again)
 
     def keep_keys(self, records: pa.RecordBatch) -> None:

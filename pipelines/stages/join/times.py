@@ -20,7 +20,7 @@ def too_late_before(job: Job, log: Log) -> int:
 
 
 def earliest_time(job: Job, log: Log) -> int:
-    """Of a row in the next run."""
+    """The earliest time that a row of the next run may have."""
     return max(coverage(job, log).end - job.plan.config.max_lateness, too_late_before(job, log))
 
 

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Callable
 
+from recprep.pipelines import storage
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.sources.files.dates import NamedDates
-from recprep.pipelines.stages.fit.earlier import earlier_manifest
+from recprep.pipelines.stages.fit.earlier import EARLIER, USUAL, earlier_manifest
 from recprep.pipelines.stages.read.tally import Tally
 from recprep.pipelines.stages.state.index import earlier_state
 from recprep.schemas.config import TRAIN
@@ -18,9 +19,14 @@ FEWEST_USUAL_ROWS = 1000
 
 
 def usual_run(job: Job) -> Manifest | None:
-    """The run before, if it had rows enough to say what to expect."""
-    earlier = earlier_manifest(job)
-    return earlier if earlier and earlier.rows.read >= FEWEST_USUAL_ROWS else None
+    """The last run before that had all its logs, if it had rows enough to say what to expect."""
+
+    def read() -> Manifest | None:
+        path = job.path(EARLIER, USUAL)
+        return Manifest.from_json(storage.read(path), path) if storage.stat(path) else earlier_manifest(job)
+
+    usual = job.shared(USUAL, read) if job.continues else None
+    return usual if usual and usual.rows.read >= FEWEST_USUAL_ROWS else None
 
 
 def usual_fields(usual: Manifest) -> set[str]:

@@ -27,8 +27,9 @@ class LogState(BaseModel):
     gaps: list[tuple[int, int]] = []
     named_end: int | None = None
     is_stated: bool = False
-    stops_early: bool | None = None
-    """These four are as in its `Coverage`."""
+    habit: int = 0
+    doubt: tuple[int, int] | None = None
+    """These five are as in its `Coverage`."""
 
 
 class State(BaseModel):

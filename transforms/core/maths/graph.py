@@ -157,6 +157,8 @@ class GraphMaths:
         )
 
     def lookup(self, keys: np.ndarray, values: np.ndarray, default: int) -> Callable[[Array], Array]:
+        if not len(keys):  # TensorFlow has no empty table.
+            keys, values = np.zeros(1, keys.dtype), np.full(1, default, values.dtype)
         # TensorFlow frees only an anonymous table when it is dropped, but sends only a named one to another process.
         with tf.init_scope(), tf.device("/CPU:0"):
             rows = tf.lookup.KeyValueTensorInitializer(keys, values)

@@ -30,7 +30,7 @@ class Vocabulary(Link):
         oov_buckets: Buckets = Field(1, description="The number of ids that out-of-vocabulary tokens are hashed to.")
         shared: Name | None = Field(None, description="Features that give the same name here share one vocabulary.")
         capacity: Buckets | None = Field(None, description="The feature's cardinality, however many tokens come later.")
-        expire: PositiveInt | None = Field(None, description="Free the id of a token that so many runs have not seen.")
+        expire: int | None = Field(None, ge=2, description="Free the id of a token that so many runs have not seen.")
         of: Name | None = Field(None, description="Use this feature's vocabulary, without counting tokens towards it.")
 
         @model_validator(mode="after")

@@ -45,7 +45,7 @@ def _join(join: Join, config: Config) -> Iterator[str]:
         return
     end = f"{duration_text(join.delay)} before the row's time" if join.delay else "the row's time"
     if join.refresh:
-        end = f"the last multiple of {duration_text(join.refresh)} as of {end}"
+        end = f"the last multiple of {duration_text(join.refresh)} in {config.input.zone_of(config.time)} as of {end}"
 
     def seen(aggregate: Aggregate) -> str:
         window = aggregate.window or join.window

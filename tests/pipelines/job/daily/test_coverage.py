@@ -98,6 +98,49 @@ def test_a_day_whose_events_stop_early_labels_no_later_row(tmp_path):
     assert {label for day in (1, 2, 3) for label in series.values(day).values()} == {1}
 
 
+@pytest.mark.parametrize(
+    ("hours", "dated", "stray"),
+    [
+        ((12, 24, 24), False, False),
+        ((24, 12, 12, 24), False, False),
+        ((24, 0, 12, 24), False, False),
+        ((24, 12, 24), False, True),
+        ((24, 12, 24), True, False),
+    ],
+)
+def test_days_that_are_cut_give_no_false_negative(tmp_path, hours, dated, stray):
+    series, days = Series.of_clicks(tmp_path), range(1, len(hours) + 1)
+    for day, until in zip(days, hours, strict=True):
+        series.write("views", day, *(views := spread(480, day * 10_000)))
+        if until:
+            series.write("clicks", day, *views[: 20 * until], *(views[-3:-2] if stray and until < 24 else ()))
+        folder = {"inputs": str(tmp_path / "clicks" / str(series.date(day)) / "*.csv")}
+        place = folder if dated else {"window": {"num_missing_days_tol": 1}}
+        series.run(day, changes={"tables": {"clicks": {"input_fields": LOG} | place}})
+    labels = [label for day in days for label in series.values(day).values()]
+    assert set(labels) == {1} and len(labels) > 20 * sum(hours) - 100
+
+
+def test_a_table_that_is_quiet_each_evening_has_no_gap(tmp_path):
+    series = Series.of_clicks(tmp_path)
+    for day in (1, 2, 3):
+        series.write("views", day, *(views := spread(480, day * 10_000)))
+        series.write("clicks", day, *views[:360])
+        assert series.run(day).rows.unlabelled == 0
+    assert series.values(2)[10_400] == 0 == series.values(3)[20_400]
+
+
+def test_a_few_events_past_midnight_do_not_hide_a_skipped_folder(tmp_path):
+    series = Series.of_clicks(tmp_path)
+    for day in (1, 2, 3):
+        series.write("views", day, *(views := spread(240, day * 1000)))
+        series.write("clicks", day, *views, *([(5, "2024-01-02 00:40"), (6, "2024-01-02 01:10")] if day == 1 else []))
+    for day, days in ((1, 1), (3, 2)):
+        clicks = {"input_fields": LOG, "inputs": str(tmp_path / "clicks" / str(series.date(day)))}
+        series.run(day, days, {"tables": {"clicks": clicks}}, continue_from=series.out(1) if day > 1 else None)
+    assert set(series.values(3).values()) == {1}
+
+
 def test_one_stray_event_does_not_move_the_end(tmp_path):
     series = Series.of_clicks(tmp_path, **ONCE)
     series.write("views", 1, (0, "00:00"), (500, "23:30"))

@@ -110,3 +110,27 @@ def test_exit_statuses(series, capsys, monkeypatch):
         assert status() == accepted
     write(series, 8)
     assert "already holds a dataset" in status()["error"]
+
+
+def test_a_missing_day_does_not_lower_what_is_expected(series):
+    series.config["window"] = {"num_missing_days_tol": 1}
+    write(series, 8)
+    shutil.rmtree(series.folder / "views" / str(series.date(8)))
+    series.run(8)
+    write(series, 9, key=5000)
+    with pytest.raises(recprep.Unexpected, match="matches none of the 1,200 rows"):
+        series.run(9)
+    write(series, 10)
+    with pytest.raises(recprep.DatasetError, match="not a dataset yet.*--accept"):
+        series.run(10)
+
+
+def test_a_rebuild_must_reach_the_pending_rows_and_the_joins_windows(tmp_path):
+    series = of_views(tmp_path)
+    series.config["joins"] = [{"by": "item", "aggregates": {"views": {"op": "count", "window": "3d"}}}]
+    for day in range(1, 5):
+        write(series, day)
+    series.run(3, days=3)
+    with pytest.raises(recprep.Unexpected, match=r"lacks 99 of the rows(.|\n)*read the input from 2024-01-02 00:00"):
+        series.run(4, rebuild=True)
+    assert series.run(4, days=3, rebuild=True).accepted == []

@@ -7,7 +7,8 @@ from functools import partial
 import pytest
 
 import recprep
-from tests.pipelines.job.daily.series import LOG, Series
+from recprep.pipelines.dataset import lineage
+from tests.pipelines.job.daily.series import CLICKED, LOG, Series
 from tests.pipelines.report import logs
 from tests.pipelines.runners.processes import command, strike
 from tests.support import fields
@@ -91,6 +92,48 @@ def test_an_aggregate_may_go_and_a_new_one_needs_a_rebuild(tmp_path):
     assert series.run(5).rows.written == 1
     with pytest.raises(recprep.ConfigError, match="a capacity of 8, but .* a capacity of 9"):
         series.run(6, changes={"preprocess": {"features": {"item": [{"vocabulary": {"capacity": 8}}]}}})
+
+
+def test_a_rebuild_is_not_read_with_the_days_whose_rows_it_has(tmp_path):
+    series = of_items(tmp_path, "ab", "ba")
+    write(series, 3, "cab")
+    series.run(3, days=2, rebuild=True)
+    with pytest.raises(recprep.DatasetError, match="003 is a rebuild, which has the rows of [^ ]*002 again"):
+        next(iter(recprep.arrays(tmp_path / "data/*", batch_size=9)))
+    assert sum(len(batch[0]["id"]) for batch in recprep.arrays([series.out(1), series.out(3)], batch_size=9)) == 7
+
+
+def test_a_repair_with_another_min_count_keeps_the_ids(tmp_path):
+    series = of_items(tmp_path, "a", "xx")
+    write(series, 2, "xxyyy")
+    series.run(2, overwrite=True, changes={"preprocess": {"features": {"item": [{"vocabulary": {"min_count": 2}}]}}})
+    assert series.ids(2) == {"a": 3, "x": 4, "y": 5}
+
+
+def test_folders_may_take_turns_for_longer_than_a_day_remembers(tmp_path, monkeypatch):
+    monkeypatch.setattr(lineage, "REMEMBERED_RUNS", 3)
+    series = of_items(tmp_path)
+    series.out = lambda day: tmp_path / "data" / str(day % 3)
+    for day in range(1, 7):
+        write(series, day, "a")
+        series.run(day, overwrite=True)
+    assert [series.values(day, "views") for day in (4, 5, 6)] == [{400: 3}, {500: 4}, {600: 5}]
+
+
+def test_a_vocabulary_may_be_empty(tmp_path):
+    assert of_items(tmp_path, "ab", min_count=5).values(1, "item") == {100: 2, 101: 2}
+
+
+def test_a_token_does_not_expire_while_its_row_is_pending(tmp_path):
+    tasks = {"clicked": {"events": CLICKED["clicked"]["events"] | {"within": "3d"}}}
+    features = {"features": {"item": [{"vocabulary": {"expire": 2}}]}}
+    series = Series.of_clicks(tmp_path, input_fields=[*LOG, *fields(item="STRING")], tasks=tasks, preprocess=features)
+    for day, item in enumerate("abcdef", 1):
+        write(series, day, item)
+        series.write("clicks", day, (day * 100, "11:00"))
+        series.run(day)
+    assert series.values(4, "item") == {100: series.ids(1)["a"]}
+    assert "a" in series.ids(5) and "a" not in series.ids(6)
 
 
 def test_an_expired_id_goes_to_a_new_token(tmp_path):

@@ -103,3 +103,39 @@ def test_a_row_sees_what_had_come_by_its_zones_last_midnight(tmp_path):
 def test_serving_state_needs_a_join_with_refresh(tmp_path):
     with pytest.raises(recprep.ConfigError, match="serving.state: it needs"):
         Series(tmp_path, serving={"state": True}).run(1)
+
+
+def of_counts(folder, **join):
+    joins = [{"by": "item", "refresh": "1d", "aggregates": {"views": {"op": "count"}}} | join]
+    return Series(folder, input_fields=[*LOG, *fields(item="INT64")], joins=joins, serving={"state": True})
+
+
+def test_during_a_delay_a_row_sees_what_was_still_being_served(tmp_path):
+    series = of_counts(tmp_path, delay="2h")
+    series.write("views", 1, (1, "10:00", 7))
+    series.write("views", 2, (2, "2024-01-01 23:50", 7))
+    series.write("views", 3, (3, "01:00", 7), (4, "03:00", 7))
+    for day in (1, 2, 3):
+        series.run(day)
+    served = [recprep.transformer(series.out(day))({"id": [0], "time": [0], "item": [7]})["views"] for day in (1, 2)]
+    assert series.values(3, "views") == {3: 1, 4: 2} and [each.item() for each in served] == [1, 2]
+
+
+def test_files_that_end_between_two_refreshes_give_the_values_of_one_run(tmp_path):
+    series, start = of_counts(tmp_path), datetime(2024, 1, 1, 0, 30)
+    for day in (1, 2, 3):
+        hours = range(24 * day - 21, 24 * day + 3)
+        series.write("views", day, *((hour, start + timedelta(hours=hour), 7) for hour in hours))
+        series.run(day, changes={"inputs": str(tmp_path / "views" / str(series.date(day)))})
+    counts = series.values(2, "views") | series.values(3, "views")
+    assert counts == {hour: hour // 24 * 24 - 3 for hour in range(27, 75)}
+
+
+@pytest.mark.parametrize(
+    ("refresh", "zone", "message"), [("6h", "UTC", "Make it a number of days"), ("1d", "Asia/Tokyo", "would be stale")]
+)
+def test_state_is_not_served_unless_a_run_ends_at_each_refresh(tmp_path, refresh, zone, message):
+    series = of_counts(tmp_path, refresh=refresh)
+    series.write("views", 1, (1, "10:00", 7))
+    with pytest.raises(recprep.ConfigError, match=f"joins.0.refresh: .*{message}"):
+        series.run(1, changes={"window": {"timezone": zone}})
