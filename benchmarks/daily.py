@@ -1,5 +1,6 @@
-"""One more day of the events job with `keep_state`, against one run over 28 days."""
+"""One more day of the events job with `keep_state`, against one run over 28 days and against an earlier day."""
 
+from itertools import pairwise
 from pathlib import Path
 
 import yaml
@@ -7,7 +8,7 @@ import yaml
 from benchmarks import contenders, event_logs, job_table, measure
 from benchmarks.event_logs import DAYS, Shape
 
-_ROWS, _LAST_DAY = 10_000_000, 100
+_ROWS, _EARLY_DAY, _LAST_DAY = 10_000_000, 30, 90
 
 
 def main(scale: float, workdir: Path) -> None:
@@ -23,21 +24,21 @@ def main(scale: float, workdir: Path) -> None:
     job_table.row(f"one run over {DAYS} days", whole := contenders.recprep(_of_days(config, range(DAYS), False), rows))
     with contenders.scratch(config) as folder:
         earlier: list[str | Path] = []
+        seconds = {}
         # However the days before are cut into runs, they leave the same state.
-        for days in (
-            range(DAYS - 1),
-            range(DAYS - 1, DAYS),
-            range(DAYS, _LAST_DAY - 1),
-            range(_LAST_DAY - 1, _LAST_DAY),
-        ):
-            output = folder / str(days.stop)
-            usage = measure.run(contenders.recprep_command(_of_days(config, days, keep_state=True), output) + earlier)
-            earlier = ["--continue-from", output]
-            if len(days) == 1:
+        for first, last in pairwise([0, _EARLY_DAY - 1, _EARLY_DAY, _LAST_DAY - 1, _LAST_DAY]):
+            output, days = folder / str(last), _of_days(config, range(first, last), keep_state=True)
+            usage = measure.run(contenders.recprep_command(days, output) + earlier)
+            earlier, seconds[last] = ["--continue-from", output], usage.seconds
+            size = sum(path.stat().st_size for path in (output / "state").rglob("*") if path.is_file())
+            name = f"day {last}, {size / 1e6:,.0f} MB of state"
+            if last == _EARLY_DAY:
                 share = (usage.seconds - idle.seconds) / (whole.seconds - idle.seconds)
-                size = sum(path.stat().st_size for path in (output / "state").rglob("*") if path.is_file())
-                goal = "at most 0.33×, start-up aside" if days.stop == DAYS else f"what day {DAYS} costs"
-                job_table.row(f"day {days.stop}, {size / 1e6:,.0f} MB of state", usage, f"{share:.2f}× time", goal)
+                job_table.row(name, usage, f"{share:.2f}× time", "at most 0.33×, start-up aside")
+            elif last == _LAST_DAY:
+                job_table.row(
+                    name, usage, f"{usage.seconds / seconds[_EARLY_DAY]:.2f}× day {_EARLY_DAY}", "at most 1.2×"
+                )
 
 
 def _of_days(config: Path, days: range, keep_state: bool) -> Path:
