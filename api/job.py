@@ -38,6 +38,7 @@ def run(
     transform_from: str | os.PathLike[str] | None = None,
     continue_from: str | os.PathLike[str] | None = None,
     rebuild: bool = False,
+    score_from: str | os.PathLike[str] | None = None,
     accept: bool = False,
     rows: Any = None,
     beam_options: Sequence[str] | Any = (),
@@ -55,6 +56,7 @@ def run(
         transform_from: An earlier dataset whose statistics and vocabularies to apply, instead of fitting.
         continue_from: The dataset of the run before, whose ids stay and grow, and whose state goes on.
         rebuild: With `continue_from`, whether to take only its ids and statistics, and read the inputs afresh.
+        score_from: For rows that have no label yet, the dataset whose fit and state give them their features.
         accept: Whether to commit a run that misses an expectation.
         rows: Instead of `inputs`: a PCollection of dicts or Arrow batches, or a PTransform or function that makes one
             from a pipeline.
@@ -77,7 +79,15 @@ def run(
         from recprep.terminal.progress import ProgressDisplay
 
         folder = locate(output)
-        spec = JobSpec.of(config, section, transform_from, continue_from, from_files=rows is None, rebuild=rebuild)
+        spec = JobSpec.of(
+            config,
+            section,
+            transform_from,
+            continue_from,
+            from_files=rows is None,
+            rebuild=rebuild,
+            score_from=score_from,
+        )
         spec = spec.with_files(folder) if rows is None else spec.with_tables(folder)
         if verbose:
             print(text.plan(spec.plan), file=sys.stderr)

@@ -61,6 +61,11 @@ class Splits(Section):
         return list(self.fractions or self.until or self.files or ())
 
 
+class Groups(Section):
+    by: Names = Field(min_length=1, description="The fields that are equal in the rows of a group, such as a request.")
+    size: int | None = Field(None, ge=2, le=100_000, description="Store a group as one row, of so many candidates.")
+
+
 class Serving(Section):
     context: Names = Field(
         [], description="The fields that a request has once. Adds the signatures `rank`, `context` and `candidates`."
@@ -84,6 +89,7 @@ class Config(ReaderDefaults):
     tables: dict[Name, JoinedTable] = Field({}, description="Further inputs by name, for `joins` and `tasks`.")
     joins: list[Join] = Field([], description="What each row takes from a table, or from the input's earlier rows.")
     sessions: Sessions | None = Field(None, description="Write a row for each session, with lists for its fields.")
+    groups: Groups | None = Field(None, description="Keep the rows of a group together, for a listwise loss.")
     keep_state: bool = Field(False, description="Store what joins and sessions need for `--continue-from` to go on.")
     max_lateness: Duration = Field(
         86_400_000, description="With `keep_state`: how far behind the run before a row may be; later ones are bad."
@@ -131,6 +137,11 @@ class Config(ReaderDefaults):
             raise ValueError("pending: `task` does not go with `leave_last`, which ranks whole rows")
         if self.keep_state and self.unique and not self.time:
             raise ValueError("unique: a series remembers keys by their time, so the config needs a `time`")
+        if self.keep_state and self.preprocess.k_core:
+            raise ValueError("preprocess.k_core: it counts over all rows, which a run with `keep_state` does not have")
+        others = {"output.cluster_by": self.output.cluster_by, "negative_sampler": self.negative_sampler}
+        for key in (key for key, given in (others | {"sessions": self.sessions}).items() if given and self.groups):
+            raise ValueError(f"groups: it decides which rows stand together, so it does not go with `{key}`")
         if self.serving.state and not (self.keep_state and any(join.refresh for join in self.joins)):
             raise ValueError("serving.state: it needs `keep_state: true`, and a join with `refresh`")
         for key, given in (("sessions", self.sessions), ("splits.leave_last", self.splits and self.splits.leave_last)):

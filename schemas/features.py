@@ -2,7 +2,7 @@
 
 import contextlib
 import struct
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 from typing import Literal
@@ -133,8 +133,23 @@ class Feature:
         return f"{self.dtype}{shape}" + (f", {self.cardinality:,} ids" if self.cardinality else "")
 
 
+PASSTHROUGH = "passthrough/"
+"""Starts the stored name of a field that is kept beside the features."""
+
+
 def weight_column(task: str) -> str:
     return f"weight/{task}"
+
+
+GROUP, GROUP_MASK = "group", "group_mask"
+"""A row's group, and with `Groups.size` which of its places hold a candidate."""
+
+
+class Groups(pydantic.BaseModel, frozen=True):
+    size: int | None = None
+    """The candidates in a stored row. Without it, each is a row of its own."""
+    context: list[str] = []
+    """The features that such a row has once."""
 
 
 class Schema(pydantic.BaseModel, frozen=True):
@@ -144,9 +159,30 @@ class Schema(pydantic.BaseModel, frozen=True):
     labels: dict[str, Feature]
     keys: dict[str, Feature] = {}
     """What the negative sampler knows a row's item and user by. Neither a trainer nor serving sees them."""
+    passthrough: dict[str, Feature] = {}
+    groups: Groups | None = None
+    """With a `size`, the types above are those of one candidate."""
+
+    @property
+    def size(self) -> int | None:
+        return self.groups.size if self.groups else None
+
+    @property
+    def per_candidate(self) -> dict[str, Feature]:
+        """Features, labels, a weight for each task, and the rest, as a row has them before it is put in its group."""
+        weights = {weight_column(task): Feature("float32", scalar=True) for task in self.labels}
+        return self.features | self.labels | weights | self.keys | self.passthrough
+
+    @property
+    def of_group(self) -> dict[str, Feature]:
+        marks = {GROUP: Feature("int64", scalar=True)} if self.groups else {}
+        return marks | ({GROUP_MASK: Feature("bool", self.size)} if self.size else {})
 
     @property
     def columns(self) -> dict[str, Feature]:
-        """Everything that a shard stores, in stored order: features, labels, a weight for each task, then keys."""
-        weights = {weight_column(task): Feature("float32", scalar=True) for task in self.labels}
-        return self.features | self.labels | weights | self.keys
+        """Everything that a shard stores, in stored order."""
+        columns = self.per_candidate
+        if self.groups and (size := self.size):
+            side_by_side = (pair for pair in columns.items() if pair[0] not in self.groups.context)
+            columns |= {name: replace(each, length=size * each.length, scalar=False) for name, each in side_by_side}
+        return columns | self.of_group

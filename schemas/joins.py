@@ -50,6 +50,9 @@ class Join(Section):
         None,
         description="Answer as of the last multiple of this, such as midnight, as a store that is loaded so often.",
     )
+    length: int | None = Field(
+        None, gt=0, le=MAX_LENGTH, description="With a list in `by`: the entries that each key takes of a list field."
+    )
     ties: Literal["hidden", "ordered"] = Field(
         "hidden", description="`ordered` lets a row see the rows before it in the input that share its instant."
     )

@@ -171,6 +171,8 @@ class Manifest(_Record):
     """The datasets that it continues, latest first."""
     rebuilt: bool = False
     """Whether it was written with `--rebuild`, and so has the rows of some of those again."""
+    for_scoring: bool = False
+    """Whether it was written with `--score-from`."""
     accepted: list[str] = []
     """The expectations that it missed, and was committed in spite of."""
     until: datetime | None = None

@@ -29,15 +29,26 @@ MASK, COUNT = f"{NEGATIVES}mask", "num_negatives"
 Layout = Literal["separate", "appended"]
 Exclude = Literal["row", "batch"]
 
+_SAME_TABLE = (
+    ("item_table", "input_path", "item_input_path"),
+    ("positive_table", "pos_edge_input_path"),
+    ("hard_table", "hard_neg_edge_input_path"),
+)
+
 
 class NegativeSampler(Section):
-    input_path: Paths | None = Field(None, description="The item table: a file, folder or glob, or a list of them.")
+    item_table: Name | None = Field(None, description="The items, as one of `tables`; by default the train rows'.")
+    positive_table: Name | None = Field(None, description="The positive edges, likewise.")
+    hard_table: Name | None = Field(None, description="The hard edges, as one of `tables`.")
+    input_path: Paths | None = Field(None, description="Or the item table's file, folder or glob, or a list of them.")
     item_input_path: Paths | None = Field(None, description="Another name for `input_path`.")
     pos_edge_input_path: Paths | None = Field(None, description="Pairs of user and item that are no negatives.")
     hard_neg_edge_input_path: Paths | None = Field(None, description="Each user's hard negatives, with weights.")
     user_input_path: Paths | None = Field(None, description="The user table. If given, it must hold every edge's user.")
     item_id_field: Name = Field(description="The input field that holds a row's item: an integer or a string.")
-    user_id_field: Name | None = Field(None, description="With an edge table: the field that holds a row's user.")
+    user_id_field: Name | None = Field(
+        None, description="The field that holds a row's user, whose positives are masked."
+    )
     attr_fields: Names = Field(min_length=1, description="The input fields that the item table has for each item.")
     attr_delimiter: Separator = Field(":", description="EasyRec's tables: what lies between an item's attributes.")
     weight_field: Name = Field("weight", description="Tables with named columns: the column of weights.")
@@ -61,13 +72,15 @@ class NegativeSampler(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        self.exactly_one("input_path", "item_input_path")
-        if (self.num_hard_sample is None) != (self.hard_neg_edge_input_path is None):
-            raise ValueError("`num_hard_sample` and `hard_neg_edge_input_path` go together")
-        edges = self.pos_edge_input_path or self.hard_neg_edge_input_path
-        if edges and not self.user_id_field:
+        for keys in _SAME_TABLE:
+            if len(given := [key for key in keys if getattr(self, key)]) > 1:
+                raise ValueError(f"give only one of `{given[0]}` and `{given[1]}`")
+        given_kinds = self.tables.keys() | self.named_tables.keys()
+        if (self.num_hard_sample is None) == ("hard-edge" in given_kinds):
+            raise ValueError("`num_hard_sample` and `hard_neg_edge_input_path` or `hard_table` go together")
+        if given_kinds - {"item"} and not self.user_id_field:
             raise ValueError("an edge table needs `user_id_field`, the field that holds a row's user")
-        if not edges and (self.user_id_field or self.user_input_path):
+        if self.user_input_path and not given_kinds - {"item", "user"}:
             raise ValueError("users matter only with `pos_edge_input_path` or `hard_neg_edge_input_path`; set one")
         if self.user_id_field == self.item_id_field:
             raise ValueError("`user_id_field` and `item_id_field` must be different fields")
@@ -85,6 +98,19 @@ class NegativeSampler(Section):
             "hard-edge": self.hard_neg_edge_input_path,
         }
         return {kind: each for kind, each in paths.items() if each}
+
+    @property
+    def named_tables(self) -> dict[str, str]:
+        """The same for those that are among the config's `tables`."""
+        names = {"item": self.item_table, "positive-edge": self.positive_table, "hard-edge": self.hard_table}
+        return {kind: name for kind, name in names.items() if name}
+
+    @property
+    def of_train_rows(self) -> list[str]:
+        """The kinds of table that the train rows stand for."""
+        given = self.tables.keys() | self.named_tables.keys()
+        has_own_edges = self.user_id_field and not given - {"item"}
+        return [*([] if "item" in given else ["item"]), *(["positive-edge"] if has_own_edges else [])]
 
 
 class Draws(pydantic.BaseModel, frozen=True, defer_build=True):

@@ -45,25 +45,31 @@ class Task(Section):
     )
     events: EventLabel | None = Field(None, description="Make the label from the events that follow the row.")
     feature: Name | None = Field(None, description="This feature's final value becomes the label, and is no feature.")
-    known: Names = Field([], description="With `feature`: those of the label's fields that exist at request time.")
+    expression: str | None = Field(None, description="Make the label by this formula of fields, which are no features.")
+    known: Names = Field(
+        [], description="Those of the fields of a `feature` or `expression` that exist at request time."
+    )
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
         given = {"from": self.source, "derive": self.derive, "events": self.events, "feature": self.feature}
+        given["expression"] = self.expression
         if len(origins := [key for key, value in given.items() if value]) > 1:
             raise ValueError(f"a label has one origin, but there are {' and '.join(origins)}")
         others = self.model_dump(exclude_defaults=True, by_alias=True).keys() - {"feature", "known"}
         if self.feature and others:
             raise ValueError(f"`feature` does not go with {min(others)}; shape the value in its chain")
-        if self.known and not self.feature:
-            raise ValueError("`known` goes with `feature`, whose value may be computed from several fields")
+        if self.known and not (self.feature or self.expression):
+            raise ValueError("`known` goes with `feature` or `expression`, which may be made of several fields")
+        if self.expression is not None and (self.among or self.label_dim or self.label_sep or not self.expression):
+            raise ValueError("`expression` must not be empty, and does not go with `in`, `label_dim` or `label_sep`")
         if sum((bool(self.derive), self.at_least is not None, bool(self.among))) > 1:
             raise ValueError("give only one of `derive`, `at_least` and `in`")
         return self
 
     @property
     def is_read(self) -> bool:
-        """Whether the label starts as a field, logged or joined."""
+        """Whether the label starts as fields, logged or joined."""
         return not (self.derive or self.feature)
 
 
@@ -154,4 +160,6 @@ class Preprocess(Section):
     preprocessing_fn: FunctionName | None = Field(None, description="Your own tensorflow-transform function.")
     downcast: Downcast | None = Field(None, description="Store features in narrower dtypes.")
     extract_features: ExtractFeatures | None = Field(None, description="Copy single columns out of vectors.")
+    k_core: dict[Name, PositiveInt] = Field({}, description="Drop rows until each value of each field has so many.")
+    passthrough: Names = Field([], description="Fields to store as they are, beside the features and not among them.")
     drop_features: Names = Field([], description="Features that are read or computed, but not written.")

@@ -15,7 +15,7 @@ _LONG = (
     *("test_released_series.py", "test_version1.py", "join/test_roles.py", "test_leaks.py", "test_mixture.py"),
     *("job/test_sampling.py", "test_statistics.py", "stages/test_fit.py", "init/test_columns.py", "test_damage.py"),
     *("test_sampler_tables.py", "test_order.py", "reader/test_trainers.py", "test_signatures.py"),
-    "job/daily/*",
+    *("job/daily/*", "job/ranking/*"),
 )
 """Files that run the manual and the examples, or many jobs or processes."""
 

@@ -21,7 +21,7 @@ import yaml
 import recprep
 from recprep.tools import demo_data
 from recprep.transforms.core.on_arrow import evaluate
-from tests.support import fields, read_all, run
+from tests.support import fields, read_all, run, table_config
 
 ROOT = pathlib.Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -87,7 +87,7 @@ def test_every_example_has_a_test_below_or_in_the_pages_own_file():
         "README": (1, 1),
         "architecture": (1, 0),
         "config": (0, 1),
-        "features": (1, 3),
+        "features": (1, 4),
         "format": (1, 0),
         "inputs": (0, 2),
         "reading": (3, 0),
@@ -141,10 +141,17 @@ def test_features_and_serving(here):
         "country,price,weight,watch_seconds,rating\nUS,1,2,9,1|2|3|4|5\nUS,0,2,9,1|2|3|4|5\nDE,1,2,9,1|2|3|4|5"
     )
     declared = fields(country="STRING", price="FLOAT", weight="FLOAT", watch_seconds="FLOAT", rating="STRING")
-    run({"inputs": "views.csv", "input_fields": declared} | config("features", 1) | config("features", 2), "views")
+    run({"inputs": "views.csv", "input_fields": declared} | config("features", 2) | config("features", 3), "views")
     _, labels, weights = read_all("views")
     assert labels["rating"].tolist() == [[1, 2, 3, 4, 5]] and labels["engaged"].all() and weights["engaged"] == [2]
     np.testing.assert_allclose(labels["watch_seconds"], [[np.log(10)]], rtol=1e-6)
+
+
+def test_expressions(here):
+    columns = {"watched": [9], "duration": [10], "price": [5], "item": ["a"], "history": [["a"]], "request": [7]}
+    run(table_config(here / "in", columns) | config("features", 1), "out")
+    features, labels, _ = read_all("out")
+    assert features["seen"].all() and labels["finished"].all() and "request" not in features
 
 
 def test_inputs_and_choosing_files(here):

@@ -11,6 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--rebuild", action="store_true", help="take only its ids and statistics, and none of its state"
     )
+    parser.add_argument("--score-from", metavar="DIR", help="give unlabelled rows the features of this dataset's model")
 
 
 def main(args: argparse.Namespace) -> None:
@@ -19,10 +20,22 @@ def main(args: argparse.Namespace) -> None:
     from recprep.tools.check import check_heads
 
     with quiet.libraries():
-        job = JobSpec.of(args.config, args.section, args.transform_from, args.continue_from, rebuild=args.rebuild)
+        job = JobSpec.of(
+            args.config,
+            args.section,
+            args.transform_from,
+            args.continue_from,
+            rebuild=args.rebuild,
+            score_from=args.score_from,
+        )
         print(text.plan(job.plan), text.schema(job.plan.schema), sep="\n\n", flush=True)
         job = job.with_files(None)
         print(f"\n{text.inputs(job.files, job.skipped_files)}", flush=True)
         print(text.heads(check_heads(job.plan, job.files)))
-        for name, files in job.tables.items():
+        for name, files in (each for each in job.tables.items() if each[1]):
             print(text.inputs(files, (), f"Table {name}"), text.heads(check_heads(job.plan, files, name)), sep="\n")
+        if job.plan.sampler and job.sampler_files:
+            from recprep.pipelines.stages.sampler.stage import file_tables
+
+            for table in file_tables(job.plan, job.plan.sampler, job.sampler_files).values():
+                table.read(lambda *_: None, most_chunks=1)

@@ -25,7 +25,7 @@ def main(args: argparse.Namespace) -> None:
     from recprep.terminal import quiet
 
     names: tuple[str, ...] = ("section", "workers", "overwrite", "transform_from", "continue_from", "rebuild", "accept")
-    names += ("beam_options", "verbose")
+    names += ("score_from", "beam_options", "verbose")
     with contextlib.nullcontext() if args.verbose else quiet.libraries():
         manifest = run(args.config, args.output, **{name: getattr(args, name) for name in names})
     from recprep.terminal import text  # Not before the job has started its exporter.

@@ -50,7 +50,10 @@ def plan(plan: Plan) -> str:
 
 def schema(schema: Schema) -> str:
     sections = []
-    for title, specs in (("Features", schema.features), ("Labels, each with a float32[batch] weight", schema.labels)):
+    parts = {"Features": schema.features, "Labels, each with a float32[batch] weight": schema.labels}
+    for title, specs in (
+        parts | {"Passed through": schema.passthrough, _groups_title(schema): schema.of_group}
+    ).items():
         runs = [(listed(list(names)), kind) for kind, names in groupby(specs, lambda name: str(specs[name]))]  # noqa: B023
         if runs:
             sections.append(_section(title, _aligned(runs)))
@@ -89,6 +92,13 @@ def _vocabularies(uses: Mapping[str, VocabularyUse], tasks: Collection[str]) -> 
     if len(lines) > _SHOWN_VALUES:
         lines[_SHOWN_VALUES:] = [f"{len(lines) - _SHOWN_VALUES:,} more such vocabularies are in the manifest"]
     return lines
+
+
+def _groups_title(schema: Schema) -> str:
+    if not (schema.groups and schema.size):
+        return "Groups"
+    once = f", but for {listed(schema.groups.context)}" if schema.groups.context else ""
+    return f"Groups: all the above are [batch, {schema.size}, ...]{once}"
 
 
 def accounting(manifest: Manifest) -> str:

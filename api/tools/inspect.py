@@ -28,11 +28,16 @@ def first_rows(folder: str, manifest: Manifest, split: str | None, count: int) -
     if batch is None:
         return []
     (features, labels, weights), schema = batch, manifest.schema
+    stored = schema.columns
+
+    def rows_of(name: str, tensor: Any) -> list[Any]:
+        """The candidates of a group stand end to end."""
+        spec = stored[name]
+        return python_rows(spec, tensor_to_column(tensor if spec.ragged else tf.reshape(tensor, [-1, spec.length])))
+
     parts = {
-        "features": {
-            name: python_rows(spec, tensor_to_column(features[name])) for name, spec in schema.features.items()
-        },
-        "labels": {task: python_rows(spec, tensor_to_column(labels[task])) for task, spec in schema.labels.items()},
+        "features": {name: rows_of(name, features[name]) for name in [*schema.features, *schema.of_group]},
+        "labels": {task: rows_of(task, labels[task]) for task in schema.labels},
         "weights": {task: weights[task].numpy().tolist() for task in schema.labels},
     }
     return [

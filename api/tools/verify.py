@@ -18,7 +18,7 @@ from recprep.pipelines.serving.columns import tensor_to_column
 from recprep.pipelines.serving.parity import KEPT_ROWS, KeptRows, read_kept_rows
 from recprep.pipelines.serving.served import Columns, Served, same_rows
 from recprep.schemas.errors import DatasetError
-from recprep.schemas.features import Feature
+from recprep.schemas.features import GROUP_MASK, Feature, Schema
 from recprep.schemas.manifest import Manifest
 from recprep.schemas.names import listed
 from recprep.transforms.core.lazy import Tensor, tf
@@ -113,9 +113,10 @@ def _sum_problems(manifest: Manifest) -> Iterator[str]:
     rows = manifest.rows
     sums = {
         "rows read": (rows.read + rows.resumed, sum(rows.model_dump(exclude={"read", "resumed"}).values())),
-        "rows written": (rows.written, sum(split.rows for split in manifest.splits.values())),
         "rows rejected": (rows.rejected, sum(manifest.rejected_by_reason.values())),
     } | {f"rows in {name}": (split.rows, sum(s.rows for s in split.shards)) for name, split in manifest.splits.items()}
+    if not manifest.schema.size:
+        sums["rows written"] = rows.written, sum(split.rows for split in manifest.splits.values())
     for name, (total, parts) in sums.items():
         if total != parts:
             yield f"the manifest gives {total:,} {name}, but their parts add up to {parts:,}"
@@ -127,7 +128,7 @@ def _count_problems(folder: str, manifest: Manifest, search: "_Search | None") -
         try:
             for features, _, _ in stored_rows(folder, split, _BATCH_ROWS):
                 if search and search.wanted:
-                    search.look_in(features)
+                    search.look_in(_by_candidate(features, manifest.schema))
         except tf.errors.OpError as error:
             yield reader_message(error)
     rejected = 0
@@ -137,6 +138,18 @@ def _count_problems(folder: str, manifest: Manifest, search: "_Search | None") -
                 rejected += sum(1 for _ in lines)
     if rejected != (expected := manifest.rows.rejected + len(manifest.unread)):
         yield f"rejects/ has {rejected:,} lines, not {expected:,}"
+
+
+def _by_candidate(features: Mapping[str, Tensor], schema: Schema) -> Mapping[str, Tensor]:
+    if not (schema.groups and schema.size):
+        return features
+    places = tf.where(features[GROUP_MASK])
+    return {
+        name: tf.gather(features[name], places[:, 0])
+        if name in schema.groups.context
+        else tf.gather_nd(features[name], places)
+        for name in schema.features
+    }
 
 
 def stored_rows(folder: str, split: str | None, batch_size: int) -> Any:

@@ -86,7 +86,7 @@ def _commit(prepared: Any, output: Any, overwrite: Any) -> Any:
 
 def _stage_dataset(job: Job) -> tuple[Manifest, dict[str, str]]:
     """Returns the manifest, and where each file that it names is now."""
-    if job.plan.config.keep_state:
+    if job.plan.config.keep_state and not job.plan.scores:
         write_state(job, result_of(job, TRANSFORM).pending)
     checksums = checksums_of(_files(job.staged()))
     job.require_staged(checksums)
@@ -151,7 +151,7 @@ def _name_shards(job: Job, written: Mapping[str, Sequence[Shard]]) -> tuple[dict
             shards.append(shard.model_copy(update={"path": name}))
         if shards or not config.input.time_windows:
             rows = sum(shard.rows for shard in shards)
-            splits[split] = Split(rows=rows, shards=shards, order=order_of(config.output, split))
+            splits[split] = Split(rows=rows, shards=shards, order=order_of(config, split))
     return splits, moves
 
 
@@ -170,7 +170,7 @@ def _manifest(job: Job, tally: Tally, splits: dict[str, Split]) -> Manifest:
         compression=config.output.compression,
         reader={key: job.provenance["config"][key] if isinstance(v, str) else v for key, v in reader.items()},
         evaluation_tasks=config.evaluation_tasks,
-        rows=tally.totals(sum(split.rows for split in splits.values())),
+        rows=tally.totals(result_of(job, SHARDS).rows),
         partly_pending=tally.partly_pending,
         splits=splits,
         covered={name or "": _covered(job, name) for name in [None, *job.tables]},
@@ -181,6 +181,7 @@ def _manifest(job: Job, tally: Tally, splits: dict[str, Split]) -> Manifest:
         unread=tally.unread,
         fit_digest=fit_files.digest(job.fit_folder) if plan.entries else None,
         until=config.input.period_end,
+        for_scoring=plan.scores,
         **join_figures(job, tally),
         **job.provenance,
     )

@@ -16,6 +16,8 @@ from recprep.transforms.plan.definitions import define
 from recprep.transforms.plan.disclosure import Disclosure
 
 _IDENTIFYING = re.compile(r"@|\d{5}")
+_QUOTED_OR_IDENTIFYING = re.compile(r"""['"]|\d{5}""")
+_LITERALS = re.compile(r"""(?<=['"])[^'"]*(?=['"])|\d{5,}""")
 _CONDITIONS = ("value", "in")
 
 
@@ -37,6 +39,9 @@ def record(plan: Plan, written: Mapping[str, Any], overridden: Collection[str]) 
         values = tuple(str(as_text(value)) for value in substitute(given, ()))
         if key in _CONDITIONS:
             is_secret = bool(values) and values not in public
+        elif key == "expression":
+            is_secret = bool(_QUOTED_OR_IDENTIFYING.search(values[0])) and disclosure.hides_a_field()
+            secrets.update(_LITERALS.findall(values[0]) if is_secret else ())
         else:  # Most are words such as "unknown", which a config that is run again needs.
             is_secret = bool(_IDENTIFYING.search(str(values))) and disclosure.hides_a_field()
         if is_secret:
@@ -92,7 +97,7 @@ def refuse_digests(written: Any) -> None:
 def _literals(node: Any) -> Iterator[tuple[dict[str, Any], str]]:
     """Each section and key that gives values of a field, wherever in a config it stands."""
     if isinstance(node, dict):
-        keys = ["value"] if "field" in node else ["in", "ignore_val", "null_values"]
+        keys = ["value"] if "field" in node else ["in", "ignore_val", "null_values", "expression"]
         for key in (key for key in keys if key in node):
             # A mapping is a digest, or else a section that the user has given this name.
             if not isinstance(node[key], Mapping) or "digest" in node[key]:

@@ -73,6 +73,8 @@ class Continuation:
 
     @classmethod
     def of(cls, dataset: Dataset, plan: Plan, definitions: Definitions, rebuilds: bool) -> "Continuation":
+        if dataset.manifest.for_scoring:
+            raise ConfigError(f"--continue-from: {dataset.folder} holds rows to score. Continue the one that it is for")
         require_current([(dataset.folder, dataset.manifest)])
         _require_same_meanings(dataset, plan, definitions)
         _require_room(dataset, plan)

@@ -20,9 +20,11 @@ from recprep.pipelines.serving.writing import served_columns, write_graph, write
 from recprep.pipelines.stages.join.reading import read_table
 from recprep.pipelines.stages.join.records import keys_of
 from recprep.schemas.manifest import Manifest
+from recprep.transforms.core import arrow
 from recprep.transforms.core.column import Column
 from recprep.transforms.core.on_arrow import Computed
 from recprep.transforms.core.program import Program
+from recprep.transforms.keyed.by_list import end_to_end
 from recprep.transforms.keyed.records import KEY, pack_key
 
 _CHECKED_ROWS = 256
@@ -55,10 +57,11 @@ def checked_rows(job: Job, sample: Sample) -> Sample:
     read = dict(sample.read)
     for join in joins:
         asking = Computed(Program({str(at): key for at, (key, _) in enumerate(join.lookup.keys)}), read).columns()
-        table, places = read_table(job, join), np.full(len(sample), -1)
-        keys, rows = keys_of([asking[str(at)] for at in range(len(asking))])
+        table, parts = read_table(job, join), [asking[str(at)] for at in range(len(asking))]
+        parts[0], splits = arrow.flat_values(parts[0])
+        places, (keys, rows) = np.full(len(parts[0]), -1), keys_of(parts)
         places[slice(None) if rows is None else rows] = pc.index_in(keys[KEY], pack_key(table.keys)).fill_null(-1)
-        read |= table.at(places)
+        read |= {name: each if splits is None else end_to_end(each, splits) for name, each in table.at(places).items()}
     features = Computed(job.fitted_plan().features, read, serving=True).columns()
     return replace(sample, read=read, stored=features, is_written=np.zeros(len(sample), bool))
 

@@ -15,12 +15,13 @@ from recprep.schemas.config import TRAIN, Config
 from recprep.schemas.errors import ConfigError, DataError
 from recprep.schemas.features import Field
 from recprep.schemas.inputs import Table
-from recprep.transforms.plan import Plan, compile_plan
+from recprep.transforms.plan import Plan, compile_plan, compile_scoring
 
 if TYPE_CHECKING:
     from recprep.pipelines.job.continuation import Continuation, Dataset
     from recprep.pipelines.sources.base import InputFile
     from recprep.pipelines.sources.files.dates import NamedDates
+    from recprep.pipelines.stages.state.index import State
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class JobSpec:
     """The dataset whose fit it applies."""
     earlier: "Continuation | None"
     """The dataset that it continues."""
+    past: "State | None" = None
+    """For rows that are to be scored, the state of the dataset that lends its fit."""
     files: Sequence["InputFile"] = ()
     skipped_files: Sequence[str] = ()
     tables: Mapping[str, Sequence["InputFile"]] = field(default_factory=dict)
@@ -54,16 +57,21 @@ class JobSpec:
         from_files: bool = True,
         fits: bool = True,
         rebuild: bool = False,
+        score_from: str | os.PathLike[str] | None = None,
     ) -> "JobSpec":
         """`from_files` is false where the rows come from a PCollection, and `fits` where the fit does."""
         if continue_from is not None and transform_from is not None:
             raise ConfigError("--continue-from: it takes the fit from that dataset too, so leave out --transform-from")
+        if score_from is not None and (continue_from is not None or transform_from is not None or not from_files):
+            raise ConfigError(
+                "--score-from: it reads the config's inputs, with the fit and state of that dataset alone"
+            )
         if rebuild and continue_from is None:
             raise ConfigError("--rebuild: it goes with --continue-from, which names the dataset whose ids to keep")
         loaded, digest = load_config(source, section, from_files), hashlib.sha256()
         config, lender = loaded.config, None
-        if (folder := transform_from if continue_from is None else continue_from) is not None:
-            from recprep.pipelines.job import continuation
+        for folder in (each for each in (transform_from, continue_from, score_from) if each is not None):
+            from recprep.pipelines.job import continuation, scoring
 
             lender = continuation.Dataset.open(locate(folder), config)
             config = continuation.with_earlier_zones(config, lender.manifest)
@@ -73,20 +81,25 @@ class JobSpec:
             digest.update(content)
             return content
 
-        plan = compile_plan(config, read_file, loaded.split, ordered=from_files or not config.key_fields)
+        if lender and score_from is not None:
+            plan = compile_scoring(config, read_file, loaded.split, scoring.has_state(lender))
+        else:
+            plan = compile_plan(config, read_file, loaded.split, ordered=from_files or not config.key_fields)
         recorded = record(plan, loaded.written, loaded.overridden)
-        earlier_fit = earlier = None
+        earlier_fit = earlier = past = None
         if lender and continue_from is not None:
             earlier = continuation.Continuation.of(lender, plan, recorded.definitions, rebuild)
         elif lender:
-            continuation.require_fit(lender.definitions, recorded.definitions, "--transform-from", lender.folder)
+            past = scoring.past_of(lender, plan, recorded.definitions) if plan.scores else None
+            flag = scoring.FLAG if plan.scores else "--transform-from"
+            continuation.require_fit(lender.definitions, recorded.definitions, flag, lender.folder)
             earlier_fit, fits = lender if plan.entries and lender.statistics else None, False
         if fits and plan.entries and TRAIN not in plan.splits:
             raise ConfigError(
                 f"preprocess: features are fitted on the split {TRAIN!r}, which this job does not write. "
                 "Pass --transform-from with the folder of the training dataset"
             )
-        return cls(plan, loaded.config, recorded, digest.hexdigest(), fits, earlier_fit, earlier)
+        return cls(plan, loaded.config, recorded, digest.hexdigest(), fits, earlier_fit, earlier, past)
 
     @functools.cached_property
     def sampler_files(self) -> Mapping[str, Sequence["InputFile"]]:
@@ -113,11 +126,16 @@ class JobSpec:
         return replace(self, files=files, skipped_files=skipped, dates={None: dates}).with_tables(output)
 
     def with_tables(self, output: str | None) -> "JobSpec":
+        from recprep.pipelines.sources.files.dates import NamedDates
         from recprep.pipelines.sources.files.listing import versions_of
         from recprep.pipelines.sources.files.pruning import pruned
 
-        tables, skipped_files, dates = {}, list(self.skipped_files), dict(self.dates)
+        tables: dict[str, Sequence[InputFile]] = {}
+        skipped_files, dates = list(self.skipped_files), dict(self.dates)
         for name in filter(None, self.plan.logs):
+            if self.past and name in self.past.logs:  # Its events are in the state.
+                tables[name], dates[name] = [], NamedDates(days=0)
+                continue
             recorded = self.earlier.manifest.input_versions if self.earlier and name in self.earlier.state.logs else {}
             try:
                 files, skipped, dates[name] = self._list(name, output, versions_of(name, recorded))

@@ -90,6 +90,7 @@ class OpenJob:
             spec.earlier and (identity_of(spec.earlier.folder).content, spec.earlier.rebuilds),
             spec.earlier and spec.earlier.manifest.model_dump_json(),
             spec.earlier_fit and spec.earlier_fit.manifest.fit_digest,
+            spec.past and (spec.past.folder and identity_of(spec.past.folder).content,),
         ]
         digest = hashlib.sha256()
         for part in chain(parts, spec.files or [uuid.uuid4()]):
@@ -114,7 +115,8 @@ class OpenJob:
         write_listing(self.job, self.spec.files)
         if self.spec.earlier:
             self.spec.earlier.copy_to(self.job.path(EARLIER))
-            storage.write(self.job.path(EARLIER_INDEX), self.spec.earlier.state.model_dump_json().encode())
+        if state := self.spec.earlier.state if self.spec.earlier else self.spec.past:
+            storage.write(self.job.path(EARLIER_INDEX), state.model_dump_json().encode())
         if self.spec.earlier_fit:
             self.spec.earlier_fit.copy_fit(self.job.fit_folder)
 

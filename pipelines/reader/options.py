@@ -28,6 +28,7 @@ class Options(ReaderDefaults):
     num_samples: PositiveInt | None = None
     features: Names | None = None
     row_id: Name | None = None
+    passthrough: bool = False
     stack_tasks: bool = False
     negatives: Literal[True, False, Layout] = True
     map_fn: Callable[..., Any] | None = None

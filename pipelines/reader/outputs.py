@@ -19,7 +19,7 @@ def chosen_schema(schema: Schema, options: Options) -> Schema:
         if name not in schema.features:
             hint = " It is a label, and those always come." if name in schema.labels else suggest(name, schema.features)
             raise ConfigError(f"features: the dataset has no feature {name!r}.{hint}")
-    if not names and not schema.labels:
+    if not names and not schema.labels and not options.passthrough:
         raise ConfigError("features: choose at least one, since the dataset has no tasks.")
     if options.row_id in schema.columns:
         raise ConfigError(f"row_id: the dataset already has a column {options.row_id!r}. Choose another name.")
@@ -31,20 +31,31 @@ def chosen_schema(schema: Schema, options: Options) -> Schema:
                 raise ConfigError(f"stack_tasks: only single numbers stack, and the label {task!r} is {label}.")
     if isinstance(options.negatives, str) and not schema.keys:
         raise ConfigError("negatives: the dataset was written without a `negative_sampler`.")
+    if options.passthrough and not schema.passthrough:
+        raise ConfigError("passthrough: the dataset was written without `preprocess.passthrough`.")
+    passthrough = schema.passthrough if options.passthrough else {}
     features, keys = {name: schema.features[name] for name in names}, schema.keys if options.negatives else {}
-    return Schema(features=features, labels=schema.labels, keys=keys)
+    return Schema(features=features, labels=schema.labels, keys=keys, passthrough=passthrough, groups=schema.groups)
 
 
 def arrange(xp: Maths, columns: Columns, schema: Schema, options: Options) -> Batch:
-    features = {name: columns[name] for name in [*schema.features, *filter(None, [options.row_id])]}
+    rows = [-1]
+    if schema.groups and (size := schema.size):
+        rows, specs = (
+            [-1, size],
+            (pair for pair in schema.per_candidate.items() if pair[0] not in schema.groups.context),
+        )
+        columns = columns | {name: xp.reshape(columns[name], rows + each.shape[1:]) for name, each in specs}
+    names = [*schema.features, *schema.passthrough, *schema.of_group, *filter(None, [options.row_id])]
+    features = {name: columns[name] for name in names}
     labels = {task: columns[task] for task in schema.labels}
     weights = {task: columns[weight_column(task)] for task in schema.labels}
     if not options.stack_tasks:
         return features, labels, weights
-    flat = {task: xp.reshape(label, [-1]) for task, label in labels.items()}
+    flat = {task: xp.reshape(label, rows) for task, label in labels.items()}
     if len({label.dtype for label in schema.labels.values()}) > 1:
         flat = {task: _as_floats(xp, task, label, schema.labels[task]) for task, label in flat.items()}
-    return features, xp.stack(list(flat.values()), 1), xp.stack(list(weights.values()), 1)
+    return features, xp.stack(list(flat.values()), len(rows)), xp.stack(list(weights.values()), len(rows))
 
 
 def _as_floats(xp: Maths, task: str, label: Array, spec: Feature) -> Array:

@@ -48,13 +48,15 @@ class ReadPlan:
         if options.num_samples and not sources[0].rows:
             raise ConfigError(f"num_samples: the split {day.name!r} of {day.folder} has no rows to draw.")
         counts = epoch_counts([each.rows for each in sources], weights, options.num_samples)
+        # Shuffling single rows would take their groups apart.
+        trains = any(each.last.name == TRAIN for each in sources) and bool(schema.size or not schema.groups)
         return cls(
             day.manifest,
             options,
             schema,
             [each for each, count in zip(sources, counts, strict=True) if count],
             [count for count in counts if count],
-            any(each.last.name == TRAIN for each in sources) if options.shuffle is None else options.shuffle,
+            trains if options.shuffle is None else options.shuffle,
             Schedule(sum(counts), options.global_batch, options.last_batch, options.epochs, options.replicas),
             find_request([each.days for each in sources], schema, options),
         )
@@ -97,6 +99,7 @@ class ReadPlan:
         if filled or self.options.row_id:
             ids = self.schedule.row_ids(xp, number, replica, rows)
             columns = columns | ({self.options.row_id: ids} if self.options.row_id else {})
+            is_real = (ids < self.schedule.epoch_rows)[:, None] if self.schema.size else ids < self.schedule.epoch_rows
             for name in map(weight_column, self.schema.labels if filled else ()):
-                columns[name] = xp.where(ids < self.schedule.epoch_rows, columns[name], 0.0)
+                columns[name] = xp.where(is_real, columns[name], 0.0)
         return arrange(xp, columns, self.schema, self.options)

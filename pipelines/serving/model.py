@@ -11,9 +11,11 @@ from recprep.pipelines.dataset.folder import locate, read_manifest
 from recprep.pipelines.reader import calibration
 from recprep.pipelines.serving import versions
 from recprep.pipelines.serving.arguments import JSON, flatten, unflatten
+from recprep.pipelines.serving.listwise import as_lists
 from recprep.pipelines.serving.parity import KEPT_ROWS, read_kept_rows
 from recprep.pipelines.serving.served import Served
 from recprep.schemas.errors import ConfigError
+from recprep.schemas.features import GROUP, GROUP_MASK, Groups
 from recprep.schemas.manifest import Manifest
 from recprep.schemas.names import listed, suggest
 from recprep.transforms.core.functions import library_op_types, refuse_callbacks
@@ -58,6 +60,8 @@ def export(
         graph = tf.saved_model.load(staged if model is None else local)
         if model is not None:
             names, call = _caller(model, manifest, features)
+            if manifest.schema.groups and manifest.schema.size:
+                names, call = _listwise(names, call, manifest.schema.groups)
 
             def score(columns: Tensors) -> Tensors:
                 outputs = _named(call(columns), model, manifest)
@@ -114,13 +118,14 @@ def _caller(model: Any, manifest: Manifest, features: Sequence[str] | None) -> t
     """The features that the model takes, and a function that calls it with a dict of them."""
     import keras
 
+    of_lists = manifest.schema.of_group if manifest.schema.size else {}
     inputs, options = getattr(model, "input", None), {"training": False} if isinstance(model, keras.Layer) else {}
     if inputs is None or isinstance(inputs, Mapping):
-        names = list(features or inputs or manifest.schema.features)
+        names = list(features or inputs or [*manifest.schema.features, *of_lists])
     else:
         names = list(features or (each.name for each in tf.nest.flatten(inputs)))
     for name in names:
-        if name not in manifest.schema.features:
+        if name not in manifest.schema.features | of_lists:
             hint = suggest(name, manifest.schema.features)
             raise ConfigError(
                 f"model: it takes {name!r}, which is no feature of the dataset.{hint}"
@@ -133,6 +138,25 @@ def _caller(model: Any, manifest: Manifest, features: Sequence[str] | None) -> t
         return model(tf.nest.pack_sequence_as(inputs, [columns[name] for name in names]), **options)
 
     return names, call
+
+
+def _listwise(names: Sequence[str], call: Any, groups: Groups) -> tuple[list[str], Any]:
+    """For a model of whole groups: the features that it takes, and a function of one request's candidates."""
+    from recprep.transforms.core.maths.graph import GraphMaths
+
+    def rows_or_zeros(feature: Any, rows: Tensor) -> Any:
+        if isinstance(feature, tf.RaggedTensor):
+            return tf.gather(feature, rows)
+        return tf.gather(tf.concat([feature, tf.zeros([1, *feature.shape[1:]], feature.dtype)], 0), rows)
+
+    def by_candidate(columns: Tensors) -> Any:
+        first = next(iter(columns.values()))
+        count = first.nrows() if isinstance(first, tf.RaggedTensor) else tf.shape(first, tf.int64)[0]
+        lists = as_lists(GraphMaths(), columns, groups, count, rows_or_zeros)
+        outputs = call({name: lists[name] for name in names})
+        return tf.nest.map_structure(lambda each: tf.boolean_mask(each, lists[GROUP_MASK]), outputs)
+
+    return [name for name in names if name not in (GROUP, GROUP_MASK)], by_candidate
 
 
 def _named(outputs: Any, model: Any, manifest: Manifest) -> Tensors:

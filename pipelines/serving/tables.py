@@ -28,7 +28,7 @@ def with_tables(features: Program, tables: Sequence[tuple[StoredJoin, StoredRows
     all_keys = [key for join, _ in tables for key, _ in join.lookup.keys]
     for join, found in tables:
         fields = {column for each, column in join.lookup.aggregates if each.field.name in found.values}
-        is_hashed = _finished(features, all_keys, fields)
+        is_hashed = _finished(features, all_keys, fields, join.lookup.is_by_list)
         stored = {str(number): column for number, column in enumerate(is_hashed)}
         hashes, order = _index(join, found.keys)
         in_order = found.at(np.append(order, -1))
@@ -45,11 +45,15 @@ def with_tables(features: Program, tables: Sequence[tuple[StoredJoin, StoredRows
     return substitute(features.columns, replaced)
 
 
-def _finished(features: Program, keys: Sequence[Column], fields: set[Column]) -> dict[Column, bool]:
-    """The last columns that are made of a table's `fields` alone, each with whether its fingerprint will do."""
+def _finished(features: Program, keys: Sequence[Column], fields: set[Column], by_list: bool) -> dict[Column, bool]:
+    """The last columns that are made of a table's `fields` alone, each with whether its fingerprint will do.
+
+    In a join `by_list`, only what goes entry by entry can be done before the entries are put together.
+    """
     own, needed = set(fields), ancestors([*features.columns.values(), *keys])
     for column in needed:
-        if computed_from(column) and own.issuperset(computed_from(column)):
+        can_be_stored = column.operation.by_position or not by_list
+        if can_be_stored and computed_from(column) and own.issuperset(computed_from(column)):
             own.add(column)
     found = dict.fromkeys(filter(own.__contains__, keys), True)
     for column in (column for column in needed if column not in own):

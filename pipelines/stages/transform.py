@@ -24,6 +24,7 @@ from recprep.pipelines.stages.read.tally import Tally
 from recprep.pipelines.stages.read.units import READ, Unit, units_of
 from recprep.pipelines.stages.read.verdict import check_totals
 from recprep.pipelines.stages.rows import check_rows
+from recprep.pipelines.stages.sampler.of_rows import RowCollector
 from recprep.pipelines.stages.sampler.stage import write_sampler
 from recprep.pipelines.stages.shuffle.regroup import Group, Grouped
 from recprep.pipelines.stages.shuffle.runs import Run, RunWriter
@@ -45,6 +46,7 @@ class TransformedUnit(WroteShards):
     runs: dict[str, list[Run]] = {}
     pending: list[Run] = []
     used_ids: dict[str, str] = {}
+    for_sampler: dict[str, list[Run]] = {}
 
 
 class Transformed(Grouped):
@@ -57,26 +59,19 @@ class Transformed(Grouped):
 
 @beam.ptransform_fn
 def TransformUnits(fitted: beam.PCollection, job: Job) -> beam.PCollection:
-    return fitted | Phase(job, TRANSFORM, _tasks, _work, _gather)
+    return fitted | Phase(job, TRANSFORM, _units, _transform, _gather)
 
 
-def _tasks(job: Job) -> Iterator[Unit | None]:
-    """None stands for the negative sampler's tables, which need the fit but no rows."""
-    yield from [None] if job.plan.sampler else []
-    yield from units_of(job)
+def _units(job: Job) -> Iterator[Unit]:
+    return (unit for unit in units_of(job) if not (unit.resumed and job.plan.scores))
 
 
-def _work(job: Job, unit: Unit | None) -> TransformedUnit | None:
-    if unit:
-        return _transform(job, unit)
-    write_sampler(job)
-    return None
-
-
-def _gather(job: Job, results: Iterator[TransformedUnit | None]) -> Transformed:
+def _gather(job: Job, results: Iterator[TransformedUnit]) -> Transformed:
     whole = Transformed(tally=result_of(job, READ).tally.model_copy(deep=True))
-    used = UsedIds(job.fitted_plan())
-    for unit in filter(None, results):
+    used, for_sampler = UsedIds(job.fitted_plan()), Grouped()
+    for unit in results:
+        for name, runs in unit.for_sampler.items():
+            for_sampler.add_runs(name, runs)
         used.add_packed(unit.used_ids)
         whole.tally.add(unit.tally)
         whole.pending.add(unit.pending)
@@ -86,25 +81,27 @@ def _gather(job: Job, results: Iterator[TransformedUnit | None]) -> Transformed:
             whole.add_runs(split, runs)
     if packed := used.packed():
         storage.write(job.staged(USED_IDS), json.dumps(packed).encode())
-    if log := job.plan.logs.get(None):
+    if (log := job.plan.logs.get(None)) and not job.plan.scores:
         whole.tally.joins.complete_until, whole.tally.joins.as_of = label_ends(job), current_times(job)
         sweeps = (result_of(job, swept(log, number)) for number in range(len(log.rounds)))
         whole.tally.joins.changed = {key: count for each in sweeps for key, count in each.changed.items()}
     files = (unit.pieces[0].file for unit in units_of(job) if not unit.resumed)
     check_totals(whole.tally, job, lambda: job.source.names(next(files)) if job.source else [])
+    if job.plan.sampler:
+        write_sampler(job, for_sampler.groups)
     return whole
 
 
 def _transform(job: Job, unit: Unit) -> TransformedUnit:
     plan, result = job.fitted_plan(), TransformedUnit(tally=Tally())
-    observer, used = _observer(job, unit), UsedIds(plan)
+    observer, used, collector = _observer(job, unit), UsedIds(plan), RowCollector(job, unit.name)
     schema, output = plan.schema, plan.config.output
     pending = RunWriter(job.staged(STATE, PENDING_ROWS, unit.name), durable=True)
     with contextlib.ExitStack() as stack:
         add_rejects = stack.enter_context(write_rejects(job, unit.name))
         outlets = {
             split: RunWriter(job.path("runs", split, unit.name))
-            if sinks.needs_runs(output, split)
+            if sinks.needs_runs(plan.config, split)
             else stack.enter_context(sinks.ShardSink(job.path("shards", split, unit.name), schema, output))
             for split in plan.splits
         }
@@ -118,9 +115,10 @@ def _transform(job: Job, unit: Unit) -> TransformedUnit:
                 for number, split in enumerate(plan.splits):
                     if count := np.count_nonzero(chosen := splits == number):
                         part = written.stored if count == len(rows) else written.stored.filter(chosen)
-                        unordered = sinks.order_of(output, split) == "input" and ORDER in part.schema.names
+                        unordered = sinks.order_of(plan.config, split) == "input" and ORDER in part.schema.names
                         outlets[split].add(part.drop_columns(ORDER) if unordered else part)
             used.add_pending(checked)
+            collector.add(checked)
             if observer.wants_sample(checked):
                 _sample(plan, schema, observer, checked, written)
             add_rejects(result.tally.reject(checked.chunk, checked.bad_rows))
@@ -134,6 +132,7 @@ def _transform(job: Job, unit: Unit) -> TransformedUnit:
             else:
                 result.shards[split] = outlet.finish()
     result.tally.observed, result.pending, result.used_ids = observer.finish(), pending.finish(), used.packed()
+    result.for_sampler = collector.finish()
     return result
 
 

@@ -56,6 +56,8 @@ class Case:
     """Whether a feature was made to depend on the outcome, so that the config should be refused."""
     outcome: tuple | None = None
     """The log and the field from which a label is made."""
+    as_expressions: tuple = ()
+    """The tasks with `from` and `at_least` that the product is given as an `expression`."""
 
 
 @dataclass
@@ -116,11 +118,67 @@ class Generator:
             self.config |= {"ignore_data_errors": True, "max_rejected_fraction": 1}
         self.config["output"] = {"layout": self.pick(["example", "columnar", "parquet"]), "shuffle": self.chance(0.5)}
         self.add_daily_keys()
+        self.add_list_join(preprocess)
+        self.add_expressions_and_passthrough(preprocess)
+        self.add_ranking_keys(preprocess)
         logs = {name: self.log(name) for name in self.declared}
         formats = {name: self.pick(["csv", "jsonl", "parquet"]) for name in logs}
         renamed = {each["input_name"]: f"raw.{each['input_name']}" for each in self.declared["rows"]}
         renamed = {name: self.pick([name, stored]) for name, stored in renamed.items()} if self.is_seg_dense else {}
-        return Case(self.config, logs, formats, SPAN // 2 if self.is_series else None, renamed, is_leaky, outcome)
+        cut = SPAN // 2 if self.is_series else None
+        return Case(self.config, logs, formats, cut, renamed, is_leaky, outcome, self.thresholds_of_integers())
+
+    def thresholds_of_integers(self):
+        tasks = {} if self.is_seg_dense else self.config["tasks"]
+        return tuple(
+            name for name, task in tasks.items() if "at_least" in task and task.get("from") in ("stars", "bought")
+        )
+
+    def add_list_join(self, preprocess):
+        scope, items = self.scopes["rows"], self.scopes.get("items", {})
+        keys = [
+            name for name, each in scope.items() if each.pool == "item" and each.length < 0 and "item" not in each.by
+        ]
+        if keys and items and not self.has_sessions and self.more.random() < 0.7:
+            source = self.more.choice([name for name in ("shop", "price", "tags") if name in items])
+            join = {"table": "items", "by": {self.more.choice(keys): "item"}, "fields": {"listed": source}}
+            self.config["joins"].append(join | ({"length": 2} if source == "tags" else {}))
+            scope["listed"] = Known(items[source].kind, source, -1)
+            preprocess["features"]["unlisted"] = {"from": "listed", "operations": ["is_missing"]}
+
+    def add_ranking_keys(self, preprocess):
+        config, more = self.config, self.more
+        if not self.is_series and more.random() < 0.15:
+            preprocess["k_core"] = {"user": more.choice([2, 4]), "item": more.choice([1, 3])}
+        if not self.has_sessions and not self.is_series and self.is_tolerant and more.random() < 0.5:
+            config["groups"] = {"by": more.choice([["item"], ["user", "item"]])}
+        for name, chain in preprocess["features"].items():
+            is_plain = chain.get("from", name) == "item" and chain["operations"] == ["vocabulary"]
+            if is_plain and "items" in self.scopes and not self.has_sessions and more.random() < 0.5:
+                chain["operations"] = [{"vocabulary": {"include": "items"}}]
+
+    def add_expressions_and_passthrough(self, preprocess):
+        more, scope = self.more, self.scopes["rows"]
+        leaking = {"item"} if "next" in self.config["tasks"] else set()
+        usable = {name: each for name, each in scope.items() if not each.is_outcome and not leaking & {name, *each.by}}
+        numbers = [
+            name
+            for name, each in usable.items()
+            if each.length == 1 and each.kind in ("INT64", "DOUBLE", "FLOAT") and each.pool != "income"
+        ]
+        lists = [name for name, each in usable.items() if each.length < 0]
+        texts = [f"len({name})" for name in lists]
+        for name, each in usable.items():
+            texts += [f"{name} in {other}" for other in lists if each.length == 1 and each.kind == usable[other].kind]
+        for form in ("{} / {}", "{} * 2 - {}", "{} >= {}", "abs(max({}, {}, 1)) + 1") if numbers else ():
+            texts.append(form.format(more.choice(numbers), more.choice(numbers)))
+        for text in more.sample(texts, min(len(texts), 0 if self.has_sessions else more.choice([0, 1, 2]))):
+            operations = more.choice([[], ["is_missing"]] + ([["log1p", "z_score"]] if "/" in text else []))
+            preprocess["features"][self.name("formula")] = {"expression": text, "operations": operations}
+        # A feature that gives the label away must stay one, for the config to be refused.
+        kept = [name for name in usable if name != "id" and not (self.has_sessions and scope[name].length != 1)]
+        if kept and more.random() < 0.3:
+            preprocess["passthrough"] = more.sample(kept, min(len(kept), 2))
 
     def add_daily_keys(self):
         config, more = self.config, self.more

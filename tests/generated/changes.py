@@ -7,7 +7,7 @@ from dataclasses import replace
 from tests.generated.cases import POOLS, TYPES
 from tests.generated.reference import as_list
 
-_FREE_KEYS = ("fields", "aggregates", "by", "features", "tasks", "missing")
+_FREE_KEYS = ("fields", "aggregates", "by", "features", "tasks", "missing", "k_core")
 _NAMING = ("input_name", "time", "field", "of", "from", "feature", "with", "until", "by", "key", "key_fields", "order")
 
 
@@ -26,7 +26,9 @@ def renamed(case):
             return {name: each if key == "until" else walk(each, name) for name, each in node.items()}
         if isinstance(node, list):
             return [walk(each, key) for each in node]
-        return new(node) if key in (*_NAMING, "drop_features", "mask") else node
+        if key == "expression":
+            return re.sub(r"\b(?!in\b)[a-z_]+\d*\b(?!\()", lambda match: f"field('{new(match[0])}')", node)
+        return new(node) if key in (*_NAMING, "drop_features", "passthrough", "mask") else node
 
     config = walk(case.config, "")
     config["input_fields"].append({"input_name": "unused", "input_type": "INT64", "input_dim": 1})
@@ -36,7 +38,7 @@ def renamed(case):
         for log, rows in case.logs.items()
     }
     stored = {new(name): f"other.{name}" for name in case.renamed} | ({"unused": "unused"} if case.renamed else {})
-    return replace(case, config=config, logs=logs, renamed=stored), new
+    return replace(case, config=config, logs=logs, renamed=stored, as_expressions=()), new
 
 
 def with_other_outcome(case, row_id, random):
@@ -58,7 +60,7 @@ def mutated(case, random):
         for each in table.get("filter", ())
     ) or any("unique" in table for table in config["tables"].values())
     unchanged = ("filter", "splits", "output", "tables") if sets_rows_aside else ("filter", "splits", "output")
-    unchanged += ("unique", "expect")
+    unchanged += ("unique", "expect", "k_core", "groups")
 
     def walk(node, key):
         for name, each in node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ():
@@ -79,6 +81,8 @@ def _others(node, name, value, key):
         return [value + 1]
     if name in ("default_val", "ignore_val"):
         return [None, *(each for each in POOLS[node["input_name"]][:3] if each != "")]
+    if name == "expression":
+        return [other for other in (value.replace("2 -", "3 -"), value.replace(">=", ">")) if other != value]
     if name == "null_values":
         return [[*value, POOLS[node["input_name"]][0]], []]
     if name == "op":

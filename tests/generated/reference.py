@@ -180,6 +180,7 @@ class Log:
         ]
         self.bad = [row for row in self.rows if any(self.label(row, name) is None for name in logged)]
         self.rows = [row for row in self.rows if not any(row is bad for bad in self.bad)]
+        self.rows = self.core(self.rows, self.section.get("preprocess", {}).get("k_core", {}))
         self.matches = []
         for task, options in self.tasks.items():
             if "events" in options:
@@ -203,6 +204,14 @@ class Log:
             key = key_of(row, self.kinds, unique["by"])
             staying.setdefault(row["place"] if None in key else key, row)
         return sorted(staying.values(), key=lambda row: row["place"])
+
+    def core(self, rows, least):
+        def has_enough(row, name):
+            key = key_of(row, self.kinds, [name])
+            return key != (None,) and sum(key_of(each, self.kinds, [name]) == key for each in rows) >= least[name]
+
+        kept = [row for row in rows if all(has_enough(row, name) for name in least)]
+        return rows if len(kept) == len(rows) else self.core(kept, least)
 
     def day(self, row):
         """The number of the run that read it."""
@@ -297,7 +306,29 @@ class Log:
         if good and not all(good & matched for matched in self.matches) and not self.job.config.get("keep_state"):
             raise Fails("a join that matches nothing")
 
+    def add_list_join(self, join):
+        table, ((mine, theirs),), ((name, source),) = (
+            self.job.log(join["table"]),
+            join["by"].items(),
+            join["fields"].items(),
+        )
+        by_key, kind = {key_of(row, table.kinds, [theirs]): row for row in table.published()}, table.kinds[source]
+        by_key.pop((None,), None)
+        count = join.get("length", 1)
+
+        def entries(key):
+            found = as_list(by_key[key,][source].value) if (key,) in by_key else []
+            return [kind.default if each is None else each for each in (found + [None] * count)[:count]]
+
+        self.kinds[name] = kind._replace(length=-1)
+        self.matches.append({row["place"] for row in self.rows if any((key,) in by_key for key in row[mine].value)})
+        for row in self.rows:
+            row[name] = Cell.of([entry for key in row[mine].value for entry in entries(key)])
+
     def add_join(self, join):
+        if any(self.kinds[name].length < 0 for name in pairs(join["by"])):
+            self.add_list_join(join)
+            return
         is_own = "table" not in join
         table = self if is_own else self.job.log(join["table"])
         events, by = self.rows if is_own else table.published(), pairs(join["by"])
@@ -444,7 +475,7 @@ class Chains:
 
     def __init__(self, chains, kinds, rows, train, fit, learns):
         self.chains, self.kinds, self.rows, self.train, self.fit, self.learns = chains, kinds, rows, train, fit, learns
-        self.counted = set()
+        self.counted, self.included = set(), None
 
     def start(self, name):
         def entering(cell, kind):
@@ -453,9 +484,32 @@ class Chains:
 
         return [entering(row[name], self.kinds[name]) for row in self.rows], self.kinds[name]
 
+    def formula(self, text):
+        """Python itself works out an expression."""
+        code = compile(text, "expression", "eval")
+        columns = {name: self.start(name) for name in code.co_names if name in self.kinds}
+
+        def value(names):
+            try:
+                return None if None in names.values() else eval(code, {}, names)
+            except ZeroDivisionError:
+                return None
+
+        ones = {
+            name: [] if kind.length < 0 else 1.0 if kind.dtype == "float32" else 1
+            for name, (_, kind) in columns.items()
+        }
+        has_float = any(isinstance(each, float) for each in (value(ones), *ones.values()))
+        dtype = "bool" if isinstance(value(ones), bool) else "float32" if has_float else "int64"
+        found = (value({name: values[row] for name, (values, _) in columns.items()}) for row in range(len(self.rows)))
+        return [float32(each) if dtype == "float32" and each is not None else each for each in found], Kind(dtype)
+
     def after(self, name, count=None):
         """A chain's values for all rows, and their type, after its first `count` links."""
-        values, kind = self.start(self.chains[name].get("from", name))
+        chain = self.chains[name]
+        values, kind = (
+            self.formula(chain["expression"]) if "expression" in chain else self.start(chain.get("from", name))
+        )
         for position, (op, options) in enumerate(links(self.chains[name])[:count]):
             if op == "sequence":
                 length = options["length"]
@@ -563,10 +617,13 @@ class Chains:
 
     def grow(self, entry, options, columns):
         counts = Counter(each for values in columns for row in self.train for each in as_list(values[row]))
+        counts.update(dict.fromkeys(self.included(options["include"]) if "include" in options else (), 0))
         ids = self.fit.vocabularies.setdefault(entry, {})
         new = [token for token in counts if token is not None and token not in ids]
         for token in sorted(new, key=lambda token: (-counts[token], token)):
-            if counts[token] >= options.get("min_count", 1) and len(ids) < options.get("top_k", math.inf):
+            if (counts[token] >= options.get("min_count", 1) or "include" in options) and len(ids) < options.get(
+                "top_k", math.inf
+            ):
                 ids[token] = 2 + options.get("oov_buckets", 1) + len(ids)
 
 
@@ -703,8 +760,17 @@ class Job:
         """Each row's split, or None if it is past the last."""
         options, seed = self.config.get("splits", {}), self.config["seed"]
 
+        by = self.config.get("groups", {}).get("by")
+
         def time(row):
             return as_list(row["time"].value)[-1]
+
+        def group(row):
+            key = key_of(row, self.kinds, by or ["id"]) if by else (None,)
+            return [row] if None in key else [each for each in rows if key_of(each, self.kinds, by) == key]
+
+        def ends_group(row):
+            return row is max(group(row), key=lambda each: (time(each), each["place"])) and not self.lacks_group(row)
 
         def split(row):
             if "until" in options:
@@ -712,29 +778,38 @@ class Job:
                 return next((name for name, end in ends if end is None or time(row) < instant(end, None)), None)
             if held := options.get("leave_last"):
                 key = key_of(row, self.kinds, ["user"])
-                same = [each for each in rows if key_of(each, self.kinds, ["user"]) == key != (None,)]
+                same = [
+                    each for each in rows if key_of(each, self.kinds, ["user"]) == key != (None,) and ends_group(each)
+                ]
+                same = same if ends_group(row) else []
                 later = (
                     sum((time(each), each["place"]) > (time(row), row["place"]) for each in same) if same else math.inf
                 )
                 return "test" if later < held["test"] else "valid" if later < held["test"] + held["valid"] else "train"
             if "fractions" not in options:
                 return "train"
-            names = options.get("key", ())
+            names = options.get("key", by or ())
             key = key_of(row, self.kinds, names)
             absent = [
                 "<recprep:missing>" if self.kinds[name].dtype == "bytes" else -7777777777777777777 for name in names
             ]
             tokens = [each if part is None else part for part, each in zip(key, absent, strict=True)]
-            tokens = tokens if any(part is not None for part in key) else [row["id"].value]
+            tokens = tokens if any(part is not None for part in key) else key_of(row, self.kinds, by or ["id"])
+            tokens = [0 if each is None else each for each in tokens]  # Such a row is bad.
             return "train" if draw(seed, "split", tokens) < options["fractions"]["train"] else "test"
 
-        return [split(row) for row in rows]
+        return [max(map(split, group(row)), key=["train", "valid", "test", None].index) for row in rows]
+
+    def lacks_group(self, row):
+        return "groups" in self.config and None in key_of(row, self.kinds, self.config["groups"]["by"])
 
     def written(self, fit, learns, earlier):
         """By each row's last id. `earlier` has each one's tasks that earlier runs settled; it gets this run's."""
         config, tasks = self.config, self.config["tasks"]
         rows = self.settled()
-        found = [pair for pair in zip(rows, self.splits(rows), strict=True) if pair[1]]
+        found = [
+            pair for pair in zip(rows, self.splits(rows), strict=True) if pair[1] and not self.lacks_group(pair[0])
+        ]
         logged = [name for name, task in tasks.items() if "feature" not in task]
 
         def label(row, name):
@@ -797,13 +872,22 @@ class Job:
             raise Fails("no train row")
         return result
 
+    def included(self, name):
+        """A table's items, but for those that the input's filter erases."""
+        table, erasing = self.log(name), [each for each in self.input.filter if each["op"] in ("!=", "not in")]
+        erased = [value for each in erasing if each["field"] == "item" for value in as_list(each["value"])]
+        return [row["item"].value for row in table.published() if row["item"].value not in erased]
+
     def features(self, rows, train, fit, learns):
         """Each feature and each label that is made of one, for all rows; and the rows that lack such a label."""
         preprocess, tasks = self.config["preprocess"], self.config["tasks"]
         chains = Chains(preprocess["features"], self.kinds, rows, train, fit, learns)
+        chains.included = self.included
         outcomes = {task.get("from", name) for name, task in tasks.items() if "feature" not in task}
-        unwritten = outcomes | {*preprocess["drop_features"], *preprocess["features"]}
+        passed = preprocess.get("passthrough", ())
+        unwritten = outcomes | {*preprocess["drop_features"], *preprocess["features"], *passed}
         columns = {name: chains.start(name) for name in self.kinds if name not in unwritten}
+        columns |= {f"passthrough/{name}": chains.start(name) for name in passed}
         for name, chain in preprocess["features"].items():
             values, kind = columns[name] = chains.after(name)
             for options in (options for op, options in links(chain) if op == "sequence"):

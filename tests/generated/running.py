@@ -69,6 +69,8 @@ def write(case, logs, folder):
         section, path = section_of(config, name), folder / f"{name}.{case.formats[name]}"
         write_log(path, rows, section["input_fields"], case.renamed if name == "rows" else {})
         section["inputs"] = str(path)
+    for task in (config["tasks"][name] for name in case.as_expressions):
+        task["expression"] = f"{task.pop('from')} >= {task.pop('at_least')}"
     if case.renamed:
         config["seg_dense_schema"] = seg_dense(config.pop("input_fields"), case.renamed, folder / "schema.json")
     return config
@@ -108,9 +110,12 @@ def as_rows(values):
 
 def read(folder, id_name="id"):
     """By each row's last id, its split and its columns."""
-    found = {}
+    found, passes = {}, bool(recprep.manifest(folder).schema.passthrough)
     for split in (name for name, each in recprep.manifest(folder).splits.items() if each.rows):
-        ((features, labels, weights),) = recprep.arrays(folder, split, batch_size=10_000, shuffle=False)
+        ((features, labels, weights),) = recprep.arrays(
+            folder, split, batch_size=10_000, shuffle=False, passthrough=passes
+        )
+        assert (np.diff(features.pop("group", [0])) >= 0).all()
         weights = {f"weight/{task}": values for task, values in weights.items()}
         columns = {name: as_rows(values) for name, values in (features | labels | weights).items()}
         for row in zip(*columns.values(), strict=True):

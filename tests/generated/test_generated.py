@@ -72,7 +72,9 @@ def test_a_generated_config(seed, tmp_path, record_property, monkeypatch):
     assert_serves_raw_requests(case, outputs[-1], wanted[-1])
     assert_equal_definitions_give_equal_values(case, spec, wanted, fit, chance, tmp_path / "mutated")
     # Each of these takes another run, so a seed gets one.
-    if "unique" in str(config) or "pending" in config:  # A later row may then take an earlier one's place.
+    if any(
+        key in str(config) for key in ("'unique'", "'pending'", "'k_core'", "'groups'")
+    ):  # A later row may then take an earlier one's place.
         assert_names_do_not_matter(case, outputs, tmp_path / "renamed")
     elif seed % 3 == 1 and not case.cut and "sessions" not in config and "leave_last" not in config.get("splits", {}):
         assert_needs_no_future(case, outputs[0], tmp_path / "past")
@@ -96,10 +98,12 @@ def assert_hides_marked_values(output, wanted):
     for value in MARKED:
         if not shown & {value, str(value).encode(), np.float32(value) if isinstance(value, int) else value}:
             files = [name for name in running.files_with(output, value) if not name.startswith("state/")]
+            pool = next(pool for pool in POOLS.values() if value in pool)
+            if shown & {str(other).encode() for other in pool} and recprep.manifest(output).rows.pending:
+                continue  # The report's sample has pending rows too.
             # A condition's value is in the manifest if a vocabulary lists the values of its field.
             listings = files
             if files == ["manifest.json"]:
-                pool = next(pool for pool in POOLS.values() if value in pool)
                 listings = [name for other in pool if other in MARKED for name in running.files_with(output, other)]
             is_listed = any(name.startswith("transform/fit/") and name.endswith(".arrow") for name in listings)
             assert not files or (is_listed and "vocabulary" in str(recprep.manifest(output).config)), value

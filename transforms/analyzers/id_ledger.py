@@ -15,6 +15,8 @@ from recprep.transforms.analyzers.base import VOCABULARY, Fitted
 from recprep.transforms.core import arrow
 from recprep.transforms.core.fit import FIRST_ID, next_id
 
+INCLUDED = 2**40
+"""Added to a run's count of a token that the vocabulary's `include` has."""
 _FROM_REPLACED_DAY = -1
 """As a token's idle runs. It becomes 0 in a run that does not see the token."""
 
@@ -68,7 +70,7 @@ class IdLedger:
         idle = np.where(counts > 0, 0, was_idle + 1) if expire else np.zeros(len(rows))
         rows = _with(
             rows,
-            count=arrow.numbers(rows["count"]) + counts,
+            count=arrow.numbers(rows["count"]) + counts % INCLUDED,
             is_new=was_idle == _FROM_REPLACED_DAY,
             idle=idle.astype(np.int32),
         )

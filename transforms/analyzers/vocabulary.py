@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from recprep.schemas.errors import DataError
 from recprep.schemas.features import MISSING
 from recprep.transforms.analyzers.base import SUMMARY, Analyzer, Fitted
-from recprep.transforms.analyzers.id_ledger import IdLedger
+from recprep.transforms.analyzers.id_ledger import INCLUDED, IdLedger
 from recprep.transforms.core import arrow, hashing
 from recprep.transforms.core.coded import AnyColumn, Coded
 from recprep.transforms.core.distinct import SLACK, number_strings
@@ -41,6 +41,11 @@ class Vocabulary(Analyzer):
         self._waiting += ((tokens.cast(pa.int64()) if tokens.type == pa.bool_() else tokens, counts),)
         self.held_bytes += tokens.nbytes + _BYTES_TO_COUNT_A_TOKEN * len(tokens)
 
+    def include(self, tokens: pa.Array) -> None:
+        """They get an id before any other token, however rare they are."""
+        distinct = tokens.cast(pa.int64()).unique() if tokens.type == pa.bool_() else tokens.unique()
+        self._waiting += ((distinct, np.full(len(distinct), INCLUDED)),)
+
     def summarize(self, region: int) -> pa.RecordBatch:
         waiting, self._waiting, self.held_bytes = self._waiting, (), 0
         kind = pa.large_binary() if self.dtype == "bytes" else pa.int64()
@@ -67,6 +72,7 @@ class Vocabulary(Analyzer):
             )
         firsts = np.flatnonzero(np.append(True, ~repeated))
         counts = np.add.reduceat(rows["count"].to_numpy(), firsts)
+        counts = np.where(counts >= INCLUDED, counts % INCLUDED + INCLUDED, counts)
         frequent = (counts >= self.options.min_count) | (self._known(keys[firsts]) >= 0)
         return rows.take(firsts[frequent]).set_column(2, "count", pa.array(counts[frequent]))
 
@@ -91,6 +97,8 @@ class Vocabulary(Analyzer):
         rows, self.collected = pa.concat_batches([pa.RecordBatch.from_pylist([], SUMMARY), *self.collected]), []
         ledger = self._ledger.after_run(self._counts, self.excluded)
         rows = self.prune(rows, ledger.room)
+        if self.options.include:
+            rows = rows.set_column(2, "count", pa.array(rows["count"].to_numpy() % INCLUDED)).sort_by(_BY_RANK)
         tokens = rows["value"] if self.dtype == "bytes" else _as_text(rows["value"])
         return ledger.with_new(tokens, rows["count"], rows[ORDER])
 

@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import partial
 
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.names import suggest
 from recprep.schemas.operations import Chain
 from recprep.transforms.core.column import MAX_DEPTH, Column, require
+from recprep.transforms.expressions.build import build_expression
+from recprep.transforms.expressions.syntax import Expression
 from recprep.transforms.features.operations import parse_link
 from recprep.transforms.features.operations.link import Link
 
@@ -19,6 +22,11 @@ class Chains:
     def __init__(self, chains: Mapping[str, Chain]) -> None:
         self.starts = start_names(chains)
         """The name that each chain starts from."""
+        self.expressions = {
+            name: Expression.parse(f"{KEY}.{name}.expression", chain.expression)
+            for name, chain in chains.items()
+            if chain.expression is not None
+        }
         self.links = _parse(chains)
         self.lenders: list[Column] = []
         """The columns whose fit is borrowed, and so is needed even if their features are dropped."""
@@ -49,12 +57,22 @@ class Chains:
             if len(self._building) > MAX_DEPTH:
                 raise ConfigError(f"{KEY}.{name}: more than {MAX_DEPTH} chains start from one another")
             self._building.append(name)
-            start = self.starts[name]
-            columns = [require(KEY, name, self._fields) if start == name else self._named(f"{name}.from", start)]
+            columns = [self._start(name)]
             for position, link in enumerate(self.links[name]):
                 columns.append(self._attach(link, name, position, columns[-1]))
             self._columns[self._building.pop()] = columns
         return self._columns[name]
+
+    @property
+    def used(self) -> list[str]:
+        """The names that chains start from, or that their expressions use."""
+        return [*self.starts.values(), *(name for each in self.expressions.values() for name in each.names)]
+
+    def _start(self, name: str) -> Column:
+        if expression := self.expressions.get(name):
+            return build_expression(expression, name, partial(self._named, f"{name}.expression"))
+        start = self.starts[name]
+        return require(KEY, name, self._fields) if start == name else self._named(f"{name}.from", start)
 
     def _named(self, key: str, name: str) -> Column:
         if name in self.links and name not in self._fields:

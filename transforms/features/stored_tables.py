@@ -1,7 +1,7 @@
 """The operations that look a request's keys up in a table that the dataset stores."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
@@ -52,7 +52,7 @@ class FindRow(Operation):
     table: StoredTable = field(repr=False)
 
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
-        return INTEGER
+        return replace(INTEGER, length=first.length)
 
     def compute(self, operands: Operands) -> Stack:
         xp, hashes = operands.xp, self.table.column(operands.xp, HASH).values
@@ -60,12 +60,12 @@ class FindRow(Operation):
         wanted = key_hashes(xp, [key.values for key in (operands.first, *operands.others)])
         places, unknown = xp.searchsorted(hashes, wanted), len(self.table.rows) - 1
         rows = xp.replace(places, xp.take(hashes, places) != wanted, unknown)[None, :, None]
-        return Stack(xp.replace(rows, operands.absent(), unknown))
+        return Stack(xp.replace(rows, operands.absent(), unknown), None, operands.first.stack.splits)
 
 
 @dataclass(frozen=True)
 class TakeRow(Operation):
-    """The value that a column of the table has in each row."""
+    """The value that a column of the table has in each row. For a list of rows, their lists end to end."""
 
     name = "take_row"
     stacks = False
@@ -79,4 +79,6 @@ class TakeRow(Operation):
         return self.kind
 
     def compute(self, operands: Operands) -> Stack:
-        return self.table.column(operands.xp, self.column).rows(operands.xp, operands.values[0, :, 0])
+        xp, key_splits = operands.xp, operands.first.stack.splits
+        found = self.table.column(xp, self.column).rows(xp, operands.values[0, :, 0])
+        return found if key_splits is None else found._replace(splits=xp.take(found.splits, key_splits))

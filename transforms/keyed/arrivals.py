@@ -1,6 +1,7 @@
-"""What depends on the run that a record came with: the answers under `refresh`, and the labels that came too late."""
+"""What depends on the run that a record came with: the answers under `refresh` and for scoring, and late labels."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,8 @@ from recprep.transforms.keyed.sweep import sweep
 Held = Mapping[str, Sequence[Callable[[], pa.RecordBatch]]]
 """By side, the way to get each of its batches."""
 Pick = Callable[[pa.RecordBatch], np.ndarray]
+
+_PAST = "past"
 
 
 def as_served(held: Held, served: int, delay: int) -> Iterator[dict[str, Iterator[pa.RecordBatch]]]:
@@ -45,6 +48,27 @@ def as_served(held: Held, served: int, delay: int) -> Iterator[dict[str, Iterato
 def since_served(held: Held, served: int) -> dict[str, Iterator[pa.RecordBatch]]:
     """The later rows, with all the events as they are now."""
     return _picked(held, lambda rows: _times(rows) > served, lambda events: _arrivals(events) != KEPT_FOR_NOW)
+
+
+def apart(
+    held: Held, measures: Sequence[Measure]
+) -> Iterator[tuple[list[Measure], dict[str, Iterator[pa.RecordBatch]]]]:
+    """Two sweeps in place of one: the earlier rows among themselves, and today's with those alone as their past."""
+
+    def is_past(records: pa.RecordBatch) -> np.ndarray:
+        return _arrivals(records) != READ_TODAY
+
+    def everything(records: pa.RecordBatch) -> np.ndarray:
+        return np.ones(len(records), bool)
+
+    def of_the_past(measure: Measure) -> Measure:
+        """With `ties`, all the kept rows at a row's instant came before it."""
+        reach = replace(measure.reach, stop=1, ties=False) if measure.reach.ties else measure.reach
+        return replace(measure, side=_PAST, reach=reach) if measure.side == OWN else measure
+
+    yield list(measures), _picked(held, is_past, everything)
+    today = _picked(held, lambda rows: ~is_past(rows), everything)
+    yield list(map(of_the_past, measures)), today | {_PAST: _picked(held, is_past, everything)[OWN]}
 
 
 def changed_labels(label: Measure, sides: Mapping[str, pa.RecordBatch], written_until: int) -> int:

@@ -54,6 +54,8 @@ class Measure:
     delay: int = 0
     precise: bool = False
     """Whether a float that it works out is a float64, for conditions to see."""
+    entries: int = 0
+    """In a join by a list, how many each key gives."""
 
     def term(self, kind: str) -> str:
         """The name of a column of terms. It starts with the way in which they are combined."""

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from recprep.schemas.config import RESERVED_FOLDERS, TRAIN, Config
 from recprep.schemas.errors import ConfigError
-from recprep.schemas.features import Field, Scalar, Schema
+from recprep.schemas.features import PASSTHROUGH, Field, Groups, Scalar, Schema
 from recprep.transforms.core.ancestry import sources
 from recprep.transforms.core.column import Column
 from recprep.transforms.core.fit import Fit
@@ -19,13 +19,17 @@ from recprep.transforms.features.slicing import ReadFile
 from recprep.transforms.plan.erasure import Erasure
 from recprep.transforms.plan.expect import expected_fields
 from recprep.transforms.plan.graph import Graph, build_graph
+from recprep.transforms.plan.groups import stored_groups
+from recprep.transforms.plan.joins.included import included_keys
 from recprep.transforms.plan.joins.logs import Log, compile_logs
+from recprep.transforms.plan.joins.rounds import Grouping
 from recprep.transforms.plan.joins.sessions import session_lists
 from recprep.transforms.plan.leaks import Doubt, refuse_leaks
 from recprep.transforms.plan.outside import Outside
 from recprep.transforms.plan.passes import FitPass, fitted_columns, schedule_passes
 from recprep.transforms.plan.reading import compared_values, fields_read, used_lengths
-from recprep.transforms.plan.sampler import SamplerPlan, compile_sampler
+from recprep.transforms.plan.sampler import SamplerPlan, compile_sampler, named_tables
+from recprep.transforms.plan.scoring import asked_fields, scoring_graph
 from recprep.transforms.plan.serving import ServingPlan, compile_serving
 
 
@@ -58,7 +62,12 @@ class Plan:
     """Of the fields in `expect.missing`."""
     sampler: SamplerPlan | None
     serving: ServingPlan
+    groups: Groups | None
+    included: Mapping[str, Grouping]
+    """For each vocabulary with `include`, by its entry of the fit, the sort to which its table sends its keys."""
     doubts: Sequence[Doubt] = ()
+    scores: bool = False
+    """Whether its rows only ask: they have no labels, join no other row's past, and leave no state."""
 
     @cached_property
     def features(self) -> Program:
@@ -74,7 +83,17 @@ class Plan:
     def schema(self) -> Schema:
         labels = {task: self.rows.outputs.get(task) or self.computed.outputs[task] for task in self.config.tasks}
         keys = {name: self.rows.outputs[name] for name in (self.sampler.keys if self.sampler else ())}
-        return Schema(features=dict(self.features.outputs), labels=labels, keys=keys)
+        passthrough = {name: self.computed.outputs[name] for name in self.passthrough}
+        return Schema(
+            features=dict(self.features.outputs), labels=labels, keys=keys, passthrough=passthrough, groups=self.groups
+        )
+
+    @property
+    def passthrough(self) -> dict[str, Column]:
+        return {
+            name: self.computed.columns[name]
+            for name in (PASSTHROUGH + each for each in self.config.preprocess.passthrough)
+        }
 
     @property
     def used_lengths(self) -> dict[str, int]:
@@ -91,16 +110,34 @@ def compile_plan(config: Config, read_file: ReadFile, split: str = TRAIN, ordere
     return replace(lower(graph), doubts=doubts)
 
 
+def compile_scoring(config: Config, read_file: ReadFile, split: str, has_state: bool) -> Plan:
+    graph = scoring_graph(config, Outside(read_file), split, has_state)
+    plan, asked = lower(graph), asked_fields(graph)
+
+    def if_there(fields: Mapping[str, Field]) -> dict[str, Field]:
+        return {name: each if name in asked else replace(each, optional=True) for name, each in fields.items()}
+
+    logs = {name: log if name else replace(log, fields=if_there(log.fields)) for name, log in plan.logs.items()}
+    groups = compile_plan(config, read_file, split).groups if config.groups else None
+    return replace(plan, source_fields=if_there(plan.source_fields), logs=logs, groups=groups, scores=True)
+
+
 def lower(graph: Graph) -> Plan:
     config, made, erasure = graph.config, graph.computed, Erasure(graph.logs.values())
     checks = {f"\0check/{number}": check for number, check in enumerate([*made.checks, *made.label_checks])}
-    rows, computed = Program(graph.rows.columns), Program({**made.features, **made.labels, **checks})
+    rows, computed = (
+        Program(graph.rows.columns),
+        Program({**made.features, **made.labels, **made.passthrough, **checks}),
+    )
     of_features = [*computed.columns.values(), *made.lenders]
     entries = fitted_columns(of_features)
     passes = schedule_passes(entries)
 
     handed = sources([*rows.columns.values(), *of_features])
-    logs = compile_logs(config, graph.logs, graph.labels, session_lists(handed), erasure)
+    labels = {task: graph.labels[task] for task in config.tasks if task in graph.labels}
+    included = included_keys(graph.logs, {entry: each for some in passes for entry, each in some.items()})
+    only_read = [*included.values(), *named_tables(config, graph.logs)]
+    logs = compile_logs(config, graph.logs, labels, session_lists(handed), erasure, graph.rows.own_split, only_read)
     of_rows = [*rows.columns.values(), *(logs[None].computed if logs else ())]
     compared = compared_values([*of_rows, *(column for log in logs.values() for column in log.computed)])
     for name, log in logs.items():
@@ -120,6 +157,7 @@ def lower(graph: Graph) -> Plan:
         for entry, analysis in each.items()
     }
     joined = [name for lookup in graph.logs[None].lookups.values() for name in lookup.fields]
+    serving = compile_serving(graph, order, erasure)
     return Plan(
         config=config,
         splits=graph.splits,
@@ -136,8 +174,10 @@ def lower(graph: Graph) -> Plan:
         split_of_key=graph.rows.split_of_key,
         waits_for=graph.rows.waits_for,
         stored_names=expected_fields(graph, {*read, *joined}),
-        sampler=compile_sampler(config, graph.scope, Program(made.features), erasure),
-        serving=compile_serving(graph, order, erasure),
+        sampler=compile_sampler(config, graph.scope, Program({**made.features, **made.labels}), erasure),
+        serving=serving,
+        groups=stored_groups(config, made.features, made.passthrough, serving),
+        included=included,
     )
 
 

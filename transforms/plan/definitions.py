@@ -10,7 +10,7 @@ from recprep.transforms.core.sources import Read
 from recprep.transforms.features.slicing import ColumnSlice
 from recprep.transforms.keyed.measures import plain_name
 from recprep.transforms.plan import Plan
-from recprep.transforms.plan.joins.unique import unique_key
+from recprep.transforms.plan.joins.first_rounds import unique_key
 
 WriteLiterals = Callable[[list[str]], Any]
 """Gives what a definition holds for some values of a field: the values, or a digest if they are secret."""

@@ -14,7 +14,7 @@ class Disclosure:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._readable: dict[Column, Places] = {}
-        for column in (*plan.features.columns.values(), *plan.labels.values()):
+        for column in (*plan.features.columns.values(), *plan.labels.values(), *plan.passthrough.values()):
             self._add_readable(column)
         self._listings: dict[Column, list[Column]] = defaultdict(list)
         for column in (column for users in plan.entries.values() for column in users):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from recprep.schemas.config import Config
 from recprep.schemas.errors import ConfigError
-from recprep.schemas.features import LENGTHS, Feature, weight_column
+from recprep.schemas.features import LENGTHS, PASSTHROUGH, Feature, weight_column
 from recprep.transforms.core.absent import with_rules, with_zeros
 from recprep.transforms.core.column import Column, derive, require
 from recprep.transforms.features.chains import Chains
@@ -29,6 +29,8 @@ class FeatureColumns:
     """They find the rows that lack what a label is made of."""
     lenders: Sequence[Column]
     """They are fitted even if they are not stored, since other features use their fit."""
+    passthrough: Mapping[str, Column]
+    """By their stored names."""
     call: Column | None = None
     """That of the user's function."""
 
@@ -36,11 +38,12 @@ class FeatureColumns:
 def build_features(config: Config, scope: Scope, withheld: Collection[str], outside: Outside) -> FeatureColumns:
     """The `withheld` fields hold the outcome, so they are no features although the config lists them."""
     preprocess, chains = config.preprocess, Chains(config.preprocess.features)
-    listed = [name for name in scope.listed if name not in withheld]
+    passed = {name: with_zeros(require("preprocess.passthrough", name, scope)) for name in preprocess.passthrough}
+    listed = [name for name in scope.listed if name not in withheld and name not in passed]
     table = preprocess.extract_features.extract_feature_table if preprocess.extract_features else []
     vectors = [row.source_tensor for row in table if row.source_tensor in scope]
 
-    fields = _prepared_fields(config, scope, [*listed, *chains.starts.values(), *vectors], outside)
+    fields = _prepared_fields(config, scope, [*listed, *chains.used, *vectors], outside)
     chained = chains.build(fields)
     unfilled = {name: fields[name] for name in listed} | chained
     features = {name: with_zeros(column) for name, column in unfilled.items()}
@@ -62,7 +65,7 @@ def build_features(config: Config, scope: Scope, withheld: Collection[str], outs
     if preprocess.extract_features:
         features |= extract_features(preprocess.extract_features, unlisted | features)
     for name in preprocess.drop_features:
-        require("preprocess.drop_features", name, droppable | features)
+        require("preprocess.drop_features", name, passed | droppable | features)
 
     labels = {name: _as_label(name, task.feature, features) for name, task in config.tasks.items() if task.feature}
     dropped = {*preprocess.drop_features, *(task.feature for task in config.tasks.values())}
@@ -73,7 +76,10 @@ def build_features(config: Config, scope: Scope, withheld: Collection[str], outs
     label_checks = [
         derive(CheckFeatureLabel(), each, name=name) for name, label in labels.items() for each in label.unfilled
     ]
-    return FeatureColumns(features, labels, list(checks), label_checks, chains.lenders, call)
+    passthrough = {PASSTHROUGH + name: column for name, column in passed.items()}
+    if clash := passthrough.keys() & {*features, *config.tasks}:
+        raise ConfigError(f"preprocess.passthrough: it needs the name {min(clash)!r}; rename the feature or label")
+    return FeatureColumns(features, labels, list(checks), label_checks, chains.lenders, passthrough, call)
 
 
 def _prepared_fields(config: Config, scope: Scope, used: Iterable[str], outside: Outside) -> dict[str, Column]:

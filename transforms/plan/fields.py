@@ -65,7 +65,7 @@ def with_labels(config: Config, fields: Fields) -> Fields:
 
 def tasks_by_source(config: Config) -> dict[str, str]:
     """Each field whose values are a label as they are, or by a threshold, with one such task."""
-    tasks = (each for each in config.tasks.items() if each[1].is_read and not each[1].among)
+    tasks = (each for each in config.tasks.items() if each[1].is_read and not (each[1].among or each[1].expression))
     by_length = sorted(tasks, key=lambda each: bool(each[1].label_dim or each[1].label_sep))
     return {task.source or name: name for name, task in by_length}
 

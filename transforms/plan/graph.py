@@ -34,7 +34,7 @@ def build_graph(config: Config, outside: Outside, splits: Sequence[str], ordered
     logs, labels = declare_logs(config, outside)
     scope = as_sessions(config, logs[None].scope)
     rows = build_rows(config, logs[None], scope, labels, splits, ordered)
-    outcomes = _outcomes(config, scope)
+    outcomes = _outcomes(config, scope, labels)
     stored = {scope.named(name).field.name for name in outcomes}
     withheld = {name for name in scope if scope.named(name).field.name in stored}
     computed = build_features(config, scope, withheld, outside)
@@ -42,8 +42,8 @@ def build_graph(config: Config, outside: Outside, splits: Sequence[str], ordered
     return Graph(config, splits, logs, scope, labels, outcomes, rows, computed)
 
 
-def _outcomes(config: Config, scope: Scope) -> list[str]:
-    names = [task.source or name for name, task in config.tasks.items() if task.is_read]
+def _outcomes(config: Config, scope: Scope, labels: Labels) -> list[str]:
+    names = [name for task in labels.read for name in labels.outcomes(task)]
     names += filter(None, [config.sample_weight])
     if rectify := config.preprocess.rectify_labels:
         names += [rectify.impressed_timestamp_field, *rectify.label_to_engaged_timestamp_field.values()]

@@ -1,12 +1,16 @@
 """The labels that start as fields, logged or joined, and those that are derived from them; and all the weights."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 from recprep.schemas.config import Config
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.names import suggest
 from recprep.schemas.steps import Task
 from recprep.transforms.core.column import Column, Literals, derive, require
+from recprep.transforms.expressions.build import build_expression
+from recprep.transforms.expressions.entrywise import Calculate
+from recprep.transforms.expressions.syntax import Expression
 from recprep.transforms.plan.outside import Outside
 from recprep.transforms.plan.scope import Scope
 from recprep.transforms.rows.events import LabelValue
@@ -24,12 +28,17 @@ class Labels(Mapping[str, Column]):
         self._config, self._scope, self._outside = config, scope, outside
         self.read = {name: task for name, task in config.tasks.items() if task.is_read}
         self.derived = {name: task for name, task in config.tasks.items() if task.derive}
+        self.expressions = {
+            name: Expression.parse(f"tasks.{name}.expression", task.expression)
+            for name, task in config.tasks.items()
+            if task.expression
+        }
         self._texts = {field.name for field in config.input.declared_fields() if field.dtype == "bytes"}
         self._finished: dict[str, Column] = {}
         for name, task in config.tasks.items():
-            if (task.derive or task.source not in (None, name)) and name in scope:
+            if (task.derive or task.expression or task.source not in (None, name)) and name in scope:
                 raise ConfigError(f"tasks.{name}: there is already a field of this name; give the task another")
-            if task.is_read and (source := task.source or name) not in scope:
+            if task.is_read and not task.expression and (source := task.source or name) not in scope:
                 key = f"tasks.{name}.from" if task.source else "tasks"
                 raise ConfigError(f"{key}: {source!r} is not a declared field.{suggest(source, scope)}")
             if task.derive and not self.read:
@@ -60,8 +69,26 @@ class Labels(Mapping[str, Column]):
         return self._finished[name]
 
     def field(self, name: str) -> Column:
-        """The field that a task reads."""
-        return self._scope[self.read[name].source or name]
+        """The field that a task reads, or its expression."""
+        if not (expression := self.expressions.get(name)):
+            return self._scope[self.read[name].source or name]
+        column = build_expression(expression, name, partial(require, expression.key, columns=self._scope))
+        if column.type.ragged or column.type.dtype == "bytes":
+            raise ConfigError(f"{expression.key}: a label must be numbers of a fixed length, not {column.type}")
+        return derive(Calculate("+", (None, 0), "int64"), column) if column.type.dtype == "bool" else column
+
+    def outcomes(self, name: str) -> list[str]:
+        """The fields that a task is made of, and that are known only after their row."""
+        task = self.read[name]
+        if not (expression := self.expressions.get(name)):
+            return [task.source or name]
+        for known in (each for each in task.known if each not in expression.names):
+            raise ConfigError(f"tasks.{name}.known: the label is not made of {known!r}")
+        if not (unknown := [each for each in expression.names if each not in task.known]):
+            raise ConfigError(
+                f"tasks.{name}.known: if all of the label's fields are known, there is nothing to predict"
+            )
+        return unknown
 
     def among(self, name: str) -> Column:
         """For a task with `in`: 1 where its field has one of the values."""

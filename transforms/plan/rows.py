@@ -3,25 +3,29 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from recprep.schemas.config import TRAIN, Config
+from recprep.schemas.config import TRAIN, Config, Splits
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import weight_column
 from recprep.transforms.core.ancestry import is_joined
 from recprep.transforms.core.column import Column, derive, require
+from recprep.transforms.core.sources import Given
 from recprep.transforms.core.step import FILTERED, ORDER, SAMPLED_OUT, SPLIT, UNLABELLED
+from recprep.transforms.core.types import INTEGER
 from recprep.transforms.keyed.sessions import ENDED
 from recprep.transforms.plan.by_task import ByTask
 from recprep.transforms.plan.joins.declare import Declared
 from recprep.transforms.plan.joins.logs import verdicts_of
+from recprep.transforms.plan.joins.sessions import keys_named
 from recprep.transforms.plan.labels import Labels
 from recprep.transforms.plan.sampler import sampler_keys
 from recprep.transforms.plan.scope import Scope
 from recprep.transforms.rows.downsample import downsample_negatives
+from recprep.transforms.rows.events import GROUP_SPLIT, KEYED, HasKey
 from recprep.transforms.rows.filter import fails_any
 from recprep.transforms.rows.identity import Identity
 from recprep.transforms.rows.rectify import KEY as RECTIFY
 from recprep.transforms.rows.rectify import Flipped, flipped_column
-from recprep.transforms.rows.series import due_column, kept_or_has_split, kept_split
+from recprep.transforms.rows.series import KeptOr, due_column, kept_or_has_split, kept_split
 from recprep.transforms.rows.split import RowSplits, split_rows
 
 
@@ -36,6 +40,8 @@ class RowColumns:
     split_of_key: Column | None
     waits_for: Mapping[str, Sequence[str]]
     """With `pending: task`, each task's labels from events."""
+    own_split: Column | None = None
+    """Where a sort must give a group's rows one split, that which each would have by itself."""
 
 
 def build_rows(
@@ -43,7 +49,10 @@ def build_rows(
 ) -> RowColumns:
     """With `sessions`, `scope` has the sessions' columns, and the sorts have applied the filter of the `log`."""
     identity = _identity(config, scope, ordered)
-    row_splits = _splits(config, scope, identity)
+    group = Identity(config.seed, tuple(keys_named("groups.by", config.groups.by, scope))) if config.groups else None
+    row_splits = _splits(config, scope, group or identity)
+    if own_split := row_splits.split if _may_divide_groups(config) else None:
+        row_splits = row_splits.with_split(derive(KeptOr(), own_split, Given.column(GROUP_SPLIT, INTEGER)))
     split, has_split = row_splits.split, row_splits.has_split
     if config.keep_state and config.splits and not config.sessions and not is_joined(split):
         split = kept_split(split)
@@ -55,7 +64,9 @@ def build_rows(
     if log.labelled:
         columns[UNLABELLED] = fails_any(list(log.labelled.values()))
     columns[SPLIT] = split
-    if config.output.cluster_by:
+    if group:
+        columns |= {KEYED: derive(HasKey("group"), *group.columns), ORDER: group.hash("shuffle")}
+    elif config.output.cluster_by:
         columns[ORDER] = Identity.of_fields("output.cluster_by", config.output.cluster_by, config.seed, scope).hash(
             "shuffle"
         )
@@ -76,7 +87,8 @@ def build_rows(
         sampled_out, weights = downsample_negatives(downsample, stored, weights, identity, (split, train))
         if TRAIN in splits:
             columns |= {weight_column(task): weight for task, weight in weights.items()} | {SAMPLED_OUT: sampled_out}
-    return RowColumns(columns | sampler_keys(config, scope), row_splits.of_key, by_task.waits_for if by_task else {})
+    waits_for = by_task.waits_for if by_task else {}
+    return RowColumns(columns | sampler_keys(config, scope), row_splits.of_key, waits_for, own_split)
 
 
 def _identity(config: Config, scope: Scope, ordered: bool) -> Identity:
@@ -90,11 +102,27 @@ def _identity(config: Config, scope: Scope, ordered: bool) -> Identity:
 
 
 def _splits(config: Config, scope: Scope, identity: Identity) -> RowSplits:
-    splits = config.splits
+    splits = _splits_of_groups(config)
     if splits and config.sessions and splits.time and splits.time == config.time:
         splits = splits.model_copy(update={"time": ENDED})
     keys = scope.keys_of(splits.key) if splits and splits.key else {}
     return split_rows(splits, config.seed, identity, scope, keys)
+
+
+def _splits_of_groups(config: Config) -> Splits | None:
+    """`fractions` without a key go by the group's."""
+    splits = config.splits
+    if config.groups and splits and splits.fractions and not splits.key:
+        return splits.model_copy(update={"key": config.groups.by})
+    return splits
+
+
+def _may_divide_groups(config: Config) -> bool:
+    """Whether the rows of a group could have different splits, so that a sort must give them all the last of those."""
+    splits = _splits_of_groups(config)
+    if not (config.groups and splits) or splits.files:
+        return False
+    return not (splits.key and set(splits.key) <= set(config.groups.by))
 
 
 def _flipped(config: Config, labels: Labels) -> dict[str, Column]:

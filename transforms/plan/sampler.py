@@ -1,6 +1,6 @@
 """The part of a plan that makes the tables for negative sampling."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from recprep.schemas.config import Config
@@ -23,8 +23,11 @@ from recprep.transforms.core.ancestry import features_of
 from recprep.transforms.core.column import Column, derive, require
 from recprep.transforms.core.program import Program
 from recprep.transforms.keyed.kept import Ids
+from recprep.transforms.keyed.measures import OWN
 from recprep.transforms.plan.erasure import Erasure
+from recprep.transforms.plan.joins.declare import Declared
 from recprep.transforms.plan.joins.lookups import rules_of
+from recprep.transforms.plan.joins.rounds import Grouping, Side
 from recprep.transforms.plan.scope import Scope
 from recprep.transforms.rows.sampler_keys import KeepKey
 
@@ -39,7 +42,7 @@ class SamplerPlan:
     attributes: Sequence[Field]
     """In the order of `attr_fields`."""
     features: Sequence[str]
-    """The features that depend on attributes alone, which negatives therefore have."""
+    """The features, and the labels that are made of one, that depend on attributes alone. Negatives have these."""
     mixed: Sequence[str]
     """The features that depend on attributes and on other fields. Negatives lack them."""
     erased: Ids
@@ -63,11 +66,14 @@ class SamplerPlan:
             excluded, of_users = "never an item of the batch", " or a positive of one of its users"
         else:
             excluded, of_users = f"{MASK} hides each row's own item", " and its user's positives"
+        kinds = [*config.tables, *config.named_tables, *config.of_train_rows]
         lines = [
             f"{draws.num_sample:,} a batch in train and {draws.num_eval_sample:,} elsewhere, {how}, "
             f"{'with' if draws.replacement else 'without'} replacement",
-            excluded + of_users if config.pos_edge_input_path else excluded,
+            excluded + of_users if "positive-edge" in kinds else excluded,
         ]
+        if config.of_train_rows:
+            lines.append(f"the {listed(config.of_train_rows)} table from the train rows")
         if draws.num_hard_sample is not None:
             lines.append(
                 f"hard negatives a row: {f'up to {draws.num_hard_sample}' if draws.num_hard_sample else 'all'}"
@@ -86,6 +92,25 @@ def sampler_keys(config: Config, scope: Scope) -> dict[str, Column]:
     return keys
 
 
+def named_tables(config: Config, logs: Mapping[str | None, Declared]) -> Iterator[Grouping]:
+    """For each of the sampler's tables that is among the config's, a sort that has its fields read and checked."""
+    sampler, rows = config.negative_sampler, logs[None].scope
+    for kind, name in sampler.named_tables.items() if sampler else ():
+        assert sampler
+        key, table = f"{KEY}: in the table {name!r}", logs[name].scope
+        others = sampler.attr_fields if kind == "item" else [sampler.user_id_field or ""]
+        columns = {field: require(key, field, table) for field in [sampler.item_id_field, *others]}
+        for field, column in columns.items():
+            mine = require(KEY, field, rows).type
+            if (column.type.dtype, column.type.length) != (mine.dtype, mine.length):
+                raise ConfigError(f"{key}: {field!r} is {column.type}, but in the input it is {mine}")
+        is_weighted = kind == "item" and sampler.distribution == "weighted"
+        if is_weighted or (kind == "hard-edge" and sampler.weight_field in table):
+            columns[sampler.weight_field] = require(key, sampler.weight_field, table, "float32", "int64", single=True)
+        keys = [(sampler.item_id_field, columns[sampler.item_id_field])]
+        yield Grouping(f"sampler-{kind}", {OWN: Side(None, keys, False, {}), kind: Side(name, keys, False, columns)})
+
+
 def compile_sampler(config: Config, scope: Scope, features: Program, erasure: Erasure) -> SamplerPlan | None:
     if not (sampler := config.negative_sampler):
         return None
@@ -98,6 +123,8 @@ def compile_sampler(config: Config, scope: Scope, features: Program, erasure: Er
             f"{KEY}.attr_fields: no feature is computed from {listed(sampler.attr_fields)} alone, so negatives would "
             "have none. List every field that an item's features need, and do not drop them all"
         )
+    if sampler.layout == "appended" and (labels := [name for name in pure if name in config.tasks]):
+        raise ConfigError(f"{KEY}.layout: {labels[0]!r} is a label, to which negatives cannot be `appended`")
     added = [prefix + name for prefix in (NEGATIVES, HARD_NEGATIVES) for name in (*pure, LOG_Q)]
     clash = {*added, LOG_Q, MASK, COUNT, HARD_INDICES, ITEM_KEY, USER_KEY} & {*features.outputs, *config.tasks}
     if clash := clash | ({MASK.removeprefix(NEGATIVES)} & {*pure}):

@@ -17,6 +17,10 @@ TIME, LATE, KEYED, RANK, UNSEEN = (f"\0{name}" for name in ("time", "late", "key
 """`UNSEEN` marks the rows that fail a condition which needs no join. No aggregate sees them."""
 DUPLICATE, PLACE_IN_LINE = "\0duplicate", "\0place in line"
 """Whether `unique` drops a row, and the field by which it chooses."""
+ENDS_GROUP, GROUP_SPLIT = "\0ends group", "\0group split"
+"""The first is absent but in a group's last row. The second is the last of the splits of a group's rows."""
+OUTSIDE_CORE = "\0outside core"
+"""Whether `k_core` drops a row."""
 _ADVICE = "leave such rows out with a filter, `op: present`"
 
 
@@ -49,8 +53,8 @@ class HasKey(Operation):
     only_hashes = True
     stacks = False
 
-    of_session: bool = False
-    """Then a row that lacks one is bad."""
+    of: str = ""
+    """What the key is of, such as a session, if a row that lacks one is bad."""
 
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         return FLAG
@@ -58,10 +62,10 @@ class HasKey(Operation):
     def compute(self, operands: Operands) -> Stack:
         keys = [operands.first, *operands.others]
         lacking = [key.lacks_key() for key in keys]
-        if self.of_session:
-            detail = f"the key of the session is absent; {_ADVICE}"
+        if self.of:
+            detail = f"the key of the {self.of} is absent; {_ADVICE}"
             for key, where in zip(keys, lacking, strict=True):
-                operands.reject_marked(key, where, "absent key of the session", detail)
+                operands.reject_marked(key, where, f"absent key of the {self.of}", detail)
         return Stack(~operands.first.spelt_out(either(*lacking)))
 
 

@@ -146,6 +146,11 @@ class RowSplits:
     of_key: Column | None = None
     """The split of each key, where one decides it. Later datasets must agree on this."""
 
+    def with_split(self, split: Column) -> "RowSplits":
+        """The same, where a `split` overrules the rows' own."""
+        has_split = self.has_split and derive(self.has_split.operation, split, *self.has_split.inputs[1:])
+        return RowSplits(split, has_split, self.of_key)
+
 
 def split_rows(
     splits: Splits | None,

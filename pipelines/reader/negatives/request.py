@@ -35,7 +35,9 @@ class Request:
         name = options.row_id or ""
         if name in (LOG_Q, HARD_INDICES, COUNT) or name.startswith((NEGATIVES, HARD_NEGATIVES)):
             raise ConfigError(f"row_id: the negative sampler needs the name {name!r}. Choose another.")
-        wanted = [feature for feature in features if feature in schema.features]
+        wanted = [feature for feature in features if feature in schema.features | schema.labels]
+        if layout == "appended" and (labels := [each for each in wanted if each in schema.labels]):
+            raise ConfigError(f"negatives: {labels[0]!r} is a label, to which they cannot be appended.")
         return cls(folder, count, draws.num_hard_sample, layout == "appended", wanted)
 
     def arrange(

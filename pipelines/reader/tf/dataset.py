@@ -45,8 +45,8 @@ def load(
         input_context: A `tf.distribute.InputContext`, in place of `rank` and `world_size`.
         start: The number of global batches to leave out, which resumes a run.
         subset: Ranges of the stored rows, such as `"0.0-0.1,0.5-0.6"`.
-        **more: `num_samples`, `features`, `row_id`, `stack_tasks`, `negatives`, `map_fn`, `cache`, `cache_dir`, and
-            any of the config's reader keys. docs/reading.md describes them.
+        **more: `num_samples`, `features`, `passthrough`, `row_id`, `stack_tasks`, `negatives`, `map_fn`, `cache`,
+            `cache_dir`, and any of the config's reader keys. docs/reading.md describes them.
     """
     order = {"batch_size": batch_size, "epochs": epochs, "seed": seed, "shuffle": shuffle, "last_batch": last_batch}
     place = {"rank": rank, "world_size": world_size, "input_context": input_context, "start": start}

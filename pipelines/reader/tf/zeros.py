@@ -22,16 +22,16 @@ def zeros(schema: Schema, options: Options, negatives: Request | None) -> Datase
             columns[name] = tf.RaggedTensor.from_row_splits(tf.zeros([rows], tf_dtype(feature)), np.arange(rows + 1))
         else:
             columns[name] = tf.zeros([rows, *feature.shape[1:]], tf_dtype(feature))
-    columns |= {weight_column(task): tf.ones([rows]) for task in schema.labels}
+    columns |= {weight_column(task): tf.ones_like(columns[weight_column(task)]) for task in schema.labels}
     if options.row_id:
         columns[options.row_id] = tf.range(rows, dtype=tf.int64)
     features, *targets = arrange(GraphMaths(), columns, schema, options)
     return tf.data.Dataset.from_tensors(
-        (_added(negatives, features, rows) if negatives else features, *targets)
+        (_added(negatives, features, columns, rows) if negatives else features, *targets)
     ).repeat()
 
 
-def _added(request: Request, features: Columns, rows: int) -> Columns:
+def _added(request: Request, features: Columns, columns: Columns, rows: int) -> Columns:
     """The first row stands in for every negative."""
     features, hard = features | {LOG_Q: tf.zeros([rows]), MASK: tf.ones([rows, request.count], tf.bool)}, None
     if request.hard is not None:
@@ -39,6 +39,6 @@ def _added(request: Request, features: Columns, rows: int) -> Columns:
         hard = tf.zeros([rows * (request.hard or 1)], tf.int32)
 
     def describe(items: Array) -> Columns:
-        return {name: tf.gather(features[name], items) for name in (*request.features, LOG_Q)}
+        return {name: tf.gather((columns | features)[name], items) for name in (*request.features, LOG_Q)}
 
     return request.arrange(GraphMaths(), features, describe, tf.zeros([request.count], tf.int32), hard)

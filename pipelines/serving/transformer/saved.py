@@ -20,6 +20,8 @@ from recprep.transforms.core.sources import Given, source_of
 from recprep.transforms.core.stack import text_fingerprint
 from recprep.transforms.core.types import ColumnType
 from recprep.transforms.core.wiring import Wiring
+from recprep.transforms.expressions.entrywise import Calculate, Choose, Compare, CompareTexts, Logic
+from recprep.transforms.expressions.totals import Length, Total
 from recprep.transforms.features.downcast import Downcasting
 from recprep.transforms.features.extract import Extraction
 from recprep.transforms.features.mantissa import MantissaMask
@@ -35,6 +37,7 @@ _RECORDS: dict[str, Any] = {"type": ColumnType, "clock": Clock, "field": Field, 
 _STEPS: Sequence[type[Operation]] = (
     *(NullValues, UnlessNoEvent, IgnoreValue, UseDefault, DefaultForEmpty, FillAbsent, FindRow, TakeRow),
     *(MantissaMask, ColumnSlice, Pad, RealEntries, EvenLengths, Downcasting, Extraction),
+    *(Calculate, Choose, Compare, CompareTexts, Logic, Length, Total),
 )
 """The operations of features that are not those of a chain."""
 _UPGRADE = "It was written by a later release; upgrade recprep"

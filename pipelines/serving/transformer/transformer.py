@@ -13,9 +13,11 @@ from recprep.pipelines.dataset import fit_files
 from recprep.pipelines.dataset.checksums import CheckedFiles
 from recprep.pipelines.dataset.folder import locate, read_manifest
 from recprep.pipelines.reader.arrays.tables import Ragged
+from recprep.pipelines.serving.listwise import as_lists
 from recprep.pipelines.serving.transformer.request import Request, columns_of, count_rows, end_to_end, names_in
 from recprep.pipelines.serving.transformer.saved import STEPS, SavedSteps
 from recprep.schemas.errors import ConfigError, DataError, DatasetError
+from recprep.schemas.features import Groups
 from recprep.schemas.names import listed
 from recprep.transforms.core.ancestry import needs
 from recprep.transforms.core.fit import Fit
@@ -47,7 +49,9 @@ def transformer(dataset: str | os.PathLike[str]) -> "Transformer":
             "statistic; a few rows of input will do. In a daily series, use the folder of the next run"
         )
     files = CheckedFiles(folder)
-    opened = Transformer(SavedSteps.from_files(files.read), fit_files.read_checked_fit(files, manifest))
+    opened = Transformer(
+        SavedSteps.from_files(files.read), fit_files.read_checked_fit(files, manifest), manifest.schema.groups
+    )
     opened({name: [None] for name in opened.fields})  # The first call builds the tables and loads the kernels.
     return opened
 
@@ -55,15 +59,15 @@ def transformer(dataset: str | os.PathLike[str]) -> "Transformer":
 class Transformer:
     """It never changes, so any number of threads may call it."""
 
-    def __init__(self, steps: SavedSteps, fit: Fit) -> None:
-        self._steps, self._program = steps, Program(steps.columns, fit)
+    def __init__(self, steps: SavedSteps, fit: Fit, groups: Groups | None = None) -> None:
+        self._steps, self._program, self._groups = steps, Program(steps.columns, fit), groups
         self._ranking = functools.lru_cache(_KEPT_RANKINGS)(lambda context: replace(self._program, context=context))
         self._features = [name for name in steps.columns if not name.startswith("\0")]
         self.fields = list(steps.fields)
         """The names of the fields that a request must have."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Transformer, (self._steps, self._program.fit)
+        return Transformer, (self._steps, self._program.fit, self._groups)
 
     def __call__(self, request: Request) -> Features:
         """Every feature, as `recprep.arrays` gives it, for a request with a value of each field for each row."""
@@ -80,6 +84,14 @@ class Transformer:
         if not own:
             raise DataError("The context has every field; leave out those that describe a candidate")
         return self._arrays(self._run(self._ranking(frozenset(shared)), own, shared), self._features)
+
+    def listwise(self, context: Mapping[str, Any], candidates: Request) -> Features:
+        """As `rank`, but shaped as the rows of a dataset with `groups.size`."""
+        if not (self._groups and self._groups.size):
+            raise ConfigError("listwise: the dataset's config has no `groups.size`; call `rank`")
+        features = self.rank(context, candidates)
+        first = next(iter(features.values()))
+        return as_lists(NumPyMaths, features, self._groups, len(getattr(first, "lengths", first)), _rows_or_zeros)
 
     def context(self, request: Request) -> Features:
         """The features that need only the fields of `serving.context`, for any number of users."""
@@ -140,6 +152,14 @@ class Transformer:
                 elif name in found:
                     found[name] = values[place, :, 0] if output.type.scalar else values[place]
         return found
+
+
+def _rows_or_zeros(feature: np.ndarray | Ragged, rows: np.ndarray) -> np.ndarray | Ragged:
+    if isinstance(feature, Ragged):
+        starts, lengths = (np.cumsum(feature.lengths) - feature.lengths)[rows], feature.lengths[rows]
+        return Ragged(feature.values[NumPyMaths.ranges(starts, lengths)], lengths)
+    zeros = np.full((1, *feature.shape[1:]), b"" if feature.dtype == object else 0, feature.dtype)
+    return np.concatenate([feature, zeros])[rows]
 
 
 def _is_its_own(values: np.ndarray) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 import numpy as np
@@ -16,17 +16,22 @@ from recprep.pipelines.dataset import fit_files
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.stages.fit.earlier import REPLACED, earlier_fit, earlier_statistics
 from recprep.pipelines.stages.fit.train_rows import fitted_units, train_rows
+from recprep.pipelines.stages.join.results import table_group
 from recprep.pipelines.stages.phase import Phase
 from recprep.pipelines.stages.read.units import Unit
-from recprep.pipelines.stages.shuffle.merge import with_whole_keys
+from recprep.pipelines.stages.shuffle.merge import KeyRange, merged, with_whole_keys
 from recprep.pipelines.stages.shuffle.regroup import Group, Grouped, Part, Regroup
 from recprep.pipelines.stages.shuffle.runs import Run, RunReader, RunWriter, write_run
 from recprep.schemas.errors import DataError
 from recprep.transforms.analyzers import ANALYZERS
 from recprep.transforms.analyzers.base import Analyzer
+from recprep.transforms.analyzers.vocabulary import Vocabulary
 from recprep.transforms.core.on_arrow import Computed
 from recprep.transforms.core.program import Program
 from recprep.transforms.core.sources import field_of, source_of
+from recprep.transforms.keyed.kept import without_values
+from recprep.transforms.keyed.records import KEY, unpack_key
+from recprep.transforms.plan.joins.included import KEYS
 from recprep.transforms.plan.passes import Analysis
 
 _HELD_BYTES = 96 << 20
@@ -39,6 +44,14 @@ _ENTRY = "entry"
 class Summaries(BaseModel):
     rows: int = 0
     runs: list[Run]
+
+
+class Included(NamedTuple):
+    """Some of the keys of the table that a vocabulary includes."""
+
+    entry: int
+    number: int
+    keys: KeyRange
 
 
 @beam.ptransform_fn
@@ -84,11 +97,29 @@ def _analyzers(job: Job, number: int, with_earlier: bool = True) -> list[Analyze
     ]
 
 
-def _units(number: int, job: Job) -> Iterable[Unit]:
-    return fitted_units(job) if _analyses(job, number) else ()
+def _units(number: int, job: Job) -> Iterator[Unit | Included]:
+    for at, entry in enumerate(_analyses(job, number)):
+        if grouping := job.plan.included.get(entry):
+            group = table_group(job, grouping, KEYS)
+            ranges = group.ranges(math.ceil(group.bytes / _PART_BYTES)) if group.rows else ()
+            yield from (Included(at, part, keys) for part, keys in enumerate(ranges))
+    yield from fitted_units(job) if _analyses(job, number) else ()
 
 
-def _summarize(number: int, job: Job, unit: Unit) -> Summaries:
+def _include(number: int, job: Job, part: Included) -> Summaries:
+    analyzer = _analyzers(job, number, False)[part.entry]
+    assert isinstance(analyzer, Vocabulary)
+    writer = RunWriter(job.path("summaries", _name(number), f"included-{part.entry}-{part.number:07}"))
+    for records in merged(table_group(job, job.plan.included[analyzer.entry], KEYS).layers, part.keys):
+        (tokens,) = unpack_key(records[KEY], [analyzer.dtype])
+        analyzer.include(without_values(tokens, job.plan.erased_tokens.get(analyzer.entry, ())))
+        writer.add(_of_entry(analyzer.summarize(0), part.entry))
+    return Summaries(runs=writer.finish())
+
+
+def _summarize(number: int, job: Job, unit: Unit | Included) -> Summaries:
+    if isinstance(unit, Included):
+        return _include(number, job, unit)
     program, untouched = job.shared(_name(number), lambda: _compile(job, number))
     fields = list({*(program.inputs if program else ()), *untouched.values()})
     writer, analyzers = RunWriter(job.path("summaries", _name(number), unit.name)), _analyzers(job, number, False)

@@ -3,7 +3,7 @@
 import math
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -25,16 +25,19 @@ from recprep.pipelines.stages.shuffle.merge import KeyRange, merged
 from recprep.pipelines.stages.shuffle.regroup import Group, Grouped, merged_groups
 from recprep.pipelines.stages.shuffle.runs import Run, RunReader, RunWriter, even_bounds, write_run
 from recprep.pipelines.stages.state.index import earlier_state
+from recprep.schemas.errors import DataError
 from recprep.transforms.core.step import ORDER
-from recprep.transforms.keyed.arrivals import as_served, since_served
+from recprep.transforms.keyed.arrivals import Held, apart, as_served, since_served
 from recprep.transforms.keyed.blocks import stored_sides, sweep_blocks
+from recprep.transforms.keyed.core import MAX_ROWS, outside_core
 from recprep.transforms.keyed.grouped import MAX_KEYS
 from recprep.transforms.keyed.kept import as_today
-from recprep.transforms.keyed.measures import OWN, by_side, with_terms
+from recprep.transforms.keyed.measures import OWN, Measure, by_side, with_terms
 from recprep.transforms.keyed.records import END_OF_TIME, POSITION
 from recprep.transforms.keyed.session_cuts import cut_sessions
 from recprep.transforms.keyed.sweep import Answers, sweep
 from recprep.transforms.keyed.unique import find_repeats
+from recprep.transforms.plan.joins.logs import Log
 from recprep.transforms.plan.joins.rounds import Grouping
 
 PART_BYTES = 24 << 20
@@ -72,7 +75,13 @@ def list_parts(name: str | None, number: int, job: Job) -> Iterator[Part]:
     log = job.plan.logs[name]
     for index, grouping in enumerate(log.rounds[number]):
         groups = [group for group in _groups(job, sent(log, number), grouping).values() if group.rows]
-        if groups:
+        if groups and grouping.core:
+            if groups[0].rows > MAX_ROWS:
+                raise DataError(
+                    f"preprocess.k_core: it takes up to {MAX_ROWS:,} rows, and there are {groups[0].rows:,}"
+                )
+            yield Part(index, 0, KeyRange())
+        elif groups:
             count = math.ceil(sum(group.bytes for group in groups) / PART_BYTES)
             bounds = even_bounds(np.sum([group.histogram for group in groups], axis=0), count)
             ranges = pairwise([None, *sorted({bound & ~END_OF_TIME for bound in bounds}), None])
@@ -92,15 +101,9 @@ def answer_part(name: str | None, number: int, job: Job, part: Part) -> Answered
             side: Cursor(keeper.erased(side, _records(job, grouping, side, group, part, empty[side])), empty[side])
             for side, group in groups.items()
         }
-        for sides, fits in _spans(cursors, min(SPAN_ROWS, math.ceil(most / 2), MAX_KEYS // len(groups)), most):
-            if grouping.sessionize:
-                earliest = settled_time(job, log, coverage(job, log).end) if job.plan.config.keep_state else None
-                found = cut_sessions(grouping.sessionize, sides[OWN], earliest)
-            elif grouping.unique:
-                found = find_repeats(grouping.unique.keep == "last", sides[OWN], keeper.keep_keys)
-            else:
-                found = _answer(grouping, sides, None if fits else scratch, keeper)
-            for batch in (batch for answers in found for batch in answers.batches(_ANSWER_BYTES)):
+        spans = _spans(cursors, min(SPAN_ROWS, math.ceil(most / 2), MAX_KEYS // len(groups)), most)
+        for answers in _answers(job, log, grouping, spans, scratch, keeper):
+            for batch in answers.batches(_ANSWER_BYTES):
                 writer.add(batch.rename_columns([ORDER if n == POSITION else n for n in batch.schema.names]))
     return AnsweredPart(runs={grouping.name: writer.finish()}, state=keeper.finish(), changed=keeper.changed)
 
@@ -162,25 +165,48 @@ def _spans(
             yield {side: cursor.take_all(last_key, math.ceil(most / 4)) for side, cursor in cursors.items()}, False
 
 
-def _answer(grouping: Grouping, sides: Sides, scratch: str | None, keeper: Keeper) -> Iterator[Answers]:
+def _answers(
+    job: Job, log: Log, grouping: Grouping, spans: Iterable[tuple[Sides, bool]], scratch: str, keeper: Keeper
+) -> Iterator[Answers]:
+    if grouping.core:
+        yield outside_core(grouping.core, (batch for sides, _ in spans for batch in sides[OWN]))
+        return
+    for sides, fits in spans:
+        if grouping.sessionize:
+            earliest = settled_time(job, log, coverage(job, log).end) if job.plan.config.keep_state else None
+            yield from cut_sessions(grouping.sessionize, sides[OWN], earliest)
+        elif grouping.unique:
+            yield from find_repeats(grouping.unique.keep == "last", sides[OWN], keeper.keep_keys)
+        else:
+            yield from _measured(job, grouping, sides, None if fits else scratch, keeper)
+
+
+def _measured(job: Job, grouping: Grouping, sides: Sides, scratch: str | None, keeper: Keeper) -> Iterator[Answers]:
     """Records that do not fit in memory have a `scratch` folder."""
-    answer = partial(_sweep_blocks, grouping, scratch) if scratch else partial(_sweep, grouping)
-    if not grouping.refresh or keeper.served_before is None:
-        yield from answer(sides, keeper)
-    else:
+    answer, measures = partial(_sweep_blocks, scratch) if scratch else _sweep, grouping.measures
+    keeping = None if job.plan.scores else keeper
+
+    def held() -> Held:
         store = partial(_stored, scratch) if scratch else lambda records: lambda: records
-        held = {side: list(map(store, batches)) for side, batches in sides.items()}
-        for served in as_served(held, keeper.served_before, grouping.refresh.delay):
-            yield from answer(served, None)
-        yield from answer(since_served(held, keeper.served_before), keeper)
+        return {side: list(map(store, batches)) for side, batches in sides.items()}
+
+    if grouping.refresh and keeper.served_before is not None:
+        for served in as_served(records := held(), keeper.served_before, grouping.refresh.delay):
+            yield from answer(measures, served, None)
+        yield from answer(measures, since_served(records, keeper.served_before), keeping)
+    elif job.plan.scores and grouping.sides[OWN].state:
+        for their_measures, theirs in apart(held(), measures):
+            yield from answer(their_measures, theirs, None)
+    else:
+        yield from answer(measures, sides, keeping)
     if scratch:
         storage.delete_tree(scratch)
 
 
-def _sweep(grouping: Grouping, sides: Sides, keeper: Keeper | None) -> Iterator[Answers]:
-    measures, batches = by_side(grouping.measures), {side: list(some) for side, some in sides.items()}
-    whole = {side: with_terms(records, measures[side]) for side, (records,) in batches.items()}
-    yield sweep(grouping.measures, whole)
+def _sweep(measures: Sequence[Measure], sides: Sides, keeper: Keeper | None) -> Iterator[Answers]:
+    of_side, batches = by_side(measures), {side: list(some) for side, some in sides.items()}
+    whole = {side: with_terms(records, of_side[side]) for side, (records,) in batches.items()}
+    yield sweep(measures, whole)
     if keeper:
         keeper.count_changed(whole)
         for side, some in batches.items():
@@ -189,9 +215,9 @@ def _sweep(grouping: Grouping, sides: Sides, keeper: Keeper | None) -> Iterator[
             keeper.write_current(whole)
 
 
-def _sweep_blocks(grouping: Grouping, scratch: str, sides: Sides, keeper: Keeper | None) -> Iterator[Answers]:
-    stored = stored_sides(grouping.measures, sides, partial(_stored, scratch))
-    yield from sweep_blocks(grouping.measures, stored)
+def _sweep_blocks(scratch: str, measures: Sequence[Measure], sides: Sides, keeper: Keeper | None) -> Iterator[Answers]:
+    stored = stored_sides(measures, sides, partial(_stored, scratch))
+    yield from sweep_blocks(measures, stored)
     if keeper:
         for side, blocks in stored.items():
             keeper.keep(side, blocks.batches())

@@ -1,6 +1,6 @@
 """What each worker holds of a table: all of a small one without times, or a filter of a larger one's keys."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -12,15 +12,18 @@ from recprep.pipelines.stages.join.results import broadcast_sides, table_group
 from recprep.pipelines.stages.shuffle.merge import KeyRange, merged
 from recprep.pipelines.stages.shuffle.regroup import Group
 from recprep.pipelines.stages.state.index import earlier_state
+from recprep.transforms.core import arrow
+from recprep.transforms.keyed.by_list import end_to_end, for_each_key
 from recprep.transforms.keyed.index import KeyFilter, KeyIndex
-from recprep.transforms.keyed.measures import OWN
-from recprep.transforms.keyed.ranges import widest
+from recprep.transforms.keyed.measures import OWN, flags
+from recprep.transforms.keyed.ranges import running_sum, widest
 from recprep.transforms.keyed.session_cuts import in_no_session
 from recprep.transforms.keyed.sweep import unanswered
 from recprep.transforms.plan.joins.rounds import Grouping, key_column
-from recprep.transforms.rows.events import DUPLICATE
+from recprep.transforms.rows.events import DUPLICATE, OUTSIDE_CORE
 
 _FILTERED_BYTES = 256 << 20
+_USUAL_KEYS = 20
 
 
 def batches_of(group: Group) -> list[pa.RecordBatch]:
@@ -29,8 +32,8 @@ def batches_of(group: Group) -> list[pa.RecordBatch]:
 
 def unmatched(grouping: Grouping, other_sides: Collection[str]) -> pa.RecordBatch:
     """The one row of answers, from all but the `other_sides`, for a row that sees nothing."""
-    if grouping.unique:
-        return pa.record_batch({DUPLICATE: [False]})
+    if grouping.unique or grouping.core:
+        return pa.record_batch({DUPLICATE if grouping.unique else OUTSIDE_CORE: [False]})
     empty, rest = no_records(grouping), grouping.without(other_sides)
     return in_no_session(grouping.sessionize, empty[OWN]) if grouping.sessionize else unanswered(rest.measures, empty)
 
@@ -50,16 +53,46 @@ class HeldTable:
 
     def find(self, chunk: Chunk) -> tuple[pa.RecordBatch, np.ndarray]:
         """The table's columns, and each row's place in them."""
-        places = np.full(len(chunk), -1)
-        if len(chunk):
-            columns = self._keys(chunk)
-            keys, rows = keys_of([columns[key_column(name)] for name in self._by])
-            places[slice(None) if rows is None else rows] = self._index.find(pa.record_batch(keys))
+        if not len(chunk):
+            return self._values, np.empty(0, np.int64)
+        columns = self._keys(chunk)
+        return self._at([columns[key_column(name)] for name in self._by])
+
+    def _at(self, fields: Sequence[pa.Array]) -> tuple[pa.RecordBatch, np.ndarray]:
+        places = np.full(len(fields[0]), -1)
+        keys, rows = keys_of(fields)
+        places[slice(None) if rows is None else rows] = self._index.find(pa.record_batch(keys))
         return self._values, np.where(places < 0, len(self._values) - 1, places)
 
 
+class HeldForLists(HeldTable):
+    """For a join by a list. A row has matched if any of its keys has."""
+
+    def __init__(self, job: Job, grouping: Grouping, side: str) -> None:
+        super().__init__(job, grouping, side)
+        self._entries = {each.name: each.entries for each in grouping.measures if each.side == side}
+        columns = {name: self._values[name] for name in self._entries}
+        self._values = pa.record_batch(
+            {
+                name: for_each_key(each, self._entries[name]) if self._entries[name] else each
+                for name, each in columns.items()
+            }
+        )
+        self.widest *= _USUAL_KEYS
+
+    def _at(self, fields: Sequence[pa.Array]) -> tuple[pa.RecordBatch, np.ndarray]:
+        keys, splits = arrow.flat_values(fields[0])
+        assert splits is not None
+        found, columns = arrow.take(*super()._at([keys])), {}
+        for name, entries in self._entries.items():
+            matched = None if entries else running_sum(flags(found[name]))[splits]
+            columns[name] = end_to_end(found[name], splits) if matched is None else pa.array(np.diff(matched) > 0)
+        return pa.record_batch(columns), np.arange(len(splits) - 1)
+
+
 def held_table(job: Job, grouping: Grouping, side: str) -> HeldTable:
-    return job.shared(f"table {grouping.name} {side}", lambda: HeldTable(job, grouping, side))
+    kind = HeldForLists if grouping.is_by_list else HeldTable
+    return job.shared(f"table {grouping.name} {side}", lambda: kind(job, grouping, side))
 
 
 def key_filter(job: Job, grouping: Grouping) -> KeyFilter | None:

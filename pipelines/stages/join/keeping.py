@@ -54,7 +54,7 @@ class Keeper(contextlib.ExitStack):
             name: RunWriter(job.staged(STATE, "records", name, self._part), durable=True) for name in states
         }
         self._key_types = [column.type.dtype for _, column in grouping.sides[OWN].keys]
-        self._lookups = served_lookups(log, grouping)
+        self._lookups = [] if job.plan.scores else served_lookups(log, grouping)
         self._labels = [each for each in log.labels if each.measures[0] in grouping.measures]
         self._parquet: Any = None
         self._lost: set[Any] = set()

@@ -19,6 +19,7 @@ from recprep.pipelines.stages.join.tables import units_of_log
 from recprep.pipelines.stages.read.chunks import keeps_decoded, read_unit
 from recprep.pipelines.stages.read.guards import read_unchanged
 from recprep.pipelines.stages.read.units import Unit
+from recprep.transforms.keyed.by_list import for_each_key
 from recprep.transforms.keyed.kept import without_values
 from recprep.transforms.keyed.records import EARLIEST, LATEST
 from recprep.transforms.plan.joins.logs import Log
@@ -62,9 +63,11 @@ def read_table(job: Job, join: StoredJoin) -> StoredRows:
     for key, erased in zip(keys, join.erased, strict=True):
         table = table.filter(without_values(without_empty_texts(table[key]), erased).is_valid())
     fields = {name: table[of] for name, of in values.items()}
-    return StoredRows(
-        [table[key] for key in keys], fields, {name: pa.nulls(1, each.type) for name, each in fields.items()}
-    )
+    unmatched = {name: pa.nulls(1, each.type) for name, each in fields.items()}
+    for measure in (each for each in lookup.measures if each.entries and each.name in fields):
+        for columns in (fields, unmatched):
+            columns[measure.name] = for_each_key(columns[measure.name], measure.entries)
+    return StoredRows([table[key] for key in keys], fields, unmatched)
 
 
 def _chunks(job: Job, log: Log, unit: Unit) -> Iterator[Chunk]:

@@ -107,5 +107,6 @@ def no_records(grouping: Grouping) -> dict[str, pa.RecordBatch]:
     none, records = np.empty(0, np.int64), {}
     for name, side in grouping.sides.items():
         columns = {each: pa.array([], _type(column)) for each, column in columns_of([side]).items()}
+        columns |= {each: arrow.flat_values(columns[each])[0] for each in side.key_columns}
         records[name] = records_of(grouping, name, columns, none, none)
     return records

@@ -8,9 +8,10 @@ from recprep.pipelines.stages.phase import result_of
 from recprep.pipelines.stages.read.tally import Tally
 from recprep.pipelines.stages.shuffle.regroup import Group, Grouped
 from recprep.transforms.plan.joins.logs import Log
-from recprep.transforms.plan.joins.rounds import Grouping, Side
+from recprep.transforms.plan.joins.rounds import Grouping
 
 BROADCAST_BYTES = 64 << 20
+MAX_BY_LIST_BYTES = 4 << 30
 HOUR = 3_600_000
 
 
@@ -44,7 +45,8 @@ def join_figures(job: Job, tally: Tally) -> dict[str, Any]:
     tables, joins, late = {}, dict[str, Any](), dict[str, int]()
     for name, log in job.plan.logs.items():
         counted = published(job, name).tally if name else tally
-        joins |= {lookup.key: counted.joins.figures(lookup) for lookup in log.lookups}
+        asked = (lookup for lookup in log.lookups if not (lookup.within and job.plan.scores))
+        joins |= {lookup.key: counted.joins.figures(lookup) for lookup in asked}
         late |= {name or "": counted.joins.late} if counted.joins.late else {}
         if name:
             tables[name] = counted.totals(counted.staying)
@@ -59,15 +61,15 @@ def table_group(job: Job, grouping: Grouping, side: str) -> Group:
     return published(job, grouping.sides[side].table or "").groups[group_name(grouping, side)]
 
 
-def is_held_whole(side: Side, records: Group) -> bool:
-    return not side.timed and records.bytes <= BROADCAST_BYTES
+def is_held_whole(grouping: Grouping, side: str, records: Group) -> bool:
+    return grouping.is_by_list or (not grouping.sides[side].timed and records.bytes <= BROADCAST_BYTES)
 
 
 def broadcast_sides(job: Job, grouping: Grouping) -> list[str]:
-    tables = ((name, side) for name, side in grouping.sides.items() if side.table)
-    return [name for name, side in tables if is_held_whole(side, table_group(job, grouping, name))]
+    tables = (name for name, side in grouping.sides.items() if side.table)
+    return [name for name in tables if is_held_whole(grouping, name, table_group(job, grouping, name))]
 
 
 def needs_sorting(job: Job, grouping: Grouping) -> bool:
     rest = grouping.without(broadcast_sides(job, grouping))
-    return bool(rest.measures or rest.sessionize or rest.unique)
+    return bool(rest.measures or rest.sessionize or rest.unique or rest.core)

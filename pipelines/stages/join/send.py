@@ -16,6 +16,7 @@ from recprep.pipelines.stages.join.reading import rows_in_round
 from recprep.pipelines.stages.join.records import ColumnReader, records_of
 from recprep.pipelines.stages.join.results import (
     HOUR,
+    MAX_BY_LIST_BYTES,
     Sent,
     broadcast_sides,
     group_name,
@@ -30,7 +31,9 @@ from recprep.pipelines.stages.read.rejects import write_rejects
 from recprep.pipelines.stages.read.tally import Tally
 from recprep.pipelines.stages.read.units import READ, Unit
 from recprep.pipelines.stages.read.verdict import check_totals
+from recprep.pipelines.stages.shuffle.regroup import Group
 from recprep.pipelines.stages.shuffle.runs import Run, RunWriter
+from recprep.schemas.errors import DataError
 from recprep.transforms.core.step import FILTERED
 from recprep.transforms.keyed.extent import extent
 from recprep.transforms.keyed.grouped import group as group_by_key
@@ -56,6 +59,8 @@ def send_unit(name: str | None, number: int, job: Job, unit: Unit) -> SentUnit:
     log, result = job.plan.logs[name], SentUnit()
     sides, publishing = _sides(job, log, number), number == len(log.rounds)
     sent = columns_of(grouping.sides[side] for grouping, side in sides.values())
+    if job.plan.scores and not name and not unit.resumed:  # These rows are no events.
+        sides = {group: (grouping, side) for group, (grouping, side) in sides.items() if side == OWN}
     wheres = _wheres(sides.values())
     read = job.shared(f"columns {log.number} {number}", lambda: ColumnReader(sent))
     writers = {group: RunWriter(job.path("records", group, unit.name)) for group in sides}
@@ -83,7 +88,8 @@ def send_unit(name: str | None, number: int, job: Job, unit: Unit) -> SentUnit:
 
 
 def gather(name: str | None, number: int, job: Job, units: Iterator[SentUnit]) -> Sent:
-    log, result = job.plan.logs[name], Sent()
+    log = job.plan.logs[name]
+    result = Sent(groups={group: Group() for group in _sides(job, log, number)})
     for unit in units:
         result.times = extent(unit.times, result.times)
         result.hours.update(unit.hours)
@@ -109,7 +115,12 @@ def _check_table(job: Job, name: str, result: Sent) -> None:
         job.plan.serving.require_room(join.lookup, result.tally.staying)
     for grouping, side in job.plan.logs[name].published:
         group = result.groups[group_name(grouping, side)]
-        if group.rows and is_held_whole(grouping.sides[side], group):  # No sweep will see it.
+        if grouping.is_by_list and group.bytes > MAX_BY_LIST_BYTES:
+            raise DataError(
+                f"tables.{name}: each worker holds what is joined by a list, and that is {group.bytes >> 20:,} MiB, "
+                f"more than {MAX_BY_LIST_BYTES >> 20:,}. Take fewer fields, or filter the table"
+            )
+        if group.rows and grouping.measures and is_held_whole(grouping, side, group):  # No sweep will see it.
             with repeated_keys(job, grouping):
                 group_by_key(pa.concat_batches(batches_of(group)))[0].refuse_repeats(side)
 

@@ -14,12 +14,14 @@ from recprep.pipelines.stages.read.units import Unit
 from recprep.transforms.core import arrow
 from recprep.transforms.core.coded import Coded
 from recprep.transforms.plan.joins.logs import Log
-from recprep.transforms.rows.events import TIME
+from recprep.transforms.rows.events import OUTSIDE_CORE, TIME
 from recprep.transforms.rows.series import IS_OWN, KEPT_SPLIT, covered_column, known_column, open_column
 
 
 def tell_origin(job: Job, unit: Unit, chunk: JoinedChunk) -> None:
-    """A resumed row brings its split and its open tasks from the state."""
+    """A resumed row brings its split and its open tasks from the state. No row is outside the core until its sort."""
+    if job.plan.config.preprocess.k_core:
+        chunk.joined[OUTSIDE_CORE] = _flags(np.zeros(len(chunk), bool))
     if job.plan.config.keep_state or job.plan.waits_for:
         chunk.joined[IS_OWN] = _flags(np.full(len(chunk), not unit.resumed))
     if not unit.resumed and IS_OWN in chunk.joined:

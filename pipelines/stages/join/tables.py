@@ -37,4 +37,5 @@ def gather(job: Job, results: Iterator[TableUnits]) -> TableUnits:
 def units_of_log(job: Job, name: str | None) -> Iterator[Unit]:
     if name is None:
         return units_of(job)
-    return (Unit(f"{number:07}", pieces, 0) for number, pieces in enumerate(result_of(job, UNITS).pieces[name]))
+    units = result_of(job, UNITS).pieces.get(name, ())
+    return (Unit(f"{number:07}", pieces, 0) for number, pieces in enumerate(units))

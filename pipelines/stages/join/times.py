@@ -57,7 +57,7 @@ def settled_times(job: Job) -> dict[str, int]:
 
     def work_out() -> dict[str, int]:
         log = job.plan.logs.get(None)
-        if not log or job.plan.config.sessions:
+        if not log or job.plan.config.sessions or job.plan.scores:
             return {}
         joins = list(_settled_joins(job, log))
         labels = {each.key: min([complete_until(job, each) - (each.within or 0), *joins]) for each in log.labels}

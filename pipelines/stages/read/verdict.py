@@ -54,6 +54,7 @@ def check_totals(tally: Tally, job: Job, names: Callable[[], list[str]], table: 
         )
     is_missing = job.dates.get(table, NamedDates()).days == 0
     goes_on = (table or "") in earlier_state(job).logs or is_missing or (bool(usual_run(job)) and not (table or read))
+    goes_on &= bool(table) or not plan.scores
     if not read and not goes_on:
         raise DataError(f"No data: {log or 'the input'} holds no rows")
     # What a run can be held against the one before for is an expectation, which an operator may overrule.
@@ -67,7 +68,7 @@ def check_totals(tally: Tally, job: Job, names: Callable[[], list[str]], table: 
             "mark it `optional: true` (under seg_dense_schema, list it in `optional`)"
         )
     for lookup in log.lookups if log else ():
-        if not (usual and lookup.key in usual.joins):
+        if not (usual and lookup.key in usual.joins) and not (plan.scores and lookup.timed):
             tally.joins.require_matches(lookup, plan.config.keep_state)
     tally.conditions.require_met(job.in_series)
     if goes_on or (plan.config.keep_state and tally.rows["pending"]):

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from recprep.pipelines.sources.base import Chunk
-from recprep.pipelines.stages.sampler.tables import SamplerTable, refuse
+from recprep.pipelines.stages.sampler.tables import refuse
 from recprep.schemas.errors import DataError
 from recprep.transforms.core import arrow
 from recprep.transforms.core.absent import without_ignored
@@ -22,7 +22,7 @@ class ItemFeatures:
 
     def __init__(self, plan: Plan, sampler: SamplerPlan) -> None:
         attributes = {field.name: field for field in sampler.attributes}
-        program = plan.features.only(sampler.features)
+        program = plan.computed.only(sampler.features)
         # The table holds values as they were logged, also those that the rows have from a join.
         ruled = {
             source: without_ignored(source, field_of(source))
@@ -45,7 +45,7 @@ class ItemFeatures:
         return pa.record_batch(computed.columns()).select(list(self.columns))
 
 
-def log_probabilities(table: SamplerTable, weights: np.ndarray, sampler: SamplerPlan) -> np.ndarray:
+def log_probabilities(table: str, weights: np.ndarray, sampler: SamplerPlan) -> np.ndarray:
     """Of a single draw. A weight of 0 gives minus infinity, whatever the exponent."""
     drawable, draws = weights > 0, sampler.draws
     if not (count := np.count_nonzero(drawable)):

@@ -9,15 +9,17 @@ import pyarrow.compute as pc
 
 from recprep.pipelines import storage
 from recprep.pipelines.runners.job import Job
+from recprep.pipelines.serving.served import same_rows
 from recprep.pipelines.sources.base import CHUNK_ROWS, Chunk, InputFile, Origins, TableChunk
 from recprep.pipelines.sources.checked import CheckedRows, Fate
 from recprep.pipelines.sources.columns.conform import Entries, conform
 from recprep.pipelines.sources.joined import JoinedChunk
 from recprep.pipelines.stages.shuffle.merge import KeyRange, merged
 from recprep.pipelines.stages.state.index import PENDING_ROWS, STATE, earlier_state
-from recprep.schemas.features import Field
+from recprep.schemas.features import MISSING, VARIABLE, Feature, Field
 from recprep.transforms.core import arrow, hashing
 from recprep.transforms.core.coded import Coded
+from recprep.transforms.core.maths.fingerprints import fingerprints
 from recprep.transforms.core.step import FILE, ORDER, ORDINAL, SPLIT
 from recprep.transforms.keyed.kept import widened, without_values
 from recprep.transforms.keyed.measures import flags, plain_name
@@ -108,10 +110,24 @@ def restore_snapshot(job: Job, chunk: JoinedChunk, names: Iterable[str]) -> None
                 continue
             same = np.ones(len(chunk), bool)
             for key, column in chunk.load([key for key in lookup.by if key in kept]).items():
-                same &= flags(pc.equal(column, kept[key]).fill_null(False))
+                same &= _are_equal(column, kept[key])
             (today,) = chunk.load([name]).values()
             earlier = widened(kept.get(name, kept[plain_name(name)]), today.type)
             chunk.joined[name] = Coded(pa.concat_arrays([today, earlier.cast(today.type)]), rows + same * len(chunk))
+
+
+def _are_equal(left: pa.Array, right: pa.Array) -> np.ndarray:
+    """For keys, or lists of them."""
+    if left.type.num_fields:
+        return same_rows(Feature("int64", VARIABLE), *(arrow.from_values(*_filled(each)) for each in (left, right)))
+    return flags(pc.equal(left, right).fill_null(False))
+
+
+def _filled(lists: pa.Array) -> tuple[pa.Array, int, np.ndarray | None]:
+    """Each key as a number, and one number for all that are missing."""
+    keys, splits = arrow.flat_values(lists)
+    numbers = pa.array(fingerprints(keys.fill_null(b""))) if keys.type == pa.large_binary() else keys.cast(pa.int64())
+    return numbers.fill_null(MISSING["int64"]), VARIABLE, splits
 
 
 def _snapshot_names(job: Job) -> dict[str, str]:

@@ -10,8 +10,10 @@ from pydantic import BaseModel
 from recprep.pipelines.dataset.layouts.shard_writer import ShardWriter
 from recprep.pipelines.runners.job import Job, WroteShards
 from recprep.pipelines.stages.phase import result_of
-from recprep.pipelines.stages.shuffle.regroup import Group, Part, Regroup
+from recprep.pipelines.stages.shuffle.regroup import Group, Part, Regroup, merged_groups
 from recprep.pipelines.stages.transform import TRANSFORM
+from recprep.pipelines.stages.write.groups import as_groups, first_number
+from recprep.schemas.features import GROUP_MASK
 from recprep.schemas.manifest import Shard
 
 SHARDS = "shards"
@@ -20,6 +22,12 @@ _SHARD_BYTES = 64 << 20
 
 class Shards(BaseModel):
     by_split: dict[str, list[Shard]]
+    rows: int = 0
+    """As the shards hold them, but with each candidate of a group as one."""
+
+
+class WrotePart(WroteShards):
+    rows: int
 
 
 @beam.ptransform_fn
@@ -36,21 +44,31 @@ def shard_count(job: Job, split: Group) -> int:
     return min(split.rows, output.num_shards or (math.ceil(size / output.shard_size) if output.shard_size else default))
 
 
-def _write_shard(job: Job, part: Part) -> WroteShards | None:
-    if (rows := next(part.batches, None)) is None:
+def _write_shard(job: Job, part: Part) -> WrotePart | None:
+    schema, batches, count = job.plan.schema, part.batches, 0
+    if schema.groups:
+        split = merged_groups(job, TRANSFORM)[part.group]
+        batches = as_groups(schema, batches, first_number(part.number, shard_count(job, split), split.rows))
+    if (rows := next(batches, None)) is None:
         return None
     path = job.path("shards", part.group, f"{part.number:07}")
-    with ShardWriter(path, job.plan.schema, job.plan.config.output, durable=False) as writer:
+    with ShardWriter(path, schema, job.plan.config.output, durable=False) as writer:
         while rows is not None:
             writer.write(rows)
+            count += rows[GROUP_MASK].values.true_count if schema.size else len(rows)
             job.advance(f"write {part.group}", part.group_bytes, rows.nbytes, len(rows))
             del rows  # Or two batches would be held while the next is merged.
-            rows = next(part.batches, None)
-        return WroteShards(shards={part.group: [writer.finish()]})
+            rows = next(batches, None)
+        shard = writer.finish()
+        return WrotePart(shards={part.group: [shard]}, rows=count if schema.size else shard.rows)
 
 
-def _gather(job: Job, results: Iterator[WroteShards | None]) -> Shards:
+def _gather(job: Job, results: Iterator[WrotePart | None]) -> Shards:
     found = Shards(by_split={split: [] for split in job.plan.splits})
-    for split, shards in chain(result_of(job, TRANSFORM).shards.items(), *(r.shards.items() for r in results if r)):
-        found.by_split[split] += shards
+    direct = result_of(job, TRANSFORM).shards
+    whole = WrotePart(shards=direct, rows=sum(shard.rows for shards in direct.values() for shard in shards))
+    for part in chain([whole], filter(None, results)):
+        found.rows += part.rows
+        for split, shards in part.shards.items():
+            found.by_split[split] += shards
     return found

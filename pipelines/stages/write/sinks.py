@@ -5,7 +5,7 @@ import contextlib
 import pyarrow as pa
 
 from recprep.pipelines.dataset.layouts.shard_writer import ShardWriter
-from recprep.schemas.config import TRAIN
+from recprep.schemas.config import TRAIN, Config
 from recprep.schemas.features import Schema
 from recprep.schemas.manifest import Order, Shard
 from recprep.schemas.output import Output
@@ -13,14 +13,17 @@ from recprep.schemas.output import Output
 _MAX_DIRECT_BYTES = 512 << 20
 
 
-def order_of(output: Output, split: str) -> Order:
+def order_of(config: Config, split: str) -> Order:
+    output = config.output
+    if config.groups:
+        return "shuffled" if config.groups.size else "clustered"
     if split != TRAIN:
         return "input"
     return "clustered" if output.cluster_by else "shuffled" if output.shuffle else "input"
 
 
-def needs_runs(output: Output, split: str) -> bool:
-    return order_of(output, split) != "input" or bool(output.num_shards or output.shard_size)
+def needs_runs(config: Config, split: str) -> bool:
+    return order_of(config, split) != "input" or bool(config.output.num_shards or config.output.shard_size)
 
 
 class ShardSink(contextlib.ExitStack):

@@ -21,6 +21,8 @@ class NumPyMaths:
     where = staticmethod(np.where)
     exp = staticmethod(np.exp)
     log = staticmethod(np.log)
+    sqrt = staticmethod(np.sqrt)
+    floor = staticmethod(np.floor)
     right_shift = staticmethod(np.right_shift)
     size = staticmethod(np.size)
     reshape = staticmethod(np.reshape)
@@ -168,6 +170,11 @@ class NumPyMaths:
         [5, 6, 0, 1, 2]
         """
         return np.repeat(starts + lengths - np.cumsum(lengths), lengths) + np.arange(lengths.sum())
+
+    @staticmethod
+    def sums(floats: Array, rows: Array, count: Array) -> Array:
+        """For each of `count` rows, the sum of the float64s that name it, in their order."""
+        return np.bincount(rows, floats, count).astype(np.float64, copy=False)
 
     @staticmethod
     def distinct(values: Array) -> Array:

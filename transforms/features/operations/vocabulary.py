@@ -31,6 +31,7 @@ class Vocabulary(Link):
         shared: Name | None = Field(None, description="Features that give the same name here share one vocabulary.")
         capacity: Buckets | None = Field(None, description="The feature's cardinality, however many tokens come later.")
         expire: int | None = Field(None, ge=2, description="Free the id of a token that so many runs have not seen.")
+        include: Name | None = Field(None, description="Give an id to each key of this table too, however rare.")
         of: Name | None = Field(None, description="Use this feature's vocabulary, without counting tokens towards it.")
 
         @model_validator(mode="after")

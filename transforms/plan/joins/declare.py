@@ -12,8 +12,9 @@ from recprep.schemas.inputs import Table
 from recprep.schemas.joins import Join, Unique
 from recprep.schemas.names import suggest
 from recprep.schemas.steps import EventLabel
+from recprep.transforms.core import hashing
 from recprep.transforms.core.ancestry import is_joined
-from recprep.transforms.core.column import Column, derive
+from recprep.transforms.core.column import Column, derive, require
 from recprep.transforms.core.times import require_time
 from recprep.transforms.plan.fields import (
     Fields,
@@ -27,9 +28,9 @@ from recprep.transforms.plan.joins.lookups import TASKS, Events, Lookup, look_up
 from recprep.transforms.plan.labels import Labels
 from recprep.transforms.plan.outside import Outside
 from recprep.transforms.plan.scope import Named, Scope
-from recprep.transforms.rows.events import CheckTimes
-from recprep.transforms.rows.filter import EXCLUSIONS
-from recprep.transforms.rows.series import unless_resumed
+from recprep.transforms.rows.events import OUTSIDE_CORE, CheckTimes, HasKey
+from recprep.transforms.rows.filter import EXCLUSIONS, fails_any
+from recprep.transforms.rows.series import given_flag, unless_resumed
 
 
 @dataclass
@@ -53,6 +54,9 @@ class Declared:
     """Whether some of its rows may come from the run before."""
     checked_time: Column | None = None
     """None where nothing needs the rows' times."""
+    core: Mapping[str, int] = field(default_factory=dict)
+    """Its `k_core`."""
+    core_tests: Sequence[Column] = ()
 
     @property
     def filter_key(self) -> str:
@@ -71,10 +75,11 @@ class Declared:
     @property
     def verdicts(self) -> list[Column]:
         """The tests as they apply. A resumed row keeps the verdict of its own day, but an erasure must reach it."""
-        return [
+        conditions = (
             unless_resumed(test) if self.resumes and each.op not in EXCLUSIONS and not is_joined(test) else test
             for each, test in zip(self.conditions, self.tests, strict=True)
-        ]
+        )
+        return [*conditions, *self.core_tests]
 
 
 def declare_logs(config: Config, outside: Outside) -> tuple[dict[str | None, Declared], Labels]:
@@ -102,6 +107,7 @@ def declare_logs(config: Config, outside: Outside) -> tuple[dict[str | None, Dec
     labels = Labels(config, log.scope, outside)
     joiner.own_events = Events(log.scope, labels, _copied(config.joins), outside.labels_hide_fields)
     _resolve(log)
+    log.core, log.core_tests = config.preprocess.k_core, _core_tests(config, scope)
     for each in logs.values():
         each.checked_time = _checked_time(each, logs, config)
     return logs, labels
@@ -167,6 +173,16 @@ def _resolve(log: Declared) -> None:
     log.tests = [log.scope.test(f"{log.filter_key}.{number}", each) for number, each in enumerate(log.conditions)]
 
 
+def _core_tests(config: Config, scope: Scope) -> list[Column]:
+    """Whether a row has every key of `k_core`, and whether its sort lets the row stay."""
+    key, names = "preprocess.k_core", config.preprocess.k_core
+    for name in names:
+        if is_joined(require(key, name, scope, *hashing.TOKEN_DTYPES, single=True)):
+            raise ConfigError(f"{key}: it comes before the joins, so it cannot go by {name!r}, which one of them makes")
+    keys = [scope.named(name).key for name in names]
+    return [derive(HasKey(), *keys), fails_any([given_flag(OUTSIDE_CORE)])] if names else []
+
+
 def _copied(joins: Sequence[Join]) -> frozenset[str]:
     """The names whose values the log's joins with itself copy."""
     own = [join for join in joins if not join.table]
@@ -192,15 +208,21 @@ def _checked_time(log: Declared, logs: Mapping[str | None, Declared], config: Co
 
 def _tables_in_order(config: Config) -> list[str]:
     def joined(key: str, joins: Sequence[Join]) -> dict[str, str]:
-        return {f"{key}joins.{number}": join.table for number, join in enumerate(joins) if join.table}
+        return {f"{key}joins.{number}.table": join.table for number, join in enumerate(joins) if join.table}
 
     waiting = joined("", config.joins)
-    waiting |= {f"tasks.{name}.events": task.events.table for name, task in config.tasks.items() if task.events}
+    waiting |= {f"tasks.{name}.events.table": task.events.table for name, task in config.tasks.items() if task.events}
+    if sampler := config.negative_sampler:
+        waiting |= {f"negative_sampler, its {kind} table": name for kind, name in sampler.named_tables.items()}
+    for name, chain in config.preprocess.features.items():
+        stated = (link.get("vocabulary") for link in chain.operations if isinstance(link, Mapping))
+        tables = (each.get("include") for each in stated if isinstance(each, Mapping))
+        waiting |= {f"preprocess.features.{name}: include": table for table in tables if isinstance(table, str)}
     needs: dict[str, list[str]] = {}
     while waiting:
         key, name = waiting.popitem()
         if name not in config.tables:
-            raise ConfigError(f"{key}.table: {name!r} is not among `tables`.{suggest(name, config.tables)}")
+            raise ConfigError(f"{key}: {name!r} is not among `tables`.{suggest(name, config.tables)}")
         if name not in needs:
             more = joined(f"tables.{name}.", config.tables[name].joins)
             waiting |= more

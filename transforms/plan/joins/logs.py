@@ -13,12 +13,12 @@ from recprep.transforms.core.step import FILTERED, UNLABELLED
 from recprep.transforms.keyed.kept import Ids
 from recprep.transforms.plan.erasure import Erasure
 from recprep.transforms.plan.joins.declare import Declared
+from recprep.transforms.plan.joins.first_rounds import first_rounds
 from recprep.transforms.plan.joins.lookups import Lookup
 from recprep.transforms.plan.joins.picked_days import Picked, picked_by_filter
 from recprep.transforms.plan.joins.rounds import Grouping, Side, by_key, in_rounds
 from recprep.transforms.plan.joins.sessions import keys_named, last_rounds
 from recprep.transforms.plan.joins.state import with_state
-from recprep.transforms.plan.joins.unique import first_rounds
 from recprep.transforms.rows.events import KEYED, TIME, UNSEEN, HasKey
 from recprep.transforms.rows.filter import fails_any
 
@@ -95,28 +95,35 @@ def compile_logs(
     labels: Mapping[str, Column],
     lists: Mapping[str, Column],
     erasure: Erasure,
+    own_split: Column | None,
+    only_read: Sequence[Grouping],
 ) -> dict[str | None, Log]:
-    """Empty for a job that needs no sort by key. `lists` are the columns that sessions collect."""
-    if not (declared[None].lookups or declared[None].checked_time or declared[None].unique):
+    """Empty for a job that needs no sort by key.
+
+    `lists` are the columns that sessions collect, and `own_split` is as in `RowColumns`. No row asks of the sorts that
+    are `only_read`, by which a table gives its records to another stage.
+    """
+    rows = declared[None]
+    if not (rows.lookups or rows.checked_time or rows.unique or rows.core or own_split or only_read):
         return {}
     logs = {}
     for number, (name, each) in enumerate(declared.items()):
         lookups, verdicts, fates = list(each.lookups.values()), verdicts_of(each), fates_of(each)
-        rounds = first_rounds(each, f"{number}-unique")
+        rounds = first_rounds(each, number)
         rounds += [by_key(f"{number}-{at}", some) for at, some in enumerate(in_rounds(lookups))]
         rounds = [[with_state(config, erasure, name, grouping) for grouping in some] for some in rounds]
         if not name:
-            rounds += last_rounds(config, each.scope, lists, f"{number}-last")
+            rounds += last_rounds(config, each.scope, lists, own_split, f"{number}-last")
             if config.ignore_data_errors:  # Otherwise a bad label fails the job anyway.
                 verdicts |= {f"\0label/{task}": label for task, label in labels.items() if not is_joined(label)}
             if config.sessions:
-                fates[KEYED] = derive(HasKey(True), *keys_named("sessions.by", config.sessions.by, each.scope))
+                fates[KEYED] = derive(HasKey("session"), *keys_named("sessions.by", config.sessions.by, each.scope))
         time = each.scope.time if each.checked_time else None
         copies = ((aggregate.measure.name, column) for lookup in lookups for aggregate, column in lookup.aggregates)
         erased = {field: list(ids) for field, column in copies if (ids := erasure.ids(column, after_joins=False))}
         picked, zone = picked_by_filter(each), each.scope.timezone
         logs[name] = Log(name, number, each.table, time, lookups, verdicts, fates, rounds, picked, zone, erased)
-    groupings = [grouping for log in logs.values() for some in log.rounds for grouping in some]
+    groupings = [grouping for log in logs.values() for some in log.rounds for grouping in some] + list(only_read)
     for name in filter(None, logs):
         published = [(each, key) for each in groupings for key, side in each.sides.items() if side.table == name]
         logs[name] = replace(logs[name], published=published)

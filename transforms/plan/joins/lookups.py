@@ -54,6 +54,10 @@ class Lookup:
         return not self.timed or bool(self.refresh)
 
     @property
+    def is_by_list(self) -> bool:
+        return self.keys[0][0].type.ragged
+
+    @property
     def within(self) -> int | None:
         """For a label, the length of its window."""
         reach = self.measures[0].reach
@@ -201,7 +205,10 @@ class _Asking:
         if (events.scope.time or not table) and not rows.time:
             raise ConfigError(f"{key}: {rows} needs a `time`, the field that says when a row happened")
         self.lookup = Lookup(key, table, dict(sorted(by.items())), bool(events.scope.time), refresh=refresh)
-        self.row_keys = [_key(key, name, rows) for name in self.lookup.by]
+        self.is_by_list = any(name in rows and rows[name].type.ragged for name in by)
+        if self.is_by_list and (len(by) > 1 or self.lookup.timed):
+            raise ConfigError(f"{key}.by: a list must be the whole key, and of a table without a `time`")
+        self.row_keys = [_key(key, name, rows, single=not self.is_by_list) for name in self.lookup.by]
         event_keys = [_key(key, name, events.scope) for name in self.lookup.by.values()]
         for (mine, theirs), left, right in zip(self.lookup.by.items(), self.row_keys, event_keys, strict=True):
             if left.type.dtype != right.type.dtype:
@@ -233,8 +240,8 @@ class _Asking:
         return column
 
 
-def _key(key: str, name: str, scope: Scope) -> Column:
-    require(f"{key}.by, in {scope}", name, scope, *hashing.TOKEN_DTYPES, single=True)
+def _key(key: str, name: str, scope: Scope, single: bool = True) -> Column:
+    require(f"{key}.by, in {scope}", name, scope, *hashing.TOKEN_DTYPES, single=single)
     return scope.named(name).key
 
 
@@ -263,6 +270,8 @@ def look_up_join(key: str, join: joins.Join, rows: Scope, events: Events) -> tup
             if getattr(join, option):
                 advice = "put the conditions in its `filter`" if option == "where" else "give it a `time`"
                 raise ConfigError(f"{key}.{option}: {events.scope} has no `time`, so it holds each key once; {advice}")
+    if join.length and not asking.is_by_list:
+        raise ConfigError(f"{key}.length: it goes with a list in `by`")
     named = {}
     for name, source in join.fields.items():
         copy = _aggregate(asking, f"{key}.fields", name, joins.Aggregate(op="last", of=source), join, events)
@@ -298,8 +307,18 @@ def _aggregate(
     span = {"window": window, "delay": join.delay, "refresh": join.refresh, "ties": "ordered" if ties else None}
     prior = (aggregate.prior.mean, aggregate.prior.count) if aggregate.prior else (0.0, 0.0)
 
-    field = _field(name, aggregate, theirs)
-    column = asking.ask(field, op, reach, of, where, span, length=aggregate.length, prior=prior, delay=delay)
+    field, entries = _field(name, aggregate, theirs), 0
+    if asking.is_by_list:
+        entries = (join.length or 0) if field.length == VARIABLE else field.length
+        if not entries:
+            raise ConfigError(f"{key}: {aggregate.of!r} is a list too, so give the join a `length` for each key")
+        field = (
+            replace(field, keeps_absent=False)
+            if field.length == VARIABLE
+            else as_list(replace(field, keeps_absent=False))
+        )
+    more = {"length": aggregate.length, "prior": prior, "delay": delay, "entries": entries}
+    column = asking.ask(field, op, reach, of, where, span, **more)
     logged = column
     if op == "last" and theirs and theirs.logged != theirs.value and isinstance(column.operation, Aggregate):
         logged = column.operation.twin(column, AS_LOGGED, theirs.logged)

@@ -95,7 +95,8 @@ class Aggregate(Source):
         span = {key: duration_text(value) if isinstance(value, int) else value for key, value in self.span if value}
         chosen = {f"filter on {condition}": values for condition, values, _ in self.chosen}
         prior = list(measure.prior) if measure.prior[1] else None
-        return {"op": measure.op, "keys": self.key_count, "length": measure.length, "prior": prior, **span, **chosen}
+        length = measure.length or measure.entries or None
+        return {"op": measure.op, "keys": self.key_count, "length": length, "prior": prior, **span, **chosen}
 
     def defining_inputs(self, column: Column) -> Sequence[Column]:
         return [*column.inputs, *(tested for _, _, tested in self.chosen)]

@@ -59,8 +59,15 @@ class Grouping:
     """Or else it is sent only the rows that stay, once every join is known."""
     unique: Unique | None = None
     """Such a sort comes first, and is sent every row that can be read."""
+    core: Mapping[str, int] = field(default_factory=dict)
+    """For `k_core`, the fewest rows that each column's values may have. One task is sent all its records."""
     refresh: Refresh | None = None
     """That of all its joins. The rows are sorted by their cutoffs."""
+
+    @property
+    def is_by_list(self) -> bool:
+        """Its tables are then held whole, whatever their size."""
+        return self.sides[OWN].keys[0][1].type.ragged
 
     def without(self, sides: Collection[str]) -> "Grouping":
         kept = {name: side for name, side in self.sides.items() if name not in sides}

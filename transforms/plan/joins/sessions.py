@@ -1,4 +1,4 @@
-"""The sorts that come after all joins: `sessions`, then `leave_last`."""
+"""The sorts that come after all joins: `sessions`, then `leave_last`, then the one split of each group."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,14 +8,16 @@ from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Field
 from recprep.transforms.core import hashing
 from recprep.transforms.core.column import Column, derive, require
-from recprep.transforms.core.sources import field_of
+from recprep.transforms.core.sources import Given, field_of
+from recprep.transforms.core.step import SPLIT
+from recprep.transforms.core.types import INTEGER
 from recprep.transforms.keyed.measures import OWN, Measure
 from recprep.transforms.keyed.sessions import ENDED, Sessionize
 from recprep.transforms.plan.joins.lookups import as_list, rules_of
 from recprep.transforms.plan.joins.operations import SessionValues
 from recprep.transforms.plan.joins.rounds import Grouping, Side
 from recprep.transforms.plan.scope import Named, Scope
-from recprep.transforms.rows.events import RANK
+from recprep.transforms.rows.events import ENDS_GROUP, GROUP_SPLIT, RANK, HasKey, OnlyWhere
 
 
 def as_sessions(config: Config, rows: Scope) -> Scope:
@@ -55,16 +57,31 @@ def session_lists(sources: Sequence[Column]) -> dict[str, Column]:
     return lists
 
 
-def last_rounds(config: Config, scope: Scope, lists: Mapping[str, Column], name: str) -> list[list[Grouping]]:
-    rounds = []
+def last_rounds(
+    config: Config, scope: Scope, lists: Mapping[str, Column], own_split: Column | None, name: str
+) -> list[list[Grouping]]:
+    """`own_split` is given where the rows of a group could differ in it."""
+
+    def keyed(key: str, names: Sequence[str]) -> list[tuple[str, Column]]:
+        return list(zip(names, keys_named(key, names, scope), strict=True))
+
+    def sort(suffix: str, side: Side, *measures: Measure, cut: Sessionize | None = None) -> list[Grouping]:
+        return [Grouping(f"{name}-{suffix}", {OWN: side}, measures, cut, sees_all=False)]
+
+    rounds, group = [], keyed("groups.by", config.groups.by) if config.groups else []
     if sessions := config.sessions:
         cut = Sessionize(sessions.gap, sessions.min_length, sessions.max_length, list(lists))
-        keys = list(zip(sessions.by, keys_named("sessions.by", sessions.by, scope), strict=True))
-        rounds.append([Grouping(f"{name}-0", {OWN: Side(None, keys, True, lists)}, (), cut, sees_all=False)])
+        rounds.append(sort("0", Side(None, keyed("sessions.by", sessions.by), True, lists), cut=cut))
     if held := config.splits and config.splits.leave_last:
-        rank = Measure(RANK, OWN, "rank", length=held.test + held.valid)
-        keys = list(zip(held.by, keys_named("splits.leave_last.by", held.by, scope), strict=True))
-        rounds.append([Grouping(f"{name}-1", {OWN: Side(None, keys, True, {})}, [rank], sees_all=False)])
+        keys = keyed("splits.leave_last.by", held.by)
+        if group:  # Only the last row of each is ranked.
+            rounds.append(sort("ends", Side(None, group, True, {}), Measure(ENDS_GROUP, OWN, "rank", length=1)))
+            is_last = derive(HasKey(), Given.column(ENDS_GROUP, INTEGER))
+            keys = [(field, derive(OnlyWhere(), key, is_last)) for field, key in keys]
+        rounds.append(sort("1", Side(None, keys, True, {}), Measure(RANK, OWN, "rank", length=held.test + held.valid)))
+    if own_split:
+        latest, seen = Measure(GROUP_SPLIT, OWN, "max", of=SPLIT), Measure(f"{GROUP_SPLIT}/seen", OWN, "any")
+        rounds.append(sort("groups", Side(None, group, False, {SPLIT: own_split}), latest, seen))
     return rounds
 
 

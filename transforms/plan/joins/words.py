@@ -16,6 +16,8 @@ def describe_joins(config: Config) -> Iterator[str]:
         for join in table.joins:
             yield from (f"in {name}, {line}" for line in _join(join, config))
     yield from _unique(config.unique)
+    if counts := [f"each {name} has {least}" for name, least in config.preprocess.k_core.items()]:
+        yield f"after the filter, drop rows until {listed(counts)}"
     for name, task in config.tasks.items():
         if events := task.events:
             value = f"the sum of {events.of} over" if events.of else "1 if there are"

@@ -1,4 +1,4 @@
-"""`unique`: the sort that comes before all joins."""
+"""The sorts that come before all joins: `unique`, then `k_core`."""
 
 from recprep.schemas.errors import ConfigError
 from recprep.transforms.core.ancestry import is_joined
@@ -14,9 +14,20 @@ def unique_key(table: str | None) -> str:
     return f"tables.{table}.unique" if table else "unique"
 
 
-def first_rounds(log: Declared, name: str) -> list[list[Grouping]]:
+def first_rounds(log: Declared, number: int) -> list[list[Grouping]]:
+    return [[each] for each in (_unique(log, f"{number}-unique"), _core(log, f"{number}-core")) if each]
+
+
+def _core(log: Declared, name: str) -> Grouping | None:
+    if not log.core:
+        return None
+    keys = {field: log.scope.named(field).key for field in log.core}
+    return Grouping(name, {OWN: Side(None, list(keys.items())[:1], False, keys)}, core=log.core)
+
+
+def _unique(log: Declared, name: str) -> Grouping | None:
     if not (unique := log.unique):
-        return []
+        return None
     key = unique_key(log.name)
     keys = list(zip(unique.by, keys_named(f"{key}.by", unique.by, log.scope), strict=True))
     order = (
@@ -27,4 +38,4 @@ def first_rounds(log: Declared, name: str) -> list[list[Grouping]]:
             raise ConfigError(
                 f"{key}: it comes before the joins, so it cannot go by {field!r}, which one of them makes"
             )
-    return [[Grouping(name, {OWN: Side(None, keys, bool(log.scope.time), order)}, unique=unique)]]
+    return Grouping(name, {OWN: Side(None, keys, bool(log.scope.time), order)}, unique=unique)

@@ -1,0 +1,1 @@
+"""Expressions: `syntax` reads one's text, `build` makes it columns, and `entrywise` and `totals` compute those."""

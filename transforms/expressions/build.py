@@ -1,0 +1,163 @@
+"""An expression as columns, with every type checked."""
+
+import ast
+import math
+from collections.abc import Callable, Sequence
+
+from recprep.schemas.errors import ConfigError
+from recprep.schemas.features import Scalar
+from recprep.schemas.names import suggest
+from recprep.transforms.core.column import Column, derive
+from recprep.transforms.core.on_arrow import evaluate
+from recprep.transforms.core.stack import text_fingerprint
+from recprep.transforms.expressions.entrywise import EXACT, Calculate, Choose, Compare, CompareTexts, Entrywise, Logic
+from recprep.transforms.expressions.syntax import Expression, name_of
+from recprep.transforms.expressions.totals import Length, Total
+
+Term = Column | Scalar
+
+_ARITHMETIC = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**"}
+_COMPARISONS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
+_OF_LISTS = ("len", "count", "sum", "mean", "dot")
+_FUNCTIONS = {**dict.fromkeys(("abs", "log", "exp", "sqrt", *_OF_LISTS), 1), "dot": 2, "min": 2, "max": 2}
+"""With the number of their arguments. `min` and `max` may have more."""
+
+
+def build_expression(expression: Expression, name: str, column_of: Callable[[str], Column]) -> Column:
+    """`column_of` gives what a name stands for, and `name` is what messages call the result."""
+    found = _Builder(expression, name, column_of).term(expression.tree)
+    if not isinstance(found, Column):
+        raise expression.mistake(expression.tree, "it uses no field, so it would be the same in every row")
+    return found
+
+
+class _Builder:
+    def __init__(self, expression: Expression, name: str, column_of: Callable[[str], Column]) -> None:
+        self._expression, self._name, self._column_of = expression, name, column_of
+
+    def term(self, node: ast.expr) -> Term:
+        try:
+            return self._column_of(name) if (name := name_of(node)) else self._term(node)
+        except ConfigError:
+            raise
+        except ValueError as error:
+            raise self._expression.mistake(node, str(error)) from None
+
+    def _term(self, node: ast.expr) -> Term:
+        match node:
+            case ast.Constant(value=str(text)):
+                return text.encode()
+            case ast.Constant(value=bool() | int() | float() as number):
+                if not (abs(number) < 2**63 if isinstance(number, int) else math.isfinite(number)):
+                    raise ValueError("this number is too large")
+                return number
+            case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
+                return self._calculate(_ARITHMETIC[type(op)], [self.term(left), self.term(right)])
+            case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
+                factor, term = -1 if isinstance(sign, ast.USub) else 1, self.term(operand)
+                return factor * term if isinstance(term, int | float) else self._calculate("*", [factor, term])
+            case ast.UnaryOp(op=ast.Not(), operand=operand):
+                return self._logic("not", [self.term(operand)])
+            case ast.BoolOp(op=op, values=values):
+                return self._logic("and" if isinstance(op, ast.And) else "or", list(map(self.term, values)))
+            case ast.Compare(left=left, ops=ops, comparators=rights):
+                tests = list(map(self._compare, [left, *rights], ops, rights))
+                return self._logic("and", tests) if len(tests) > 1 else tests[0]
+            case ast.IfExp(test=test, body=body, orelse=orelse):
+                return self._choose(self.term(test), self.term(body), self.term(orelse))
+            case ast.Call(func=ast.Name(id=function), args=arguments, keywords=[]):
+                return self._call(function, arguments)
+        raise ValueError("an expression cannot have this; see its operators and functions in docs/features.md")
+
+    def _apply(self, kind: type[Entrywise], op: str, terms: Sequence[Term], dtype: str) -> Term:
+        arguments = [None if isinstance(each, Column) else each for each in terms]
+        if columns := [each for each in terms if isinstance(each, Column)]:
+            return derive(kind(op, tuple(arguments), dtype), *columns, name=self._name)
+        ((value,),) = evaluate(kind(op, (None, *arguments[1:]), dtype), [[terms[0]]])
+        if value is None:
+            raise ValueError("this has no value")
+        return value
+
+    def _calculate(self, op: str, terms: Sequence[Term]) -> Term:
+        _require_numbers(op, terms)
+        is_exact = op in EXACT and "float32" not in map(_dtype, terms)
+        return self._apply(Calculate, op, terms, "int64" if is_exact else "float32")
+
+    def _logic(self, op: str, terms: Sequence[Term]) -> Term:
+        _require_numbers(op, terms)
+        return self._apply(Logic, op, terms, "bool")
+
+    def _choose(self, condition: Term, *choices: Term) -> Term:
+        _require_numbers("if", [condition])
+        dtypes = set(map(_dtype, choices))
+        if "bytes" in dtypes and len(dtypes) > 1:
+            raise ValueError("one choice is a text, and the other a number")
+        dtype = next(each for each in ("bytes", "float32", "int64", "bool") if each in dtypes)
+        return self._apply(Choose, "if", [condition, *choices], dtype)
+
+    def _compare(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Term:
+        if type(op) in _COMPARISONS:
+            return self._test(_COMPARISONS[type(op)], [self.term(left), self.term(right)])
+        if not isinstance(op, ast.In | ast.NotIn):
+            raise ValueError("write `==`, or for a missing value give the feature the operation `is_missing`")
+        if isinstance(right, ast.List | ast.Tuple | ast.Set) and right.elts:
+            found = self._test("in", [self.term(left), *map(self.term, right.elts)])
+        else:
+            found = self._contains(self.term(left), _list("in", self.term(right)))
+        return self._logic("not", [found]) if isinstance(op, ast.NotIn) else found
+
+    def _contains(self, value: Term, entries: Column) -> Term:
+        if isinstance(value, Column) and value.type.length != 1:
+            raise ValueError(f"{value.name!r} is {value.type}, but `in` looks for one value in a list")
+        count = derive(Total("count"), _list("in", self._test("==", [entries, value])), name=self._name)
+        found = self._test(">", [count, 0])
+        # A value equals itself unless it is missing, and then the result is missing too.
+        return self._logic("and", [found, self._test("==", [value, value])]) if isinstance(value, Column) else found
+
+    def _test(self, op: str, terms: Sequence[Term]) -> Term:
+        clock = next((each.type.clock for each in terms if isinstance(each, Column) and each.type.clock), None)
+        terms = [clock.parse(each.decode()) if clock and isinstance(each, bytes) else each for each in terms]
+        if "bytes" not in (dtypes := set(map(_dtype, terms))):
+            return self._apply(Compare, op, terms, "bool")
+        if len(dtypes) > 1:
+            raise ValueError("a text is compared with a number, which it never equals")
+        if op not in ("==", "!=", "in"):
+            raise ValueError(f"`{op}` needs numbers or times, and not texts")
+        prints = [text_fingerprint(each) if isinstance(each, bytes) else each for each in terms]
+        return self._apply(CompareTexts, op, prints, "bool")
+
+    def _call(self, function: str, arguments: Sequence[ast.expr]) -> Term:
+        if function not in _FUNCTIONS:
+            raise ValueError(f"there is no function {function!r}.{suggest(function, _FUNCTIONS)}")
+        wanted, takes_more = _FUNCTIONS[function], function in ("min", "max")
+        if len(arguments) < wanted or (len(arguments) > wanted and not takes_more):
+            raise ValueError(f"`{function}` takes {wanted}{' or more' if takes_more else ''} argument(s)")
+        terms = list(map(self.term, arguments))
+        if function not in _OF_LISTS:
+            return self._calculate(function, terms)
+        lists = [_list(function, each) for each in terms]
+        if function == "len":
+            return derive(Length(), *lists, name=self._name)
+        _require_numbers(function, lists)
+        if function == "dot":
+            return derive(Total("sum", whole=True), _list(function, self._calculate("*", lists)), name=self._name)
+        return derive(Total(function), *lists, name=self._name)
+
+
+def _dtype(term: Term) -> str:
+    if isinstance(term, Column):
+        return term.type.dtype
+    return {bool: "bool", int: "int64", float: "float32", bytes: "bytes"}[type(term)]
+
+
+def _require_numbers(op: str, terms: Sequence[Term]) -> None:
+    for term in (each for each in terms if _dtype(each) == "bytes"):
+        raise ValueError(
+            f"`{op}` needs numbers, but {repr(term.name) if isinstance(term, Column) else 'this'} is a text"
+        )
+
+
+def _list(op: str, term: Term) -> Column:
+    if not isinstance(term, Column) or term.type.length == 1:
+        raise ValueError(f"`{op}` needs a list or a vector, and not one value")
+    return term

@@ -1,0 +1,75 @@
+"""The operations of an expression that make one value of a list or a vector."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from recprep.transforms.core.column import Operation
+from recprep.transforms.core.maths import Array, Maths
+from recprep.transforms.core.stack import Stack
+from recprep.transforms.core.step import Operand, Operands
+from recprep.transforms.core.types import INTEGER, ColumnType
+
+
+@dataclass(frozen=True)
+class Length(Operation):
+    """The number of entries, missing ones too."""
+
+    name = "len"
+    stacks = has_origin = False
+    only_hashes = True
+
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return INTEGER
+
+    def compute(self, operands: Operands) -> Stack:
+        splits = _splits(operands.xp, operands.first)
+        return Stack((splits[1:] - splits[:-1])[None, :, None])
+
+
+@dataclass(frozen=True)
+class Total(Operation):
+    """`count` of the entries that are true or not 0, `sum` or `mean`. Missing entries are skipped.
+
+    With `whole`, the result is missing if any entry is.
+    """
+
+    name = "total"
+    stacks = has_origin = False
+
+    op: str
+    whole: bool = False
+
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        is_exact = self.op == "count" or (self.op == "sum" and first.dtype != "float32")
+        return INTEGER if is_exact else ColumnType("float32")
+
+    def compute(self, operands: Operands) -> Stack:
+        xp, first = operands.xp, operands.first
+        splits, lacking = _splits(xp, first), xp.reshape(first.spelt_out(first.lacks_value()), [-1])
+        values = xp.replace(xp.reshape(xp.flushed(first.values) if first.is_float else first.numbers, [-1]), lacking, 0)
+        lengths, gaps = splits[1:] - splits[:-1], _exact_sums(xp, lacking, splits)
+        absent = gaps > 0 if self.whole else xp.nowhere(gaps)
+        if self.op == "count" or (self.op == "sum" and not first.is_float):
+            totals = _exact_sums(xp, values != 0 if self.op == "count" else values, splits)
+        else:
+            sums = xp.sums(
+                xp.astype(values, "float64"), xp.repeat(xp.arange(xp.size(lengths)), lengths), xp.size(lengths)
+            )
+            totals = xp.flushed(
+                xp.astype(sums / xp.astype(lengths - gaps, "float64") if self.op == "mean" else sums, "float32")
+            )
+            absent = absent | ~xp.isfinite(totals)
+        return Stack(totals[None, :, None], absent[None, :, None])
+
+
+def _splits(xp: Maths, operand: Operand) -> Array:
+    """A vector's too."""
+    if operand.stack.splits is not None:
+        return operand.stack.splits
+    return xp.arange(xp.size(operand.values) // operand.type.length + 1) * operand.type.length
+
+
+def _exact_sums(xp: Maths, values: Array, splits: Array) -> Array:
+    running = xp.take(xp.concatenate([np.zeros(1, np.int64), xp.cumsum(xp.astype(values, "int64"))]), splits)
+    return running[1:] - running[:-1]
