@@ -15,7 +15,6 @@ LAYERS = ("pipelines", "transforms", "schemas")
 EXTRAS = {
     "dask": ["dask[distributed]>=2025.4"],
     "s3": ["boto3>=1.36"],
-    "avro": ["fastavro[codecs]"],
     "delta": ["deltalake>=1.7"],
     "iceberg": ["pyiceberg>=0.12"],
     "kafka": ["confluent-kafka>=2.16"],
@@ -72,6 +71,7 @@ setup(
             "pyiceberg[sql-sqlite,pyiceberg-core]",
             "build",
             "duckdb",
+            "fastavro[codecs]",
             "gcp-storage-emulator",
             "hypothesis",
             "mypy",

@@ -55,6 +55,9 @@ def execute(argv: Sequence[str]) -> int:
         if getattr(args, "json", False):
             print(json.dumps({"exit_status": status, "error": str(error)}))
         return status
+    except MemoryError as error:
+        print(f"recprep: error: memory ran out{f' ({error})' if str(error) else ''}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         print("recprep: interrupted", file=sys.stderr)
         return 130

@@ -15,7 +15,7 @@ from recprep.pipelines.job.spec import JobSpec
 from recprep.pipelines.job.wiring import OpenJob
 from recprep.pipelines.runners.choose import Runner
 from recprep.pipelines.runners.exporter import Exporter
-from recprep.pipelines.runners.failures import RERUN, DamagedWork, JobFailed, system_error
+from recprep.pipelines.runners.failures import RERUN, DamagedWork, JobFailed, system_error, want_of_memory
 from recprep.pipelines.runners.job import Job, Listener
 from recprep.schemas.errors import DataError, RecprepError, Unexpected
 from recprep.schemas.manifest import Manifest
@@ -103,10 +103,12 @@ def _run(job: Job, folder: OutputFolder, launch: Callable[[], None]) -> Manifest
 
 @contextlib.contextmanager
 def _system_errors(output: str) -> Iterator[None]:
-    """Turns a failure of the disk or the network into `JobFailed`."""
+    """Turns a failure of the disk, the network or memory into `JobFailed`."""
     try:
         yield
     except Exception as error:
         if not isinstance(error, RecprepError) and (cause := system_error(error)):
             raise JobFailed(f"{cause.filename or output}: {cause.strerror}. {RERUN}") from error
+        if not isinstance(error, RecprepError) and (problem := want_of_memory(error)):
+            raise JobFailed(f"{problem}. {RERUN}") from error
         raise

@@ -47,6 +47,19 @@ def raised_by_task(error: BaseException) -> bool:
     return "Traceback (most recent call last)" in str(error) and not passing
 
 
+def want_of_memory(error: BaseException | None) -> str | None:
+    """What to tell the user, if `error` is or wraps a `MemoryError`."""
+    found = None
+    while error:
+        if isinstance(error, MemoryError) and not found:
+            found = error
+        error = error.__cause__ or error.__context__
+    if found is None:
+        return None
+    detail = str(found).partition(" [while running")[0]
+    return f"Memory ran out{f' ({detail})' if detail else ''}. Lower --workers, or give the job more memory"
+
+
 def system_error(error: BaseException | None) -> OSError | None:
     """The disk's or network's error that Beam wrapped in `error`, if any."""
     while error:

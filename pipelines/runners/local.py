@@ -10,7 +10,7 @@ from apache_beam.options.pipeline_options import DirectOptions
 
 from recprep.pipelines.runners import machine, processes
 from recprep.pipelines.runners.beam_internals import LocalRunner
-from recprep.pipelines.runners.failures import RERUN, JobFailed, root_cause, system_error
+from recprep.pipelines.runners.failures import RERUN, JobFailed, root_cause, system_error, want_of_memory
 from recprep.pipelines.runners.flags import Flags
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.runners.user_modules import functions_in, imports_of
@@ -57,7 +57,7 @@ class Local:
             with job.flusher, processes.started(job, count) if count else contextlib.nullcontext():
                 pipeline.run().wait_until_finish()
         except Exception as error:
-            if isinstance(error, RecprepError) or system_error(error):
+            if isinstance(error, RecprepError) or system_error(error) or want_of_memory(error):
                 raise
             raise JobFailed(f"A worker failed (--verbose shows where): {root_cause(error)}\n{RERUN}") from error
         finally:

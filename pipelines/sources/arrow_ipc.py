@@ -1,6 +1,5 @@
 """Arrow IPC files (Feather) and streams, which is how a Hugging Face dataset is saved. A piece counts batches."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,7 +7,8 @@ import pyarrow as pa
 
 from recprep.pipelines.sources.base import InputFile, Piece
 from recprep.pipelines.sources.detect import ARROW_FILE, ARROW_STREAM, is_arrow_sidecar
-from recprep.pipelines.sources.tables import DAMAGE, Matcher, Part, TableSource, damage, open_file
+from recprep.pipelines.sources.files.faults import DAMAGE, ignoring_damage
+from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage, open_file
 from recprep.schemas.errors import DataError
 from recprep.schemas.manifest import UnreadRest
 
@@ -22,14 +22,14 @@ def open_ipc(stream: Any, columns: Sequence[int] | None = None) -> Any:
 
 class ArrowSource(TableSource):
     def schema(self, file: InputFile) -> pa.Schema:
-        with open_file(file) as stream, contextlib.suppress(*DAMAGE):
+        with open_file(file) as stream, ignoring_damage():
             return open_ipc(stream).schema
         return pa.schema([])
 
     def cut(self, file: InputFile, size: int) -> Sequence[Piece]:
         """A stream has no index, so it stays whole."""
         pieces, rows = [Piece(file)], 0
-        with open_file(file) as stream, contextlib.suppress(*DAMAGE):  # The last piece's reader reports damage.
+        with open_file(file) as stream, ignoring_damage():  # The last piece's reader reports damage.
             reader = open_ipc(stream, [0])
             batches = getattr(reader, "num_record_batches", 0)
             for index in range(batches):

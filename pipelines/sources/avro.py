@@ -2,22 +2,30 @@
 
 import contextlib
 import io
+import itertools
 import json
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import fastavro
 import pyarrow as pa
 
-from recprep.pipelines import storage
 from recprep.pipelines.sources.base import InputFile, Piece
 from recprep.pipelines.sources.detect import AVRO
-from recprep.pipelines.sources.extras import missing_extra
+from recprep.pipelines.sources.files.faults import open_input, require_damage
+from recprep.pipelines.sources.sizes import blocks
+from recprep.pipelines.sources.sizes.limits import row_too_large
 from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage
-from recprep.schemas.errors import DataError, RecprepError
+from recprep.schemas.errors import DataError
 from recprep.schemas.manifest import UnreadRest
 
 _SYNC = 16
+_MAX_ROW_BYTES = 128 << 20
+_HELD_PIECES = 32
+"""A block of fewer pieces is decompressed before it is decoded, which is quicker."""
+_NOT_FILLED = "a block's records do not fill it"
+_CODECS = {"deflate": "deflate", "bzip2": "bzip2", "xz": "xz", "zstandard": "zstd", "snappy": "snappy", "lz4": "lz4"}
 _UNREADABLE = pa.binary(0)
 """Stands for a record inside itself, or a union of unlike types."""
 _TYPES = {
@@ -113,29 +121,96 @@ def _reader_schema(avro: dict[str, Any], wanted: Sequence[str]) -> dict[str, Any
     return avro | {"fields": fields} if 3 * len(fields) <= len(avro["fields"]) else None
 
 
-def _blocks(stream: Any, stop: int) -> Iterator[tuple[int, int, int]]:
-    """Each block's start, end and rows, without reading it."""
+def _blocks(stream: Any, stop: int) -> Iterator[tuple[int, int, int, int]]:
+    """Each block's start, the start of its content, its end and its rows, without reading it."""
     while (start := stream.tell()) < stop:
         rows, size = (int(fastavro.schemaless_reader(stream, "long")) for _ in range(2))  # type: ignore[arg-type]
         if min(rows, size) < 0 or (end := stream.tell() + size + _SYNC) > stop:
             raise EOFError("a block runs past the end of the file")
-        yield start, end, rows
+        yield start, stream.tell(), end, rows
         stream.seek(end)
+
+
+def _content(stream: Any, start: int, end: int, header: _Header, place: str) -> Iterator[bytes]:
+    """A block's encoded records, in pieces."""
+    stop = end - _SYNC
+    stream.seek(start)
+    if header.codec == "null":
+        yield from (stream.read(min(blocks.PIECE, stop - at)) for at in range(start, stop, blocks.PIECE))
+    elif header.codec == "lz4":  # Only fastavro writes it, with the size first.
+        size = int.from_bytes(stream.read(4), "little")
+        yield blocks.whole(stream.read(stop - start - 4), size, "lz4_raw", place)
+    elif header.codec == "snappy":
+        (content,) = blocks.decompressed(stream.read(stop - start - 4), "snappy", place)
+        if zlib.crc32(content) != int.from_bytes(stream.read(4)):
+            raise OSError("a block fails its checksum")
+        yield content
+    else:
+        yield from blocks.decompressed(stream.read(stop - start), _CODECS[header.codec], place)
+    if stream.read(_SYNC) != header.sync:
+        raise OSError("a block does not end in the file's marker")
+
+
+class _Decoder:
+    """A record makes many Python objects, so only about `blocks.PIECE` bytes of them are decoded at a time."""
+
+    def __init__(self, avro: dict[str, Any], kind: pa.StructType) -> None:
+        self._kind, schemas = kind, (avro, _reader_schema(avro, kind.names))
+        self._one = [each and fastavro.parse_schema(each) for each in schemas]
+        self._many = [each and fastavro.parse_schema(_array_of(each)) for each in schemas]
+
+    def batches(self, content: Iterator[bytes], rows: int, path: str, first_row: int) -> Iterator[pa.RecordBatch]:
+        top = list(itertools.islice(content, _HELD_PIECES))
+        if len(top) < _HELD_PIECES and sum(map(len, top)) <= blocks.PIECE:
+            yield self._batch(self._all_records(top, rows))
+            return
+        pieces, records, start = blocks.Pieces(itertools.chain(top, content)), [], 0
+        stream: Any = pieces if len(top) == _HELD_PIECES else io.BytesIO(b"".join(top))
+        for row in range(rows):
+            pieces.limit = stream.tell() + _MAX_ROW_BYTES
+            try:
+                records.append(fastavro.schemaless_reader(stream, *self._one))
+            except OverflowError:
+                raise row_too_large(f"{path}, row {first_row + row + 1}", _MAX_ROW_BYTES) from None
+            if row == rows - 1 and stream.read(1):
+                raise OSError(_NOT_FILLED)
+            if row == rows - 1 or stream.tell() - start >= blocks.PIECE:
+                yield self._batch(records)
+                records, start = [], stream.tell()
+
+    def _all_records(self, content: list[bytes], rows: int) -> list[Any]:
+        """A count, the records and a zero are an array, which one call decodes."""
+        array = io.BytesIO()
+        fastavro.schemaless_writer(array, "long", rows)
+        array.writelines([*content, b"\0"])
+        array.seek(0)
+        decoded: Any = fastavro.schemaless_reader(array, *self._many)
+        if len(decoded["rows"]) != rows or (rows and array.read(1)):
+            raise OSError(_NOT_FILLED)
+        return decoded["rows"]
+
+    def _batch(self, records: list[Any]) -> pa.RecordBatch:
+        return pa.RecordBatch.from_struct_array(pa.array(records, self._kind))
+
+
+def _array_of(record: dict[str, Any]) -> dict[str, Any]:
+    rows = {"name": "rows", "type": {"type": "array", "items": record}}
+    return {"type": "record", "name": "RecprepBlock", "fields": [rows]}
 
 
 class AvroSource(TableSource):
     holds_gil = True
 
     def schema(self, file: InputFile) -> pa.Schema:
-        with storage.open_read(file.path) as stream, _noting([]):
+        with open_input(file.path) as stream, _noting([]):
             return _read_header(file, stream, self.fields).schema
         return pa.schema([])
 
     def cut(self, file: InputFile, size: int) -> Sequence[Piece]:
         pieces, row = [Piece(file)], 0
-        with storage.open_read(file.path) as stream, _noting([]):  # The last piece's reader reports damage.
+        with open_input(file.path) as stream, _noting([]):  # The last piece's reader reports damage.
             _read_header(file, stream)
-            for start, _, rows in _blocks(stream, file.size):
+            for start, _, _, rows in _blocks(stream, file.size):
                 if row and start - pieces[-1].start >= size:
                     pieces[-1:] = pieces[-1]._replace(stop=start), Piece(file, start, None, row)
                 row += rows
@@ -143,24 +218,27 @@ class AvroSource(TableSource):
 
     def parts(self, piece: Piece, matcher: Matcher) -> Iterator[Part | UnreadRest]:
         file, row, failures, end = piece.file, piece.first_row, list[Exception](), piece.start
-        with storage.open_read(file.path) as stream:
+        with open_input(file.path) as stream:
             with _noting(failures):
                 header = _read_header(file, stream, self.fields)
                 wanted = {route[0] for route in matcher.match(file, header.schema).values()}
                 kind = pa.struct([each for each in header.schema if each.name in wanted] or [header.schema.field(0)])
-                # A block behind a header of its own is a whole file, so damage in it spoils no other.
-                top = io.BytesIO()
-                fastavro.writer(top, header.avro, [], header.codec, sync_marker=header.sync)
-                needed = _reader_schema(header.avro, [each.name for each in kind])
+                if header.codec not in ("null", *_CODECS):
+                    raise DataError(
+                        f"{file.path}: its codec {header.codec[:40]!r} is not one of Avro's. Save it with another"
+                    )
+                decoder = _Decoder(header.avro, kind)
                 stream.seek(max(piece.start, stream.tell()))
-                for start, end, rows in _blocks(stream, piece.stop or file.size):
-                    stream.seek(start)
-                    spoilt: list[Exception] = []
+                for start, body, end, rows in _blocks(stream, piece.stop or file.size):
+                    spoilt, block_end = list[Exception](), row + rows
                     with _noting(spoilt):
-                        records = list(fastavro.reader(io.BytesIO(top.getvalue() + stream.read(end - start)), needed))
-                        batch = pa.RecordBatch.from_struct_array(pa.array(records, kind))
-                    yield damage(file, f"row {row + 1}", spoilt[0], rows) if spoilt else Part(batch, row, end - start)
-                    row += rows
+                        content = _content(stream, body, end, header, f"{file.path}, row {row + 1} or later")
+                        for batch in decoder.batches(content, rows, file.path, row):
+                            yield Part(batch, row, (end - start) * len(batch) // rows)
+                            row += len(batch)
+                    if spoilt:
+                        yield damage(file, f"row {row + 1}", spoilt[0], block_end - row)
+                    row = block_end
             for error in failures:
                 yield damage(file, f"row {row + 1}", error, row * (file.size - end) // max(end, 1))
 
@@ -171,8 +249,5 @@ def _noting(failures: list[Exception]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, RecprepError) or getattr(error, "errno", None):
-            raise
-        if "you need to install" in str(error):
-            raise missing_extra("avro", error) from None
+        require_damage(error)
         failures.append(error)

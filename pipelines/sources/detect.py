@@ -1,17 +1,15 @@
 """Tells the format of the inputs from the first bytes of the first file that holds rows."""
 
-import contextlib
 import posixpath
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from recprep.pipelines import storage
 from recprep.pipelines.kernels import framing
 from recprep.pipelines.kernels.wire import DELIMITED, read_field
 from recprep.pipelines.sources.base import InputFile
-from recprep.pipelines.sources.files.damage import STREAM_DAMAGE
+from recprep.pipelines.sources.files.faults import ignoring_damage, open_input
 from recprep.pipelines.sources.text.streams import decompressing
 from recprep.schemas.errors import DataError
 from recprep.schemas.inputs import Table
@@ -87,12 +85,12 @@ def detect_format(config: Table, files: Sequence[InputFile]) -> str:
 def head_of(file: InputFile, size: int = _HEAD) -> bytes:
     """A file's first bytes, uncompressed."""
     buffer = bytearray(size)
-    with storage.open_read(file.path) as stored:
+    with open_input(file.path) as stored:
         buffer[: framing.HEADER] = stored.read(framing.HEADER).ljust(framing.HEADER)
         stored.seek(0)
         # A plain TFRecord's first length may look like any magic number.
         stream = stored if framing.is_header(address(np.frombuffer(buffer, np.uint8))) else decompressing(stored)
-        with contextlib.suppress(*STREAM_DAMAGE):
+        with ignoring_damage():
             stream.readinto(memoryview(buffer))
         return bytes(buffer[: stream.tell()])
 

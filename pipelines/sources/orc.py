@@ -1,6 +1,5 @@
 """ORC. A piece counts stripes."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
@@ -8,7 +7,9 @@ from pyarrow import orc
 
 from recprep.pipelines.sources.base import InputFile, Piece
 from recprep.pipelines.sources.detect import ORC
-from recprep.pipelines.sources.tables import DAMAGE, Matcher, Part, TableSource, damage, open_file
+from recprep.pipelines.sources.files.faults import DAMAGE, ignoring_damage
+from recprep.pipelines.sources.sizes.orc_stripes import Stripes
+from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage, open_file
 from recprep.schemas.errors import DataError
 from recprep.schemas.manifest import UnreadRest
 
@@ -18,20 +19,18 @@ _BYTES_A_ROW = 100  # A guess, for a file whose footer is lost.
 
 class OrcSource(TableSource):
     def schema(self, file: InputFile) -> pa.Schema:
-        with open_file(file) as stream, contextlib.suppress(*DAMAGE):
+        with open_file(file) as stream, ignoring_damage():
             return orc.ORCFile(stream).schema
         return pa.schema([])
 
     def cut(self, file: InputFile, size: int) -> Sequence[Piece]:
         pieces, rows = [Piece(file)], 0
-        with open_file(file) as stream, contextlib.suppress(*DAMAGE):  # The last piece's reader reports damage.
-            reader = orc.ORCFile(stream)
-            # Arrow tells a stripe's rows only by reading a column of it.
-            narrow = min(reader.schema, key=lambda column: not pa.types.is_primitive(column.type)).name
-            for stripe in range(reader.nstripes):
-                if (stripe - pieces[-1].start) * file.size >= size * reader.nstripes:
+        with open_file(file) as stream, ignoring_damage():  # The last piece's reader reports damage.
+            counts = Stripes(orc.ORCFile(stream), stream, file.path).rows
+            for stripe, count in enumerate(counts):
+                if (stripe - pieces[-1].start) * file.size >= size * len(counts):
                     pieces[-1:] = pieces[-1]._replace(stop=stripe), Piece(file, stripe, None, rows)
-                rows += len(reader.read_stripe(stripe, [narrow]))
+                rows += count
         return pieces
 
     def parts(self, piece: Piece, matcher: Matcher) -> Iterator[Part | UnreadRest]:
@@ -50,13 +49,13 @@ class OrcSource(TableSource):
                 if not reader.nrows:  # Hive writes such files without columns.
                     return
                 columns = sorted({route[0] for route in matcher.match(file, reader.schema).values()})
-                stripes = range(reader.nstripes)[piece.start : piece.stop]
-                for stripe in stripes:
-                    left = reader.nrows * (stripes.stop - stripe) // reader.nstripes
-                    batch = reader.read_stripe(stripe, columns or reader.schema.names[:1])
-                    batch.validate()
-                    yield Part(batch, row, file.size // reader.nstripes)
-                    row += len(batch)
+                columns, stripes = columns or reader.schema.names[:1], Stripes(reader, stream, file.path)
+                left = sum(stripes.rows[piece.start : piece.stop])
+                for stripe in range(reader.nstripes)[piece.start : piece.stop]:
+                    for batch in stripes.batches(stripe, columns):
+                        batch.validate()
+                        yield Part(batch, row, file.size * len(batch) // reader.nrows)
+                        row, left = row + len(batch), left - len(batch)
             except DAMAGE as error:
                 if "out of range for nanosecond" in str(error):  # The file is sound, so its rest must not be skipped.
                     raise DataError(

@@ -1,6 +1,6 @@
 """Parquet. A piece is a range of rows."""
 
-import contextlib
+import bisect
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -8,16 +8,19 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from recprep.pipelines.sources.base import CHUNK_BYTES, InputFile, Piece
+from recprep.pipelines.sources.base import InputFile, Piece
 from recprep.pipelines.sources.columns.nested import Route
 from recprep.pipelines.sources.columns.values import is_text
 from recprep.pipelines.sources.detect import PARQUET
-from recprep.pipelines.sources.tables import DAMAGE, Matcher, Part, TableSource, damage, open_file
+from recprep.pipelines.sources.files.faults import DAMAGE, ignoring_damage, require_damage
+from recprep.pipelines.sources.sizes.parquet_batches import Batches, Leaf, is_small, plan_batches
+from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage, open_file
 from recprep.schemas.errors import DataError
 from recprep.schemas.manifest import UnreadRest
 
 _FEWEST_PIECES = 4
-_FEWEST_CODED_ROWS, _BYTES_A_CODE = 8192, 2
+_FEWEST_CODED_ROWS = 65_536  # Smaller groups share a chunk, and merging their dictionaries costs more than it gains.
+_BYTES_A_CODE = 2
 _BYTES_A_ROW = 100  # A guess, for a file whose footer is lost.
 
 
@@ -27,7 +30,7 @@ def open_parquet(stream: Any, **options: Any) -> pq.ParquetFile:
         buffer_size=0 if isinstance(stream, pa.BufferReader) else 1 << 20,
         pre_buffer=False,
         page_checksum_verification=True,
-        binary_type=pa.large_binary(),
+        binary_type=None if options.get("read_dictionary") else pa.large_binary(),  # Arrow has no large dictionaries.
         coerce_int96_timestamp_unit="us",  # Nanoseconds would wrap around outside the years 1677 to 2262.
         **options,
     )
@@ -35,17 +38,17 @@ def open_parquet(stream: Any, **options: Any) -> pq.ParquetFile:
 
 class ParquetSource(TableSource):
     def schema(self, file: InputFile) -> pa.Schema:
-        with open_file(file) as stream, contextlib.suppress(*DAMAGE):
+        with open_file(file) as stream, ignoring_damage():
             return open_parquet(stream).schema_arrow
         return pa.schema([])
 
     def cut(self, file: InputFile, size: int) -> Sequence[Piece]:
         """Cuts between row groups, and inside them only if there are few, since decoding starts at a group's top."""
-        with open_file(file) as stream:
-            try:
-                counts = _group_rows(open_parquet(stream).metadata)
-            except DAMAGE:
-                return [Piece(file)]
+        counts: list[int] = []
+        with open_file(file) as stream, ignoring_damage():
+            counts = _group_rows(open_parquet(stream).metadata)
+        if not counts:
+            return [Piece(file)]
         step = max(1, sum(counts) * size // file.size)
         starts, first = [0], 0
         for count in filter(None, counts):
@@ -63,23 +66,32 @@ class ParquetSource(TableSource):
                 reader = open_parquet(stream)
                 schema = reader.schema_arrow
             except DAMAGE as error:
+                require_damage(error)
                 if stream.read_at(len(PARQUET), 0) != PARQUET[: file.size]:
                     raise DataError(f"{file.path}: this is not a Parquet file; leave it out of the inputs") from None
                 yield damage(file, "the footer", error, file.size // _BYTES_A_ROW)
                 return
             columns = list(dict.fromkeys(_stored_path(schema, route) for route in matcher.match(file, schema).values()))
             texts = {each.name for each in schema if is_text(each.type)}.intersection(columns)
-            if coded := _coded_texts(reader.metadata, texts):
-                reader = open_parquet(stream, metadata=reader.metadata, read_dictionary=coded)
+            coded, leaves = frozenset(_coded_texts(reader.metadata, texts)), list[Leaf]()
+            is_flat = not any(kind.num_fields or isinstance(kind, pa.BaseExtensionType) for kind in schema.types)
+            readers, most_rows = {frozenset[str](): reader}, self.chunk_rows
             counts = _group_rows(reader.metadata)
             stop, row_bytes = sum(counts) if piece.stop is None else piece.stop, file.size / max(sum(counts), 1)
             for group, (row, end) in enumerate(itertools.pairwise([0, *itertools.accumulate(counts)])):
                 start, end = max(row, piece.start), min(end, stop)
                 if start >= end:
                     continue
-                size = self._batch_rows(reader.metadata.row_group(group))
                 try:
-                    for batch in reader.iter_batches(size, [group], columns, use_threads=False):
+                    place, stored = f"{file.path}, row {row + 1} or later", reader.metadata.row_group(group)
+                    if is_flat and is_small(stored):
+                        plan = Batches([stored.num_rows], coded)
+                    else:
+                        leaves = leaves or _leaves(reader, schema, columns)
+                        plan = plan_batches(stream, place, stored, leaves, coded, most_rows)
+                    if plan.coded not in readers:
+                        readers[plan.coded] = open_parquet(stream, metadata=reader.metadata, read_dictionary=plan.coded)
+                    for batch in _batches(readers[plan.coded], group, columns, plan.ends):
                         if row + len(batch) > start:
                             kept = batch[max(start - row, 0) : end - row]
                             yield Part(kept, max(row, start), int(len(kept) * row_bytes))
@@ -91,8 +103,31 @@ class ParquetSource(TableSource):
                 except DAMAGE as error:
                     yield damage(file, f"row {max(row, start) + 1}", error, end - max(row, start))
 
-    def _batch_rows(self, group: pq.RowGroupMetaData) -> int:
-        return max(1, min(self.chunk_rows, CHUNK_BYTES * group.num_rows // max(group.total_byte_size, 1)))
+
+def _batches(reader: pq.ParquetFile, group: int, columns: list[str], ends: list[int]) -> Iterator[pa.RecordBatch]:
+    """Arrow looks at its batch size anew for each batch."""
+    batches, row = reader.iter_batches(ends[0], [group], columns, use_threads=False), 0
+    for batch in batches:
+        yield batch
+        row += len(batch)
+        if row < ends[-1]:
+            reader.reader.set_batch_size(ends[bisect.bisect_right(ends, row)] - row)
+
+
+def _leaves(reader: pq.ParquetFile, schema: pa.Schema, columns: list[str]) -> list[Leaf]:
+    """The stored columns at or below these paths."""
+    stored, paths = reader.schema, reader.reader.column_paths
+    return [
+        Leaf(index, stored.column(index), _can_be_coded(schema.field(paths[index][0]).type))
+        for index in reader._get_column_indices(columns)
+    ]
+
+
+def _can_be_coded(kind: pa.DataType) -> bool:
+    """Arrow reads no extension type as a dictionary, and looks no key up in a map of them."""
+    if isinstance(kind, (pa.BaseExtensionType, pa.MapType)):
+        return False
+    return all(_can_be_coded(kind.field(index).type) for index in range(kind.num_fields))
 
 
 def _coded_texts(metadata: pq.FileMetaData, texts: Collection[str]) -> list[str]:

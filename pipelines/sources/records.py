@@ -2,22 +2,25 @@
 
 import contextlib
 import io
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from recprep.pipelines import storage
 from recprep.pipelines.kernels import framing
 from recprep.pipelines.kernels.inflate import DAMAGE, inflating
 from recprep.pipelines.sources.base import CHUNK_BYTES, InputFile, Origins, Piece
 from recprep.pipelines.sources.files.damage import failed_checksum
+from recprep.pipelines.sources.files.faults import open_input
+from recprep.pipelines.sources.sizes.arrays import runs
+from recprep.pipelines.sources.sizes.limits import MAX_CELL_BYTES, cell_too_large, row_too_large
 from recprep.schemas.errors import BadRow
 from recprep.schemas.manifest import UnreadRest
 from recprep.transforms.core.memory import address
 
 _STEP = 2 << 20  # Small enough that the checksum finds freshly inflated bytes in the cache.
+_MOST_INFLATION = 1032
 
 
 @dataclass
@@ -35,11 +38,30 @@ class Records:
     def payload(self, row: int) -> bytes:
         return self.buffer[self.starts[row] : self.starts[row] + self.sizes[row]].tobytes()
 
+    def require_small_cells(self, names: Iterable[str], sizes: np.ndarray) -> None:
+        """`sizes` has the stored bytes of each name's cell in each record."""
+        for name, of_records in zip(names, sizes, strict=True):
+            if of_records.max(initial=0) > MAX_CELL_BYTES:
+                raise cell_too_large(self.origins.describe(int(of_records.argmax())), name)
+
+    def by_decoded_size(self, sizes: np.ndarray) -> Iterator[tuple["Records", slice]]:
+        """These records in parts, if they decode to too many bytes for one chunk."""
+        if sizes.sum() <= 2 * CHUNK_BYTES:
+            yield self, slice(None)
+            return
+        for start, stop in runs(sizes):
+            rows, where, is_last = slice(start, stop), self.origins, stop == len(sizes)
+            origins = replace(where, file=where.file[rows], ordinal=where.ordinal[rows], place=where.place[rows])
+            share = self.input_bytes * stop // len(sizes) - self.input_bytes * start // len(sizes)
+            bad_rows = {row - start: bad for row, bad in self.bad_rows.items() if start <= row < stop}
+            unread = self.unread if is_last else []
+            yield Records(self.buffer, self.starts[rows], self.sizes[rows], origins, share, bad_rows, unread), rows
+
 
 def cut_records(file: InputFile, size: int) -> list[Piece]:
     """Cuts an uncompressed file at record boundaries. Damage ends up in the last piece, whose reader reports it."""
     pieces = [Piece(file)]
-    with storage.open_read(file.path) as stored:
+    with open_input(file.path) as stored:
         if inflating(stored) is not stored:
             return pieces
         position = rows = 0
@@ -68,7 +90,7 @@ def read_records(
         buffer = np.empty(CHUNK_BYTES + framing.MAX_RECORD_BYTES + 3 * _STEP, np.uint8)
     reader = _Reader(buffer, [piece.file for piece in pieces], max_rows)
     for index, piece in enumerate(pieces):
-        with storage.open_read(piece.stored.path) as stored:
+        with open_input(piece.stored.path) as stored:
             if tolerant and (failed := failed_checksum(piece.file, stored, inflating, _count_headers, True)):
                 reader.unread.append(failed)
             else:
@@ -122,17 +144,22 @@ class _Reader:
                     broken, ended = error, True
                 self.end += stream.tell() - before
         if broken or self.parsed < self.end:
-            cause = self._cause(status, broken, offset)
             place = f"offset {offset}{'' if stream is stored and not piece.copy else ' of the uncompressed data'}"
+            room = piece.stored.size * (1 if stream is stored else _MOST_INFLATION)
+            if status == framing.TOO_LARGE and self._claimed() <= room:
+                raise row_too_large(f"{piece.file.path}, {place}", framing.MAX_RECORD_BYTES)
+            cause = self._cause(status, broken, offset)
             lost = self._count_lost(None if broken else stream, stored, piece, ordinal)
             self.unread.append(UnreadRest(path=piece.file.path, reason=f"{place}: {cause}", estimated_rows=lost))
             self.end = self.parsed
         self.input_bytes += (piece.stop or piece.stored.size) - counted
 
+    def _claimed(self) -> int:
+        return int.from_bytes(self.buffer[self.parsed : self.parsed + 8].tobytes(), "little")
+
     def _cause(self, status: int, broken: Exception | None, offset: int) -> str:
         if status == framing.TOO_LARGE:
-            claimed = int.from_bytes(self.buffer[self.parsed : self.parsed + 8].tobytes(), "little")
-            return f"a record claims {claimed:,} bytes, and the limit is {framing.MAX_RECORD_BYTES:,}"
+            return f"a record claims {self._claimed():,} bytes, which is more than the file holds"
         if status == framing.BAD_HEADER:
             return "a record's length fails its checksum; the file is damaged" + ("" if offset else " or not TFRecord")
         if broken and not isinstance(broken, EOFError):

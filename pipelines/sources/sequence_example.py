@@ -20,7 +20,9 @@ from recprep.pipelines.sources.columns.conform import Entries, conform
 from recprep.pipelines.sources.columns.nested import follow
 from recprep.pipelines.sources.files.required import refuse_misspelt
 from recprep.pipelines.sources.records import Records, cut_records, read_records
-from recprep.pipelines.sources.tfrecord import DTYPES, KIND_NAMES, KINDS, decode
+from recprep.pipelines.sources.sizes.arrays import VALUE_BYTES
+from recprep.pipelines.sources.sizes.limits import MAX_CELL_BYTES
+from recprep.pipelines.sources.tfrecord import DTYPES, KIND_NAMES, KINDS, cell_sizes, decode
 from recprep.schemas.errors import BadRow
 from recprep.schemas.features import VARIABLE, Field
 from recprep.transforms.core.memory import address
@@ -65,10 +67,12 @@ class SequenceExampleSource(Source):
 
     def read(self, pieces: Sequence[Piece]) -> Iterator[Chunk]:
         next_row, names = np.array([piece.first_row for piece in pieces]), Names(list(self.fields))
-        for records in read_records(pieces, _RECORDS if self.by_step else self.chunk_rows, self.tolerant, self.spare):
+        for records in self._records(pieces):
             found, counts, bad = self._index(records, names)
             of_row, starts = np.arange(len(counts)).repeat(counts), counts.cumsum() - counts
             steps = [_steps(records, each) for each in found]
+            if records.sizes.max(initial=0) > MAX_CELL_BYTES:
+                self._require_small_cells(records, steps)
             # Each row gets a copy of the context.
             context = ((found[..., STOP] - found[..., START]) * (found[..., KIND] != FEATURE_LIST)).sum(0)
             most = max(min(self.chunk_rows, CHUNK_BYTES // int(context.max(initial=1))), 1)
@@ -86,6 +90,18 @@ class SequenceExampleSource(Source):
                 origins = Origins(where.files, file, ordinal, where.place[record], where.unit)
                 input_bytes, unread = (records.input_bytes, records.unread) if first + most >= len(of_row) else (0, [])
                 yield refuse_misspelt(self, TableChunk(origins, input_bytes, columns, bad_rows=bad_rows, unread=unread))
+
+    def _records(self, pieces: Sequence[Piece]) -> Iterator[Records]:
+        """A stored byte may decode to eight."""
+        for records in read_records(pieces, _RECORDS if self.by_step else self.chunk_rows, self.tolerant, self.spare):
+            yield from (some for some, _ in records.by_decoded_size(VALUE_BYTES * records.sizes))
+
+    def _require_small_cells(self, records: Records, steps: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
+        for (name, field), (index, bounds) in zip(self.fields.items(), steps, strict=True):
+            sizes, of_record = cell_sizes(index[None], {name: field})[0, :-1], np.zeros(len(bounds) - 1, np.int64)
+            combine = np.maximum if self.by_step else np.add
+            combine.at(of_record, np.arange(len(of_record)).repeat(np.diff(bounds)), sizes)
+            records.require_small_cells([name], of_record[None])
 
     def _index(self, records: Records, names: Names) -> tuple[np.ndarray, np.ndarray, dict[int, BadRow]]:
         """Where each name lies in each record, each record's rows, and the bad records."""

@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from recprep.pipelines import storage
 from recprep.pipelines.sources.base import CHUNK_BYTES, Chunk, InputFile, Origins, Piece, Source, TableChunk
 from recprep.pipelines.sources.columns.conform import Entries, conform, conform_all
 from recprep.pipelines.sources.columns.nested import Route, find_routes, follow, leaves
 from recprep.pipelines.sources.columns.values import WrongType
+from recprep.pipelines.sources.files.faults import open_input, require_damage
 from recprep.pipelines.sources.files.partitions import fill_from_folders
 from recprep.pipelines.sources.files.required import require_columns
+from recprep.pipelines.sources.sizes.arrays import BatchCutter
 from recprep.schemas.errors import DataError
 from recprep.schemas.features import Field
 from recprep.schemas.manifest import UnreadRest
 
 _SMALL_FILE = 1 << 20
-DAMAGE = (pa.ArrowException, OSError, UnicodeError)
 
 
 class Part(NamedTuple):
@@ -34,13 +34,13 @@ class Part(NamedTuple):
 @contextlib.contextmanager
 def open_file(file: InputFile) -> Iterator[Any]:
     """A file for Arrow's readers. A small one is fetched whole, which saves a round trip for each of its parts."""
-    with storage.open_read(file.path) as stored:
+    with open_input(file.path) as stored:
         yield pa.BufferReader(stored.read()) if file.size <= _SMALL_FILE else pa.PythonFile(stored, "r")
 
 
 def damage(file: InputFile, place: str, error: Exception, rows: int) -> UnreadRest:
-    if getattr(error, "errno", None):  # The disk or the network failed, not the data.
-        raise error
+    """The rows that `error` hides, if it is damage. Any other error is raised."""
+    require_damage(error)
     reason = f"{place}: the file is damaged or cut short ({str(error).strip()[:200]})"
     return UnreadRest(path=file.path, reason=reason, estimated_rows=max(rows, 1))
 
@@ -129,22 +129,22 @@ class TableSource(Source):
         waiting: list[tuple[int, Part]] = []
         unread: list[UnreadRest] = []
         routes: dict[str, Route] = {}
-        rows = size = 0
+        cutter, rows, size = BatchCutter(most), 0, 0
         for index, piece in enumerate(pieces):
             for part in self.parts(piece, matcher) if piece.file.size else ():
                 if isinstance(part, UnreadRest):
                     unread.append(part)
                     continue
-                for start in range(0, len(part.batch), most):
-                    batch = part.batch.slice(start, most)
+                for start, batch, decoded_bytes in cutter.cut(part.batch, piece.file.path, part.first_row):
+                    is_full = rows + len(batch) > most or size + decoded_bytes > CHUNK_BYTES
                     alike = matcher.routes is routes and waiting and batch.schema.equals(waiting[0][1].batch.schema)
-                    if waiting and (rows + len(batch) > most or size >= CHUNK_BYTES or not alike):
+                    if waiting and (is_full or not alike):
                         yield self._chunk(files, waiting, routes, unread)
                         waiting, unread, rows, size = [], [], 0, 0
                     share = part.input_bytes * len(batch) // len(part.batch)
                     waiting.append((index, Part(batch, part.first_row + start, share)))
                     routes, rows = matcher.routes, rows + len(batch)
-                    size += part.batch.get_total_buffer_size() * len(batch) // len(part.batch)
+                    size += decoded_bytes
         if waiting or unread:
             yield self._chunk(files, waiting, routes if waiting else {}, unread)
 

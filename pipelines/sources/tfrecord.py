@@ -17,6 +17,8 @@ from recprep.pipelines.sources.base import CHUNK_ROWS, Chunk, InputFile, Piece, 
 from recprep.pipelines.sources.columns.values import convert, without_nulls
 from recprep.pipelines.sources.files.required import refuse_misspelt
 from recprep.pipelines.sources.records import Records, cut_records, read_records
+from recprep.pipelines.sources.sizes.arrays import VALUE_BYTES
+from recprep.pipelines.sources.sizes.limits import MAX_CELL_BYTES
 from recprep.pipelines.sources.survey import ExampleSurvey
 from recprep.schemas.errors import BadRow
 from recprep.schemas.features import VARIABLE, Field, RawDtype
@@ -59,11 +61,11 @@ class TFRecordSource(Source):
         return (refuse_misspelt(self, chunk) for chunk in self.chunks(records))
 
     def chunks(self, examples: Iterable[Records]) -> Iterator[Chunk]:
-        indexer = parser.ExampleIndexer(list(self.fields))
-        for records in examples:
-            index, well_formed = indexer.index(records.buffer, records.starts, records.sizes)
+        for records, index, well_formed in self._indexed(examples):
             bad_rows = self._check(index, well_formed) | records.bad_rows
             index[:, list(bad_rows)] = 0
+            if records.sizes.max(initial=0) > MAX_CELL_BYTES:
+                records.require_small_cells(self.fields, cell_sizes(index, self.fields))
             by_name, converted = dict(zip(self.fields, index, strict=True)), {}
             for name, field in self.fields.items():
                 if field.clock or field.only_finite or field.compared or field.nulls:
@@ -79,6 +81,16 @@ class TFRecordSource(Source):
                 bad_rows=bad_rows,
                 unread=records.unread,
             )
+
+    def _indexed(self, examples: Iterable[Records]) -> Iterator[tuple[Records, np.ndarray, np.ndarray]]:
+        """A stored byte may decode to eight, so records with long lists are taken in parts."""
+        indexer = parser.ExampleIndexer(list(self.fields))
+        lists = [slot for slot, field in enumerate(self.fields.values()) if field.length == VARIABLE]
+        for records in examples:
+            index, well_formed = indexer.index(records.buffer, records.starts, records.sizes)
+            sizes = VALUE_BYTES * index[lists, :, parser.COUNT].sum(0, np.int64)
+            for some, rows in records.by_decoded_size(sizes):
+                yield some, np.ascontiguousarray(index[:, rows]), well_formed[rows]
 
     def _check(self, index: np.ndarray, well_formed: np.ndarray) -> dict[int, BadRow]:
         """Checks the kind and length of every wanted value, also in rows that will never be decoded."""
@@ -118,6 +130,13 @@ class _ExampleChunk(Chunk):
         return decode(
             self.records, self.fields[name], self.index[name] if rows is None else self.index[name].take(rows, 0)
         )
+
+
+def cell_sizes(index: np.ndarray, fields: Mapping[str, Field]) -> np.ndarray:
+    """For each field and record, about the size that the limit on a cell counts."""
+    spans = index[..., parser.STOP] - index[..., parser.START]
+    is_text = np.array([field.dtype == "bytes" for field in fields.values()], bool)
+    return np.where(is_text[:, None], spans, index[..., parser.COUNT])
 
 
 def _convert(records: Records, field: Field, index: np.ndarray) -> tuple[pa.Array, dict[int, BadRow]]:

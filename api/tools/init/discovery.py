@@ -16,12 +16,13 @@ from recprep.pipelines.sources.columns.conform import Entries
 from recprep.pipelines.sources.columns.nested import leaves
 from recprep.pipelines.sources.columns.values import is_text
 from recprep.pipelines.sources.compat.rtp_v2 import BETWEEN_PAIRS, IN_PAIR
+from recprep.pipelines.sources.files.faults import DAMAGE, require_damage
 from recprep.pipelines.sources.files.partitions import partitions
 from recprep.pipelines.sources.parquet import open_parquet
 from recprep.pipelines.sources.records import read_records
 from recprep.pipelines.sources.sample import places
 from recprep.pipelines.sources.survey import ExampleSurvey
-from recprep.pipelines.sources.tables import DAMAGE, open_file
+from recprep.pipelines.sources.tables import open_file
 from recprep.pipelines.sources.text.rows import Dialect, Rows, top_rows
 from recprep.pipelines.sources.text.sniffing import sniff
 from recprep.pipelines.sources.text.source import TextSource
@@ -177,6 +178,7 @@ def _schema(config: Table, file: InputFile) -> pa.Schema:
         try:
             return open_parquet(stream).schema_arrow if config.input_type == "parquet" else open_ipc(stream).schema
         except DAMAGE as error:
+            require_damage(error)
             raise DataError(f"{file.path}: it is damaged, cut short or not {config.input_type} ({error})") from None
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from recprep.pipelines.sources.base import CHUNK_BYTES
 from recprep.pipelines.sources.columns.cells import Cells
 from recprep.schemas.features import Field
 from recprep.transforms.core import arrow
@@ -32,7 +33,7 @@ def distinct_values(values: Any, field: Field) -> tuple[Any, np.ndarray] | None:
 
 def _of_dictionary(column: pa.DictionaryArray) -> tuple[pa.Array, np.ndarray] | None:
     values, codes = column.dictionary, arrow.numbers(column.indices)
-    if len(values) >= min(MOST_CODES, 2 * len(column)):
+    if len(values) >= min(MOST_CODES, 2 * len(column)) or values.get_total_buffer_size() > CHUNK_BYTES:
         return None
     if column.null_count:
         values, codes = (

@@ -9,8 +9,8 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from recprep.pipelines import storage
 from recprep.pipelines.sources.base import InputFile, Piece
+from recprep.pipelines.sources.files.faults import open_input
 from recprep.pipelines.sources.tables import Matcher, Part, TableSource, cut_evenly
 from recprep.schemas.errors import DataError
 from recprep.schemas.features import Field
@@ -66,7 +66,7 @@ class CriteoSource(TableSource):
         stop, step = piece.file.size // _WIDTHS["category"] if piece.stop is None else piece.stop, self.chunk_rows
         with contextlib.ExitStack() as stack:
             kinds = [kind for kind, names in CRITEO_COLUMNS.items() if wanted.keys() & names] or ["label"]
-            streams = {kind: stack.enter_context(storage.open_read(triple[kind].path)) for kind in kinds}
+            streams = {kind: stack.enter_context(open_input(triple[kind].path)) for kind in kinds}
             for start in range(piece.start, stop, step):
                 rows, columns = min(step, stop - start), dict[str, np.ndarray]()
                 for kind, stream in streams.items():

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -10,9 +11,10 @@ import h5py
 import numpy as np
 import pyarrow as pa
 
-from recprep.pipelines import storage
 from recprep.pipelines.sources.base import InputFile, Piece
 from recprep.pipelines.sources.detect import is_token_sidecar
+from recprep.pipelines.sources.files.faults import open_input, require_damage
+from recprep.pipelines.sources.sizes.limits import require_small_block
 from recprep.pipelines.sources.tables import Matcher, Part, TableSource, cut_evenly, damage
 from recprep.schemas.errors import ConfigError, DataError
 from recprep.schemas.features import Field
@@ -33,12 +35,11 @@ class Stretch(NamedTuple):
 
 @contextlib.contextmanager
 def open_tokens(path: str) -> Iterator[h5py.Dataset]:
-    with storage.open_read(path) as stored:
+    with open_input(path) as stored:
         try:
             file = h5py.File(stored, "r")
         except OSError as error:
-            if error.errno:  # The disk or the network failed, not the data.
-                raise
+            require_damage(error)
             raise DataError(f"{path}: this is not a whole HDF5 file ({error})") from None
         with file:
             data = file["data"] if isinstance(file.get("data", getlink=True), h5py.HardLink) else None
@@ -46,7 +47,23 @@ def open_tokens(path: str) -> Iterator[h5py.Dataset]:
                 raise DataError(f"{path}: it has no integer dataset named 'data'; it holds {list(file)[:10]}")
             if data.ndim != 1 and not (data.ndim == 3 and data.shape[1] in (3, 5) and 0 < data.shape[2] <= MAX_LENGTH):
                 raise DataError(f"{path}: 'data' has shape {data.shape}, not [tokens] or [samples, 3 or 5, length]")
+            _require_decodable(path, data)
             yield data
+
+
+def _require_decodable(path: str, data: h5py.Dataset) -> None:
+    filters = data.id.get_create_plist()
+    for code, _, _, name in map(filters.get_filter, range(filters.get_nfilters())):
+        require_small_block(path, "a chunk", _chunk_bytes(data), "save 'data' again with smaller `chunks`")
+        if not h5py.h5z.filter_avail(code):
+            raise DataError(
+                f"{path}: 'data' needs the filter {name.decode(errors='replace') or code!r}, which h5py lacks. "
+                'Save it again with compression="gzip"'
+            )
+
+
+def _chunk_bytes(data: h5py.Dataset) -> int:
+    return math.prod(data.chunks or [0]) * data.dtype.itemsize
 
 
 @dataclass(frozen=True)
@@ -94,6 +111,8 @@ class Hdf5Source(TableSource):
                         else data[start:end].swapaxes(0, 1)
                     )
                 except OSError as error:
+                    # HDF5 has one error for a damaged chunk and for no room to decompress it. This raises the latter.
+                    np.empty(3 * _chunk_bytes(data), np.uint8)
                     yield damage(file, f"row {start + 1}", error, end - start)
                     continue
                 columns = {

@@ -1,17 +1,15 @@
 """A compressed stream's checksum comes last, so a job that goes on after damage must look before it reads."""
 
 import io
-import lzma
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from recprep.pipelines.kernels.inflate import DAMAGE
 from recprep.pipelines.sources.base import InputFile
+from recprep.pipelines.sources.files.faults import DAMAGE, require_damage
 from recprep.schemas.manifest import UnreadRest
 
-STREAM_DAMAGE: Any = (*DAMAGE, lzma.LZMAError, OSError)
 _BLOCK = 1 << 20
 
 
@@ -32,9 +30,8 @@ def failed_checksum(
                     break
             finally:
                 rows += count_rows(block[: stream.tell() - before])
-    except STREAM_DAMAGE as error:
-        if getattr(error, "errno", None):  # The disk or the network failed, not the data.
-            raise
+    except DAMAGE as error:
+        require_damage(error)
         rows = max(rows * file.size // max(stored.tell(), 1), 1)
         if not isinstance(error, EOFError) or (not rows_are_checked and _may_be_whole(file, stored, stream.tell())):
             reason = f"the compressed data is damaged ({error}), so none of its rows can be trusted"

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from recprep.pipelines.sources.sizes.limits import MAX_CELL_BYTES
 from recprep.pipelines.sources.text.scan import (
     CR,
     LF,
@@ -15,7 +16,7 @@ from recprep.pipelines.sources.text.scan import (
 )
 from recprep.transforms.core.memory import kernel, peek8
 
-MAX_ROW_BYTES = 16 << 20
+MAX_ROW_BYTES = MAX_CELL_BYTES
 
 
 @kernel

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recprep.pipelines import storage
 from recprep.pipelines.sources.base import InputFile, Origins, Piece
 from recprep.pipelines.sources.columns.cells import Cells
-from recprep.pipelines.sources.files.damage import STREAM_DAMAGE, failed_checksum
+from recprep.pipelines.sources.files.damage import failed_checksum
+from recprep.pipelines.sources.files.faults import DAMAGE, open_input, require_damage
+from recprep.pipelines.sources.sizes.limits import row_too_large
 from recprep.pipelines.sources.text.row_ends import MAX_ROW_BYTES, find_rows
 from recprep.pipelines.sources.text.scan import LF, QUOTE, SLACK, SPACE, separator_bytes
 from recprep.pipelines.sources.text.streams import decompressing, open_text
@@ -25,7 +26,7 @@ _STEP = 1 << 20
 _TEXT_BYTES = 16 << 20
 _WIDE = rb"\xff\xfe|\xfe\xff|[^\r\n]{0,7}\0"
 _TABLE = rb"PAR1\x15|ARROW1\0|Obj\x01\x04"
-_TOO_LONG = f"a row is longer than the limit of {MAX_ROW_BYTES >> 20} MiB"
+_ZEROS = 4096
 
 
 class Dialect(NamedTuple):
@@ -58,7 +59,7 @@ def read_rows(pieces: Sequence[Piece], dialect: Dialect, max_rows: int, tolerant
     """Every row of the pieces, at most `max_rows` at a time."""
     reader = _Reader([piece.file for piece in pieces], dialect, max_rows)
     for index, piece in enumerate(pieces):
-        with storage.open_read(piece.stored.path) as stored:
+        with open_input(piece.stored.path) as stored:
             if tolerant and (failed := failed_checksum(piece.file, stored, decompressing, _count_lines)):
                 reader.unread.append(failed)
                 continue
@@ -81,7 +82,7 @@ def top_rows(file: InputFile, dialect: Dialect, most: int) -> list[bytes]:
 def first_row(file: InputFile, dialect: Dialect) -> bytes | None:
     """A file's header or first row, if it has one."""
     reader = _Reader([file], dialect, 1)
-    with storage.open_read(file.path) as stored:
+    with open_input(file.path) as stored:
         next(reader.read(0, Piece(file), stored), None)
     return reader.first_rows.get(0)
 
@@ -90,7 +91,7 @@ def cut_rows(file: InputFile, dialect: Dialect, size: int) -> list[Piece]:
     """Cuts a plain file at row ends. Only a scan from its start can tell those from line breaks inside quotes."""
     pieces = [Piece(file)]
     reader = _Reader([file], dialect, max(1, min(size >> 12, 4096)))
-    with storage.open_read(file.path) as stored:
+    with open_input(file.path) as stored:
         for _ in reader.read(0, pieces[0], stored):
             if reader.stream is not stored:
                 break
@@ -117,11 +118,11 @@ class _Reader:
         self.count = self.parsed = self.end = self.input_bytes = self.line = self.ordinal = 0
         self.stream: Any = None
         self.stop: int | None = None
-        self.ended, self.damage = False, ""
+        self.ended, self.damage, self.path = False, "", ""
 
     def read(self, index: int, piece: Piece, stored: io.BufferedIOBase) -> Iterator[None]:
         """Pauses whenever the chunk is full."""
-        self.stream = open_text(stored, self.dialect.encoding)
+        self.stream, self.path = open_text(stored, self.dialect.encoding), piece.file.path
         self.stop, self.line, self.ended, self.damage = piece.stop, 1, False, ""
         self._read_top(index)
         if piece.start:
@@ -192,7 +193,9 @@ class _Reader:
     def _fill(self) -> bool:
         """Reads on. False if there was nothing more to learn."""
         if self.end - self.parsed > MAX_ROW_BYTES + 1 or (self.ended and self.parsed < self.end and not self.damage):
-            self.ended, self.damage = True, _TOO_LONG
+            if self.buffer[self.end - _ZEROS : self.end].any():
+                raise row_too_large(f"{self.path}, line {self.line}", MAX_ROW_BYTES)
+            self.ended, self.damage = True, "the file is damaged, and holds only zeros where its rows should be"
         if self.ended:
             return False
         if self.parsed >= _TEXT_BYTES:  # Only blank lines get this far without ending the chunk.
@@ -205,9 +208,8 @@ class _Reader:
             self.damage = f"the text from here on is not {self.dialect.encoding} ({error}); set `encoding`"
         except EOFError:
             self.damage = "the file is cut short"
-        except STREAM_DAMAGE as error:
-            if getattr(error, "errno", None):  # The disk or the network failed, not the data.
-                raise
+        except DAMAGE as error:
+            require_damage(error)
             self.damage = f"the compressed data is damaged ({error})"
         size = self.stream.tell() - before
         self.end, self.ended = self.end + size, bool(self.damage) or not size

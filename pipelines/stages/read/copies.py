@@ -9,7 +9,7 @@ import numpy as np
 
 from recprep.pipelines import storage
 from recprep.pipelines.sources.base import InputFile, Piece, Source
-from recprep.pipelines.sources.files.damage import STREAM_DAMAGE
+from recprep.pipelines.sources.files.faults import DAMAGE, open_input, require_damage
 from recprep.schemas.errors import DataError
 
 _BLOCK = 1 << 20
@@ -21,7 +21,7 @@ def cut_copy(source: Source, file: InputFile, size: int, folder: str) -> list[Pi
         return []
     path, block = storage.join(folder, uuid.uuid4().hex), np.empty(_BLOCK, np.uint8).data
     try:
-        with storage.open_read(file.path) as stored:
+        with open_input(file.path) as stored:
             if (stream := source.worth_copying(stored)) is stored:
                 return []
             with storage.create(path) as copy:
@@ -29,8 +29,9 @@ def cut_copy(source: Source, file: InputFile, size: int, folder: str) -> list[Pi
                     copy.write(block[:count])
             whole = Piece(file, copy=(path, stream.tell()))
         pieces = source.cut(whole.stored, max(size * whole.stored.size // file.size, 1))
-    except (DataError, *STREAM_DAMAGE) as error:
-        if getattr(error, "errno", None):  # The disk or the network failed, not the data.
-            raise
+    except DataError:
+        return []
+    except DAMAGE as error:
+        require_damage(error)
         return []
     return [piece._replace(file=file, copy=whole.copy) for piece in pieces]

@@ -35,6 +35,8 @@ def _column(name: str, values: Sequence[Any]) -> tuple[str, pa.Array]:
     problem = f"rows, feature {name!r}: the values do not have one type"
     try:
         column = pa.array(values)
+    except MemoryError:
+        raise
     except (pa.ArrowException, OverflowError, TypeError) as error:
         raise DataError(f"{problem}: {error}") from None
     # Arrow reads all times like the first: a number as microseconds, a datetime as its day, a local time as UTC.

@@ -57,7 +57,10 @@ def rejects(folder):
         (lambda data: gzip.compress(data)[:-5], "the file is cut short"),
         (lambda data: gzip.compress(data)[:-8], "the file is cut short"),
         (lambda data: flipped(packed := gzip.compress(data), len(packed) - 6), "the compressed data is damaged"),
-        (lambda data: data + header(1 << 60), "claims 1,152,921,504,606,846,976 bytes, and the limit is 134,217,728"),
+        (
+            lambda data: data + header(1 << 60),
+            "claims 1,152,921,504,606,846,976 bytes, which is more than",
+        ),
     ],
 )
 def test_damage_fails_the_job(tmp_path, sound, damage, message):

@@ -86,7 +86,7 @@ def _die():
 
 
 def _lack_a_package():
-    raise missing_extra("avro", ImportError())
+    raise missing_extra("delta", ImportError())
 
 
 @pytest.mark.parametrize("change", [None, "config", "input"])

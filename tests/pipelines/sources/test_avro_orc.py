@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import orc
 
-from recprep.schemas.errors import ConfigError, DataError
+from recprep.schemas.errors import DataError
 from tests.pipelines.sources.reading import read, write
 
 START = datetime.datetime(2024, 1, 31, tzinfo=datetime.UTC)
@@ -105,12 +105,15 @@ def test_few_of_many_avro_columns(tmp_path):
     assert all(read(tmp_path / "a", FIELDS, only=[name]).columns == {name: whole[name]} for name in whole)
 
 
-def test_a_missing_codec_gives_the_install_command(tmp_path, monkeypatch):
-    path = save_avro(tmp_path / "a")
-    missing = fastavro._read.missing_codec_lib("deflate", "some-library")
-    monkeypatch.setitem(fastavro.read.BLOCK_READERS, "deflate", missing)
-    with pytest.raises(ConfigError, match=r"pip install 'recprep\[avro\]'"):
-        read(path, "id:INT64")
+@pytest.mark.parametrize("codec", ["null", "deflate", "snappy", "zstandard", "lz4", "bzip2", "xz"])
+def test_every_avro_codec_in_small_and_large_blocks(tmp_path, codec):
+    schema = {"type": "record", "name": "Row", "fields": [{"name": "s", "type": "bytes"}]}
+    texts = [b"%d" % n * 300 for n in range(1500)]
+    for block in (16_000, 1 << 30):
+        with open(tmp_path / "a", "wb") as stream:
+            fastavro.writer(stream, schema, [{"s": text} for text in texts], codec, block)
+        result = read(tmp_path / "a", "s")
+        assert (result.columns["s"], result.ordinals, result.unread) == (texts, list(range(1500)), [])
 
 
 def test_a_transactional_orc_file_is_refused(tmp_path):

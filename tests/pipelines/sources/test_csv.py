@@ -197,10 +197,10 @@ def test_a_hive_table_takes_columns_from_its_folders(tmp_path):
     ]
 
 
-def test_a_row_past_the_limit_is_refused(tmp_path):
-    result = read(write(tmp_path / "a.csv", b"s\na\n" + b"x" * (MAX_ROW_BYTES + 5) + b"\nb\n"), "s")
+def test_a_long_tail_of_zeros_is_damage(tmp_path):
+    result = read(write(tmp_path / "a.csv", b"s\na\n" + bytes(MAX_ROW_BYTES + 5)), "s")
     assert result.rows == [[b"a"]]
-    assert result.unread[0].reason == "line 3: a row is longer than the limit of 16 MiB"
+    assert result.unread[0].reason.startswith("line 3: the file is damaged, and holds only zeros")
 
 
 def test_long_rows_and_runs_of_blank_lines_fit_the_buffer(tmp_path):

@@ -1,0 +1,16 @@
+"""Reads numbers from bytes that may be damaged, and never past their end."""
+
+import numpy as np
+
+from recprep.transforms.core.compiled import kernel
+
+
+@kernel
+def varint(data: np.ndarray, at: int) -> tuple[int, int]:
+    """The number at `at`, and its end."""
+    value = shift = 0
+    while at < len(data) and shift < 56:
+        value, shift, at = value | (np.int64(data[at]) & 127) << shift, shift + 7, at + 1
+        if data[at - 1] < 128:
+            break
+    return value, at

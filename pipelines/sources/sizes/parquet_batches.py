@@ -1,0 +1,164 @@
+"""Where to end the batches of a Parquet row group.
+
+The footer gives only encoded sizes, and a dictionary, a run or a shared prefix may decode to thousands of times that.
+So a column is looked into as far as it takes to rule that out: not at all, at its dictionary, or page by page.
+"""
+
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from recprep.pipelines.sources.base import CHUNK_BYTES
+from recprep.pipelines.sources.files.faults import ignoring_damage
+from recprep.pipelines.sources.sizes import parquet_pages
+from recprep.pipelines.sources.sizes.arrays import VALUE_BYTES
+from recprep.pipelines.sources.sizes.limits import MAX_CELL_BYTES, cell_too_large, require_small_block
+from recprep.pipelines.sources.sizes.parquet_pages import CODED, DATA_V2, DICTIONARY, PREFIXED, Page
+
+_UNSEEN_BYTES = 4 * CHUNK_BYTES
+"""Texts that could not decode to more than this, however they repeat, are not looked into."""
+_EVEN_BYTES = CHUNK_BYTES // 4
+"""A column that decodes to less is taken to spread evenly over its rows."""
+_LONG_ENTRY = 256
+_ORDINARY_GROWTH = 8
+_STEP = 1 << 20
+_SMALLER_PAGES = "write the file with smaller pages (in PyArrow, with write_batch_size=16)"
+
+
+class Leaf(NamedTuple):
+    """A stored column that is to be read."""
+
+    number: int
+    schema: pq.ColumnSchema
+    can_be_coded: bool
+    """Whether it may be read as a dictionary."""
+
+
+class Batches(NamedTuple):
+    ends: list[int]
+    """Counted from the group's first row."""
+    coded: frozenset[str]
+    """The columns that must be read as dictionaries for that."""
+
+
+class _Growth(NamedTuple):
+    """A column's first `rows[i]` rows decode to `size[i]` bytes. Between these points it grows evenly."""
+
+    rows: Sequence[float]
+    size: Sequence[float]
+
+
+class _Column:
+    def __init__(self, stream: Any, place: str, rows: int, stored: pq.ColumnChunkMetaData, leaf: Leaf) -> None:
+        self.stream, self.place, self.rows, self.stored, self.leaf = stream, place, rows, stored, leaf.schema
+        self.can_be_coded = leaf.can_be_coded
+        self.is_text = stored.physical_type == "BYTE_ARRAY"
+        self.width = max(self.leaf.length or 0, VALUE_BYTES)
+        self.is_coded = False
+        self.entry = 0
+        """The longest entry of its dictionary, unless it is read as one."""
+
+    def plain_bytes(self) -> int:
+        """Its decoded size, if no text is repeated."""
+        return self.stored.num_values * self.width + (self.stored.total_uncompressed_size if self.is_text else 0)
+
+    def may_be_large(self) -> bool:
+        """As far as the footer tells, a repeated text may be as long as all the column's pages."""
+        pages = self.stored.total_uncompressed_size
+        if self.is_text and not self.is_coded and self.stored.num_values * pages > _UNSEEN_BYTES:
+            return pages > CHUNK_BYTES or _may_repeat(self.stored.encodings)
+        return pages > CHUNK_BYTES
+
+    def growth(self) -> _Growth:
+        stored, encodings, size = self.stored, self.stored.encodings, self.plain_bytes()
+        if not (self.is_text or self.leaf.max_repetition_level):
+            return _Growth([0, self.rows], [0, size])
+        with ignoring_damage(), contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+            if self.is_text and not self.is_coded:
+                first = next(parquet_pages.pages(self.stream, stored), None)
+                if first and first.kind == DICTIONARY:
+                    self._require_small(first)
+                    self.entry = parquet_pages.longest_entry(self.stream, stored, first)
+            size += stored.num_values * self.entry
+            # Where the rows have few values, those of a batch are small enough, however the texts are spread.
+            is_narrow = self.entry <= _LONG_ENTRY and not self.leaf.max_repetition_level
+            is_narrow &= not self.is_text or stored.total_uncompressed_size <= _EVEN_BYTES
+            if "DELTA_BYTE_ARRAY" in encodings or not (is_narrow or size <= _EVEN_BYTES):
+                return self._by_page()
+        return _Growth([0, self.rows], [0, size])
+
+    def _by_page(self) -> _Growth:
+        pages = list(parquet_pages.pages(self.stream, self.stored))
+        for page in pages:
+            self._require_small(page)
+        pages = [page for page in pages if page.kind != DICTIONARY and page.values]
+        if self.can_be_coded and self.entry > _LONG_ENTRY and all(page.encoding in CODED for page in pages):
+            self.is_coded, self.entry = True, 0
+        steps = [step for page in pages for step in self._steps(page)]
+        rows, values, sizes = np.array(steps, np.float64).reshape(-1, 3).T
+        if (unknown := rows < 0).any():
+            rows[unknown] = max(self.rows - rows[~unknown].sum(), 0) * values[unknown] / values[unknown].sum()
+        return _Growth(np.append(0, rows.cumsum()).tolist(), np.append(0, sizes.cumsum()).tolist())
+
+    def _steps(self, page: Page) -> Iterator[tuple[int, int, float]]:
+        """The page's rows, values and decoded bytes, in parts. The rows are -1 where they are not worth counting."""
+        size = page.values * self.width
+        if self.is_text:
+            size += page.values * self.entry if page.encoding in CODED else page.size
+        if self.is_text and page.encoding == PREFIXED:
+            size += parquet_pages.prefix_bytes(self.stream, self.stored, self.leaf, page)
+        if not self.leaf.max_repetition_level:
+            yield page.values, page.values, size
+        elif size <= _ORDINARY_GROWTH * page.stored and page.values <= MAX_CELL_BYTES:
+            yield page.header[3] if page.kind == DATA_V2 else -1, page.values, size
+        else:
+            counts = parquet_pages.values_by_row(self.stream, self.stored, self.leaf, page, self.rows)
+            if counts.max() > MAX_CELL_BYTES:
+                raise cell_too_large(self.place, self.stored.path_in_schema)
+            totals, each = counts.cumsum(), size / page.values
+            lasts = np.flatnonzero(np.diff(totals * each // _STEP, append=-1))
+            lasts = np.union1d(lasts, lasts[:-1] + 1)
+            for rows, values in zip(np.diff(lasts, prepend=0), np.diff(totals[lasts], prepend=0), strict=True):
+                yield rows, values, values * each
+
+    def _require_small(self, page: Page) -> None:
+        name = self.stored.path_in_schema
+        if self.is_text and page.size > (MAX_CELL_BYTES + VALUE_BYTES) * max(page.values, 1):
+            raise cell_too_large(self.place, name)
+        require_small_block(f"{self.place}, column {name!r}", "a page", page.size, _SMALLER_PAGES)
+
+
+def _may_repeat(encodings: Sequence[str]) -> bool:
+    return any(each.endswith("DICTIONARY") or each == "DELTA_BYTE_ARRAY" for each in encodings)
+
+
+def is_small(group: pq.RowGroupMetaData) -> bool:
+    """For a table without lists: whether the group is small even if each row were as large as all its pages."""
+    return group.num_rows * group.total_byte_size <= _UNSEEN_BYTES
+
+
+def plan_batches(
+    stream: Any,
+    place: str,
+    group: pq.RowGroupMetaData,
+    leaves: Sequence[Leaf],
+    coded: Collection[str],
+    most_rows: int,
+) -> Batches:
+    """`coded` are the columns that are read as dictionaries in any case."""
+    rows, columns = group.num_rows, []
+    for leaf in leaves:
+        columns.append(column := _Column(stream, place, rows, group.column(leaf.number), leaf))
+        column.is_coded = leaf.schema.path in coded
+    are_large = sum(column.plain_bytes() for column in columns) > CHUNK_BYTES
+    growths = [column.growth() for column in columns if are_large or column.may_be_large()]
+    points = np.unique([0, rows, *(row for growth in growths for row in growth.rows)])
+    sizes = sum((np.interp(points, *growth) for growth in growths), points.astype(np.float64))
+    ends = [0]
+    while ends[-1] < rows:
+        full = np.interp(np.interp(ends[-1], points, sizes) + CHUNK_BYTES, sizes, points)
+        ends.append(min(max(int(full), ends[-1] + 1), ends[-1] + most_rows, rows))
+    return Batches(ends[1:], frozenset(column.leaf.path for column in columns if column.is_coded))
