@@ -61,7 +61,8 @@ def checked_rows(job: Job, sample: Sample) -> Sample:
         parts[0], splits = arrow.flat_values(parts[0])
         places, (keys, rows) = np.full(len(parts[0]), -1), keys_of(parts)
         places[slice(None) if rows is None else rows] = pc.index_in(keys[KEY], pack_key(table.keys)).fill_null(-1)
-        read |= {name: each if splits is None else end_to_end(each, splits) for name, each in table.at(places).items()}
+        for name, each in table.at(places).items():
+            read[name] = each if splits is None else end_to_end(each, np.arange(len(each)), splits)
     features = Computed(job.fitted_plan().features, read, serving=True).columns()
     return replace(sample, read=read, stored=features, is_written=np.zeros(len(sample), bool))
 

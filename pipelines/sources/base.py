@@ -124,6 +124,8 @@ class TableChunk(Chunk):
         columns = {name: self.columns[name] for name in names}
         if rows is None or len(rows) == len(self):
             return columns
+        if len(rows) and rows[-1] - rows[0] + 1 == len(rows):
+            return {name: each.slice(int(rows[0]), len(rows)) for name, each in columns.items()}
         indices = pa.array(rows)
         return {name: each.take(rows if isinstance(each, Coded) else indices) for name, each in columns.items()}
 

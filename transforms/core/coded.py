@@ -40,7 +40,12 @@ class Coded:
     def take(self, rows: np.ndarray) -> "Coded":
         return Coded(self.values, self.codes.take(rows))
 
+    def slice(self, start: int, count: int) -> "Coded":
+        return Coded(self.values, self.codes[start : start + count])
+
     def decoded(self) -> pa.Array:
+        if self.type.num_fields and len(self) == len(self.values) and (self.codes == np.arange(len(self))).all():
+            return without_views(self.values)
         if not (pa.types.is_floating(self.type) or self.type in (pa.int64(), pa.bool_())):
             return without_views(arrow.take(self.values, self.codes))
         return arrow.from_numbers(self.spread(arrow.numbers(self.values)), self.nulls())

@@ -16,8 +16,12 @@ def for_each_key(field: pa.Array, entries: int) -> pa.Array:
     return arrow.from_values(taken, VARIABLE, np.arange(len(field) + 1) * entries)
 
 
-def end_to_end(lists: pa.Array, key_splits: np.ndarray) -> pa.Array:
-    """From a list for each key, one for each row. `key_splits` has each row's first key, and then the end."""
-    values, splits = arrow.flat_values(lists)
-    assert splits is not None
-    return arrow.from_values(values, VARIABLE, splits[key_splits])
+def end_to_end(lists: pa.Array, places: np.ndarray, key_splits: np.ndarray) -> pa.Array:
+    """A list for each row, from what `for_each_key` gave and each key's place in that.
+
+    `key_splits` has each row's first key, and then the end.
+    """
+    values = arrow.flat_values(lists)[0]
+    entries = len(values) // max(len(lists), 1)
+    wanted = places if entries == 1 else (places[:, None] * entries + np.arange(entries)).ravel()
+    return arrow.from_values(arrow.take(values, wanted), VARIABLE, key_splits * entries)

@@ -6,52 +6,70 @@ import numpy as np
 import pyarrow as pa
 
 from recprep.transforms.core import arrow
-from recprep.transforms.core.maths.arrays import NumPyMaths
+from recprep.transforms.core.compiled import kernel
 from recprep.transforms.core.maths.fingerprints import fingerprints
-from recprep.transforms.keyed.records import POSITION
-from recprep.transforms.keyed.sorting import stable_order
+from recprep.transforms.core.step import ORDER
 from recprep.transforms.keyed.sweep import Answers
 from recprep.transforms.rows.events import OUTSIDE_CORE
 
 MAX_ROWS = 200_000_000
-"""One task holds them all, at about 30 bytes for each key."""
+"""One task holds them all, at about 20 bytes for each key."""
 
 
-class _Key:
-    """The rows of each value of one field, and how many of them are left."""
-
-    def __init__(self, tokens: np.ndarray, least: int) -> None:
-        numbered = pa.array(tokens).dictionary_encode()
-        self._codes, self._least = numbered.indices.to_numpy(), least
-        self._sizes = np.bincount(self._codes)
-        self._left, self._starts = self._sizes.copy(), np.cumsum(self._sizes) - self._sizes
-        self._rows = stable_order(self._codes.astype(np.int64))
-
-    def too_rare(self) -> np.ndarray:
-        return self._rows_of(np.flatnonzero(self._sizes < self._least))
-
-    def lose(self, rows: np.ndarray) -> np.ndarray:
-        """Gives the rows of the values that have too few from now on."""
-        codes, counts = np.unique(self._codes[rows], return_counts=True)
-        had_enough = self._left[codes] >= self._least
-        self._left[codes] -= counts
-        return self._rows_of(codes[had_enough & (self._left[codes] < self._least)])
-
-    def _rows_of(self, codes: np.ndarray) -> np.ndarray:
-        return self._rows[NumPyMaths.ranges(self._starts[codes], self._sizes[codes])]
+def core_records(keys: Mapping[str, pa.Array], positions: np.ndarray) -> pa.RecordBatch:
+    """A number for each key. One task sees them all, so they stay in the order of the rows and are never sorted."""
+    numbers = {
+        name: fingerprints(key) if key.type == pa.large_binary() else arrow.numbers(key).astype(np.int64)
+        for name, key in keys.items()
+    }
+    return pa.record_batch({name: arrow.from_numbers(each) for name, each in (numbers | {ORDER: positions}).items()})
 
 
 def outside_core(least: Mapping[str, int], batches: Iterable[pa.RecordBatch]) -> Answers:
-    """Each step looks only at the rows that the one before has dropped, so a long chain takes no more than its rows."""
-    parts: dict[str, list[np.ndarray]] = {name: [] for name in (POSITION, *least)}
-    for batch in batches:
-        for name, some in parts.items():
-            is_text = batch[name].type == pa.large_binary()
-            some.append(fingerprints(batch[name]) if is_text else arrow.numbers(batch[name]).astype(np.int64))
-    positions = np.concatenate(parts[POSITION])
-    keys = [_Key(np.concatenate(parts.pop(name)), count) for name, count in least.items()]
-    is_gone, going = np.zeros(len(positions), bool), np.concatenate([key.too_rare() for key in keys])
-    while len(going := np.unique(going[~is_gone[going]])):
-        is_gone[going] = True
-        going = np.concatenate([key.lose(going) for key in keys])
-    return Answers(positions, {OUTSIDE_CORE: pa.array(is_gone)}, is_gone)
+    """Only the rows that go are looked at again, so a long chain takes no more than its rows."""
+    records = pa.Table.from_batches(batches)
+    codes, needed = np.empty((len(least), len(records)), np.int32), np.empty(0, np.int32)
+    for at, (name, count) in enumerate(least.items()):
+        numbered = records[name].dictionary_encode().combine_chunks()
+        np.add(numbered.indices.to_numpy(), len(needed), out=codes[at])
+        needed = np.append(needed, np.full(len(numbered.dictionary), min(count, MAX_ROWS + 1), np.int32))
+    is_gone = np.zeros(len(records), bool)
+    _drop(codes, needed, np.full_like(needed, -1), np.empty_like(codes), np.empty((len(needed), 2), np.int32), is_gone)
+    return Answers(records[ORDER].to_numpy(), {OUTSIDE_CORE: pa.array(is_gone)}, is_gone)
+
+
+@kernel
+def _drop(
+    codes: np.ndarray,
+    lacking: np.ndarray,
+    last: np.ndarray,
+    earlier: np.ndarray,
+    going: np.ndarray,
+    is_gone: np.ndarray,
+) -> None:
+    """`codes` is `[keys, rows]`, and `lacking` begins as the rows that each code needs.
+
+    `last` and `earlier` link the rows of a code. `going` is a stack of the codes that lack rows, each with its key.
+    """
+    keys, rows = codes.shape
+    waiting = 0
+    for key in range(keys):
+        for row in range(rows):
+            code = codes[key, row]
+            earlier[key, row], last[code] = last[code], row
+            lacking[code] -= 1
+        for row in range(rows):
+            if earlier[key, row] < 0 and lacking[codes[key, row]] > 0:
+                going[waiting, 0], going[waiting, 1] = codes[key, row], key
+                waiting += 1
+    while waiting:
+        waiting -= 1
+        row, own_key = last[going[waiting, 0]], going[waiting, 1]
+        while row >= 0:
+            for key in range(0 if is_gone[row] else keys):
+                lacking[codes[key, row]] += 1
+                if lacking[codes[key, row]] == 1:
+                    going[waiting, 0], going[waiting, 1] = codes[key, row], key
+                    waiting += 1
+            is_gone[row] = True
+            row = earlier[own_key, row]

@@ -6,9 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recprep.transforms.core import arrow
 from recprep.transforms.core.maths.hash_table import HashTable
-from recprep.transforms.keyed.measures import flags
+from recprep.transforms.core.memory import kernel, peek8, peek64
 from recprep.transforms.keyed.records import KEY, hashes_of, numbers_of
 
 _BITS_A_KEY = 12
@@ -25,10 +24,32 @@ class KeyIndex:
         """The row of the records with each key, or -1."""
         found = self._rows.find(numbers_of(asking).view(np.int64))
         if self._keys.type != pa.int64():
-            same = pc.equal(self._keys.take(arrow.from_numbers(found, found < 0)), asking[KEY]).fill_null(True)
-            if len(others := np.flatnonzero(~flags(same))):  # Their hash is another key's.
+            is_other = np.zeros(len(found), bool)
+            _mark_others(*_places_of(self._keys), *_places_of(asking[KEY]), found, is_other)
+            if len(others := np.flatnonzero(is_other)):  # Their hash is another key's.
                 found[others] = pc.index_in(asking[KEY].take(others), self._keys).fill_null(-1)
         return found
+
+
+def _places_of(texts: pa.Array) -> tuple[int, int]:
+    """The addresses of their bytes and of their offsets."""
+    _, offsets, data = texts.buffers()
+    return data.address if data else 0, offsets.address + 8 * texts.offset if offsets else 0
+
+
+@kernel
+def _mark_others(
+    keys: int, key_offsets: int, asked: int, offsets: int, found: np.ndarray, is_other: np.ndarray
+) -> None:
+    """Marks the texts that differ from the keys which were `found` for them."""
+    for row in range(len(found)):
+        if found[row] >= 0:
+            ours, theirs = peek64(key_offsets + 8 * found[row]), peek64(offsets + 8 * row)
+            size = peek64(offsets + 8 * row + 8) - theirs
+            different = (peek64(key_offsets + 8 * found[row] + 8) - ours) ^ size
+            for at in range(0 if different else size):
+                different |= peek8(keys + ours + at) ^ peek8(asked + theirs + at)
+            is_other[row] = different != 0
 
 
 class KeyFilter:

@@ -15,8 +15,8 @@ from recprep.pipelines.stages.state.index import earlier_state
 from recprep.transforms.core import arrow
 from recprep.transforms.keyed.by_list import end_to_end, for_each_key
 from recprep.transforms.keyed.index import KeyFilter, KeyIndex
-from recprep.transforms.keyed.measures import OWN, flags
-from recprep.transforms.keyed.ranges import running_sum, widest
+from recprep.transforms.keyed.measures import OWN
+from recprep.transforms.keyed.ranges import widest
 from recprep.transforms.keyed.session_cuts import in_no_session
 from recprep.transforms.keyed.sweep import unanswered
 from recprep.transforms.plan.joins.rounds import Grouping, key_column
@@ -59,10 +59,13 @@ class HeldTable:
         return self._at([columns[key_column(name)] for name in self._by])
 
     def _at(self, fields: Sequence[pa.Array]) -> tuple[pa.RecordBatch, np.ndarray]:
-        places = np.full(len(fields[0]), -1)
         keys, rows = keys_of(fields)
-        places[slice(None) if rows is None else rows] = self._index.find(pa.record_batch(keys))
-        return self._values, np.where(places < 0, len(self._values) - 1, places)
+        places = found = self._index.find(pa.record_batch(keys))
+        if rows is not None:
+            places = np.full(len(fields[0]), -1)
+            places[rows] = found
+        places[places < 0] = len(self._values) - 1
+        return self._values, places
 
 
 class HeldForLists(HeldTable):
@@ -71,22 +74,19 @@ class HeldForLists(HeldTable):
     def __init__(self, job: Job, grouping: Grouping, side: str) -> None:
         super().__init__(job, grouping, side)
         self._entries = {each.name: each.entries for each in grouping.measures if each.side == side}
-        columns = {name: self._values[name] for name in self._entries}
-        self._values = pa.record_batch(
-            {
-                name: for_each_key(each, self._entries[name]) if self._entries[name] else each
-                for name, each in columns.items()
-            }
-        )
+        self._lists = {name: for_each_key(self._values[name], count) for name, count in self._entries.items() if count}
         self.widest *= _USUAL_KEYS
 
     def _at(self, fields: Sequence[pa.Array]) -> tuple[pa.RecordBatch, np.ndarray]:
         keys, splits = arrow.flat_values(fields[0])
         assert splits is not None
-        found, columns = arrow.take(*super()._at([keys])), {}
+        (values, places), columns = super()._at([keys]), {}
         for name, entries in self._entries.items():
-            matched = None if entries else running_sum(flags(found[name]))[splits]
-            columns[name] = end_to_end(found[name], splits) if matched is None else pa.array(np.diff(matched) > 0)
+            if entries:
+                columns[name] = end_to_end(self._lists[name], places, splits)
+            else:
+                misses = np.flatnonzero(places == len(values) - 1)
+                columns[name] = pa.array(np.diff(misses.searchsorted(splits)) < np.diff(splits))
         return pa.record_batch(columns), np.arange(len(splits) - 1)
 
 

@@ -15,6 +15,7 @@ from recprep.transforms.core.on_arrow import Computed
 from recprep.transforms.core.program import Program
 from recprep.transforms.core.sources import field_of, source_of
 from recprep.transforms.keyed.ageing import with_room
+from recprep.transforms.keyed.core import core_records
 from recprep.transforms.keyed.measures import OWN, by_side, flags
 from recprep.transforms.keyed.records import ARRIVAL, EARLIEST, HASH, KEY, POSITION, READ_TODAY, pack_key, with_order
 from recprep.transforms.plan.joins.logs import columns_of
@@ -89,6 +90,8 @@ def records_of(
 ) -> pa.RecordBatch:
     """A missing key matches nothing, so such rows are left out."""
     side = grouping.sides[name]
+    if grouping.core:
+        return core_records({field: columns[field] for field in grouping.core}, positions)
     keys, rows = keys_of([columns[key_column(field)] for field in side.by])
     rest = {field: columns[field] for field in side.columns}
     rest |= {POSITION: pa.array(positions)} if name == OWN or not side.timed else {}
