@@ -1,4 +1,4 @@
-"""The shuffled narrow job on Dask and on Prism against the local one, and the plan of a job of 10 TB."""
+"""The shuffled narrow job on Dask and on Prism against the local one."""
 
 import contextlib
 import os
@@ -26,8 +26,6 @@ def main(scale: float, workdir: Path) -> None:
         return
     if not contenders.wanted("recprep"):
         return
-    from benchmarks import large_plan
-
     rows = max(_TINY_ROWS, round(workloads.NARROW_ROWS * scale))
     tiny, whole = (workloads.with_output(workloads.narrow(workdir, n), shuffle=True) for n in (_TINY_ROWS, rows))
     job_table.heading(f"{rows:,} rows, shuffled")
@@ -43,7 +41,6 @@ def main(scale: float, workdir: Path) -> None:
         job_table.row(name, result, ratio, goal and f"at most {goal}, start-up aside; under 1.5 GB a worker")
         memory = "".join(f"; {server} {peak / 1e6:,.0f} MB" for server, peak in peaks.items())
         print(f"    start-up {start_up:.2f} s{memory}", flush=True)
-    large_plan.show(max(1000, round(100_000 * scale)))
 
 
 Cluster = Iterator[tuple[list[str], dict[str, int]]]

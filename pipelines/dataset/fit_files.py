@@ -16,7 +16,7 @@ import pyarrow as pa
 from recprep.pipelines import storage
 from recprep.pipelines.dataset.checksums import CheckedFiles
 from recprep.schemas.definitions import Definitions
-from recprep.schemas.errors import DataError, DatasetError
+from recprep.schemas.errors import DatasetError
 from recprep.schemas.manifest import Manifest
 from recprep.transforms.analyzers.base import VOCABULARY
 from recprep.transforms.core import arrow
@@ -34,14 +34,12 @@ MAX_TOKENS = 100_000_000
 
 def write_pass(folder: str, name: str, fitted: Iterable[tuple[str, Mapping[str, Any], pa.RecordBatch | None]]) -> None:
     """From each entry's statistics and, for a vocabulary, its tokens, which are one batch of the pass's Arrow file."""
-    entries, writer, batches, tokens = {}, None, 0, 0
+    entries, writer, batches = {}, None, 0
     with contextlib.ExitStack() as stack:
         for entry, statistics, vocabulary in fitted:
             entries[entry] = {key: value for key, value in statistics.items() if key != RECIPES}
             if vocabulary is None:
                 continue
-            if (tokens := tokens + len(vocabulary)) > MAX_TOKENS:
-                raise DataError(f"The vocabularies pass {MAX_TOKENS:,} tokens at {entry!r}; set min_count or top_k")
             if not writer:
                 stream = stack.enter_context(storage.create(storage.join(folder, f"{name}.arrow")))
                 writer = stack.enter_context(pa.ipc.new_file(stream, vocabulary.schema))
@@ -57,7 +55,8 @@ def _files(folder: str, suffix: str) -> list[str]:
 
 
 def read_statistics(folder: str) -> dict[str, dict[str, Any]]:
-    return {entry: found for path in _files(folder, ".json") for entry, found in json.loads(storage.read(path)).items()}
+    texts = storage.each_brief(storage.read, _files(folder, ".json"))
+    return {entry: found for text in texts for entry, found in json.loads(text).items()}
 
 
 def _keys_and_ids(

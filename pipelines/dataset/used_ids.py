@@ -18,7 +18,16 @@ def unpack(text: str) -> np.ndarray:
     >>> unpack(pack(np.array([False, True, True]))).tolist()
     [1, 2]
     """
-    return np.flatnonzero(np.unpackbits(np.frombuffer(zlib.decompress(base64.b64decode(text)), np.uint8)))
+    return np.flatnonzero(_bits(text))
+
+
+def united(first: str, second: str) -> str:
+    """The ids that either has, of the same vocabulary."""
+    return pack(_bits(first) | _bits(second))
+
+
+def _bits(text: str) -> np.ndarray:
+    return np.unpackbits(np.frombuffer(zlib.decompress(base64.b64decode(text)), np.uint8))
 
 
 def with_idle_reset(vocabulary: pa.RecordBatch, used: str | None) -> pa.RecordBatch:

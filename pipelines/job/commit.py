@@ -1,10 +1,11 @@
 """The pipeline's last tasks: check the counts, export the graphs and check them, write the report, and commit."""
 
+import contextlib
 import importlib.metadata
 import posixpath
 import uuid
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 
@@ -13,14 +14,16 @@ from recprep.pipelines.dataset import fit_files
 from recprep.pipelines.dataset.checksums import checksums_of, write_checksums
 from recprep.pipelines.dataset.lineage import IDENTITY, Identity, content_digest
 from recprep.pipelines.job.expectations import missed_expectations
-from recprep.pipelines.job.output_folder import OutputFolder
+from recprep.pipelines.job.output_folder import OutputFolder, Share
 from recprep.pipelines.job.serving_files import checked_rows, write_serving_files
+from recprep.pipelines.job.staged import staged_checksums
 from recprep.pipelines.job.state import write_state
 from recprep.pipelines.report.compose import Stages, gather_sample, write_report
 from recprep.pipelines.report.document import REPORT_HTML, REPORT_JSON
 from recprep.pipelines.report.features import out_of_vocabulary
 from recprep.pipelines.report.sample import Sample
 from recprep.pipelines.report.tasks import calibrations
+from recprep.pipelines.runners.attempt import Attempt
 from recprep.pipelines.runners.failures import JobFailed
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.serving.cuts import check_cuts
@@ -30,6 +33,9 @@ from recprep.pipelines.stages.join.results import join_figures
 from recprep.pipelines.stages.phase import result_of
 from recprep.pipelines.stages.read.tally import Tally
 from recprep.pipelines.stages.read.verdict import usual_run
+from recprep.pipelines.stages.shuffle import used_up
+from recprep.pipelines.stages.shuffle.pages import Page
+from recprep.pipelines.stages.shuffle.regroup import rounds_of
 from recprep.pipelines.stages.transform import TRANSFORM
 from recprep.pipelines.stages.write.shards import SHARDS
 from recprep.pipelines.stages.write.sinks import order_of
@@ -39,16 +45,30 @@ from recprep.schemas.output import ReaderDefaults
 from recprep.transforms.analyzers.id_ledger import free_ids
 from recprep.transforms.plan.definitions import vocabulary_columns
 
+_KEYED = tuple[int, object]
+
 
 @beam.ptransform_fn
 def Commit(shards: beam.PCollection, job: Job, output: str, overwrite: bool, accept: bool) -> beam.PCollection:
-    """Its one element is the manifest. The runner keeps that between the two tasks, so a retry can recognise it."""
-    return (
-        shards
-        | "Export and report" >> beam.Map(_prepare, job, output, accept).with_output_types(tuple[int, object])
-        | "Wait" >> beam.GroupByKey()
-        | "Move into place" >> beam.Map(_commit, output, overwrite)
-    )
+    """Its one element is the manifest. The runner keeps that from task to task, so a retry can recognise it.
+
+    A bucket moves a file by copying it, so there the workers share a large job's moves and deletions.
+    """
+    prepared = shards | "Export and report" >> beam.Map(_prepare, job, output, accept).with_output_types(_KEYED)
+    if rounds_of(job) and not storage.is_local(output):
+        prepared = (
+            prepared
+            | "Wait for the report" >> beam.GroupByKey()
+            | "Begin" >> beam.FlatMap(_begin, output, overwrite, job.lanes).with_output_types(_KEYED)
+            | "Spread" >> beam.GroupByKey()
+            | "Move shares" >> beam.FlatMap(_do_shares, output).with_output_types(_KEYED)
+        )
+    return prepared | "Wait" >> beam.GroupByKey() | "Move into place" >> beam.Map(_commit, output, overwrite)
+
+
+class _Chore(NamedTuple):
+    attempt: Attempt
+    work: Share | Page
 
 
 def _prepare(_: Any, job: Any, output: Any, accept: Any) -> Any:
@@ -66,6 +86,30 @@ def _prepare(_: Any, job: Any, output: Any, accept: Any) -> Any:
             )
     job.release()
     return 0, (attempt, manifest, moves)
+
+
+def _begin(waited: Any, output: Any, overwrite: Any, keys: Any) -> Any:
+    prepared = attempt, manifest, moves = next(iter(waited[1]))
+    folder, chores = OutputFolder(output, attempt.require_running), list[Share | Page]()
+    with contextlib.suppress(JobFailed), attempt.task(last=True):  # The last task tells whether the job has ended well.
+        if not folder.finish_interrupted_commit():
+            folder.check_writable(overwrite)
+            chores += folder.begin_commit(posixpath.basename(attempt.work), moves, manifest)
+            chores += used_up.waiting(attempt)[1]
+    for number, each in enumerate([prepared, *(_Chore(attempt, work) for work in chores)]):
+        yield keys[number % len(keys)] if keys else number, each
+
+
+def _do_shares(assigned: Any, output: Any) -> Any:
+    for each in assigned[1]:
+        if not isinstance(each, _Chore):
+            yield 0, each
+            continue
+        with contextlib.suppress(JobFailed), each.attempt.task(last=True):
+            if isinstance(each.work, Page):
+                used_up.delete_page(each.attempt, each.work)
+            else:
+                OutputFolder(output, each.attempt.require_running).do_share(each.work)
 
 
 def _commit(prepared: Any, output: Any, overwrite: Any) -> Any:
@@ -88,14 +132,14 @@ def _stage_dataset(job: Job) -> tuple[Manifest, dict[str, str]]:
     """Returns the manifest, and where each file that it names is now."""
     if job.plan.config.keep_state and not job.plan.scores:
         write_state(job, result_of(job, TRANSFORM).pending)
-    checksums = checksums_of(_files(job.staged()))
-    job.require_staged(checksums)
+    staged = _files(job.staged())
+    checksums = staged_checksums(job, staged)
     plan, tally = job.fitted_plan(), result_of(job, TRANSFORM).tally
     stages = Stages(job.began, tally.observed, fitted=job.fits and bool(plan.entries))
     sample = gather_sample(tally.observed)
     if sample:
         check_cuts(plan, sample)
-    splits, shards = _name_shards(job, result_of(job, SHARDS).by_split)
+    splits, shards = _name_shards(job, result_of(job, SHARDS).shards)
     manifest = _manifest(job, tally, splits)
     # No two SavedModels are the same, so a runner's spare copy of this task must not write over this one's files.
     own = job.path("commits", uuid.uuid4().hex)
@@ -110,7 +154,7 @@ def _stage_dataset(job: Job) -> tuple[Manifest, dict[str, str]]:
     manifest = manifest.model_copy(update={"vocabularies": _vocabularies(job, sample)})
     manifest = manifest.model_copy(update={"accepted": missed_expectations(job, manifest, tally, sample)})
     write_report(own, plan, manifest, tally.observed, sample, len(checked or ()), stages)
-    files = _files(job.staged(), own)
+    files = staged | _files(own)
     manifest = manifest.model_copy(update={"files": sorted(files)})
     return Manifest.model_validate_json(manifest.model_dump_json()), files | shards
 

@@ -54,7 +54,7 @@ def load_config(source: ConfigSource, section: str | None = None, from_files: bo
 class _Loader(yaml.CSafeLoader):
     """Leaves scalars as text for the models to convert, so that `no`, `007` and `1e-3` mean what their key says."""
 
-    yaml_implicit_resolvers = {  # noqa: RUF012
+    yaml_implicit_resolvers = {
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
         for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
     }

@@ -14,13 +14,14 @@ from recprep.pipelines.job.config_file import ConfigSource
 from recprep.pipelines.job.output_folder import OutputFolder
 from recprep.pipelines.job.serving_files import export_ahead
 from recprep.pipelines.job.spec import JobSpec
+from recprep.pipelines.job.staged import checking_staged
 from recprep.pipelines.job.wiring import OpenJob
 from recprep.pipelines.stages.fit import FitStatistics
 from recprep.pipelines.stages.joined_batches import JoinedBatches
+from recprep.pipelines.stages.phase import InTurn, Start
 from recprep.pipelines.stages.read.batches import read_batches
-from recprep.pipelines.stages.read.units import ListUnits
 from recprep.pipelines.stages.transform import TransformUnits
-from recprep.pipelines.stages.write.shards import WriteShards
+from recprep.pipelines.stages.write.shards import writing_shards
 from recprep.schemas.errors import ConfigError
 
 Folder = str | os.PathLike[str]
@@ -63,7 +64,7 @@ class ReadRows(_Stage):
 
     def expand(self, start: beam.pvalue.PBegin) -> beam.PCollection:
         if isinstance(self._config, OpenJob):
-            return start.pipeline | "List units" >> ListUnits(self._config.job)
+            return start.pipeline | Start(self._config.job)
         spec = JobSpec.of(self._config, self._section, fits=False, **self._earlier)
         spec = spec.with_files(None, prunes=False)  # The user's transform may change a field that the filter reads.
         rows, accounts = read_batches(start.pipeline, spec.plan, spec.files, wiring.next_reader(start.pipeline))
@@ -157,5 +158,6 @@ class WriteDataset(_Stage):
             folder = OutputFolder(self._output)
             with folder.claim(lambda: job.check_folder(folder, self._overwrite)):
                 job.begin(folder, self._overwrite)
-        shards = examples | "Write shards" >> WriteShards(job.job)
+        *merges, last = writing_shards(job.job)
+        shards = examples | "Write shards" >> InTurn(job.job, [*merges, [*last, *checking_staged(job.job)]])
         return shards | "Commit" >> Commit(job.job, self._output, self._overwrite, self._accept)

@@ -5,7 +5,8 @@ import errno
 import os
 import posixpath
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 
 import pydantic
 
@@ -20,6 +21,10 @@ from recprep.schemas.manifest import MANIFEST, Manifest
 
 _ALWAYS_WRITTEN = ("serving/saved_model.pb", "report.html", "report.json")
 _JOURNAL = ".journal"
+_SHARE = 32
+
+Share = Sequence[tuple[str, str | None]]
+"""Some of a commit's changes: each a file's name, and where it comes from, or None to delete it."""
 
 
 class _Journal(pydantic.BaseModel):
@@ -148,10 +153,26 @@ class OutputFolder:
 
     def commit(self, fingerprint: str, moves: Mapping[str, str], manifest: Manifest) -> None:
         """Replaces the old dataset. `moves` gives each new file's place in the work folder, by its relative path."""
+        if journal := self._write_journal(fingerprint, moves, manifest):
+            self._carry_out(journal)
+
+    def begin_commit(self, fingerprint: str, moves: Mapping[str, str], manifest: Manifest) -> list[Share]:
+        """The same, but that it leaves the shares to other tasks. `finish_interrupted_commit` does what they do not."""
+        if not (journal := self._write_journal(fingerprint, moves, manifest)):
+            return []
+        self._delete_old_manifest(journal)
+        changes = [*((name, None) for name in journal.deletions), *journal.moves.items()]
+        return [changes[at : at + _SHARE] for at in range(0, len(changes), _SHARE)]
+
+    def do_share(self, share: Share) -> None:
+        storage.each(self._delete, [name for name, source in share if source is None])
+        storage.each(self._move, [(name, source) for name, source in share if source is not None])
+
+    def _write_journal(self, fingerprint: str, moves: Mapping[str, str], manifest: Manifest) -> _Journal | None:
         markers = self._markers()
         self._held()
         if self.finish_interrupted_commit():  # A spare copy of this task got there first.
-            return
+            return None
         self._refuse_foreign(moves)
         self._require_writable(moves)
         self._check_shards(moves, manifest)
@@ -166,13 +187,18 @@ class OutputFolder:
         # All that takes space is written first, so a full disk stops the commit before the old dataset is touched.
         storage.write(staged := storage.join(self._commits, journal.attempt), _text_of(manifest))
         storage.write(staged + _JOURNAL, journal.model_dump_json().encode())
-        self._carry_out(journal)
+        return journal
+
+    def _delete_old_manifest(self, journal: _Journal) -> None:
+        storage.delete(self._path(MANIFEST), lambda file: self._may_change() and file.modified == journal.replaced)
 
     def _carry_out(self, journal: _Journal) -> None:
         if storage.stat(staged := storage.join(self._commits, journal.attempt)):
-            storage.delete(self._path(MANIFEST), lambda file: self._may_change() and file.modified == journal.replaced)
-            storage.each(self._delete, journal.deletions)
-            if vanished := list(filter(None, storage.each(self._move, journal.moves.items()))):
+            self._delete_old_manifest(journal)
+            there = self._found([*journal.deletions, *journal.moves, *journal.moves.values()])
+            storage.each(self._delete, [name for name in journal.deletions if name in there])
+            left = [(name, source) for name, source in journal.moves.items() if source in there or name not in there]
+            if vanished := list(filter(None, storage.each(self._move, left))):
                 for name in journal.moves:
                     self._delete(name)
                 self.discard_work()
@@ -226,14 +252,29 @@ class OutputFolder:
 
     def _check_shards(self, moves: Mapping[str, str], manifest: Manifest) -> None:
         shards = [shard for split in manifest.splits.values() for shard in split.shards]
-        for shard, file in zip(shards, storage.each(storage.stat, [moves[s.path] for s in shards]), strict=True):
-            if not file or file.size != shard.bytes:
+        sources = {shard.path: moves[shard.path].removeprefix(f"{self.folder}/") for shard in shards}
+        found = self._found(sources.values())
+        for shard in shards:
+            if not (file := found.get(sources[shard.path])) or file.size != shard.bytes:
                 raise damaged(moves[shard.path])
 
     def _refuse_foreign(self, names: Iterable[str]) -> None:
-        for file in storage.each(storage.stat, [self._path(name) for name in names if name not in self._old]):
-            if file:
-                raise DatasetError(f"{file.path} is in the way, and recprep did not write it. Move it away.")
+        for file in self._found(name for name in names if name not in self._old).values():
+            raise DatasetError(f"{file.path} is in the way, and recprep did not write it. Move it away.")
+
+    def _found(self, names: Iterable[str]) -> dict[str, storage.File]:
+        """Those of the files that are there. One request lists a thousand, so a folder with many is listed."""
+        by_folder: dict[str, list[str]] = {}
+        for name in names:
+            by_folder.setdefault(storage.parent(name), []).append(name)
+        listed = [folder for folder, some in by_folder.items() if len(some) > _SHARE]
+        asked = [self._path(name) for some in by_folder.values() if len(some) <= _SHARE for name in some]
+        files = chain(storage.each_brief(storage.stat, asked), *storage.each(self._files_in, listed))
+        found = {file.path.removeprefix(f"{self.folder}/"): file for file in files if file}
+        return {name: found[name] for some in by_folder.values() for name in some if name in found}
+
+    def _files_in(self, folder: str) -> list[storage.File]:
+        return list(storage.walk(self._path(folder), lambda _: False))
 
     def _require_writable(self, names: Iterable[str]) -> None:
         """A commit that met a read-only folder halfway would leave neither dataset."""

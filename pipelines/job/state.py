@@ -9,7 +9,7 @@ from recprep.pipelines.stages.join.current import write_current_times
 from recprep.pipelines.stages.join.results import swept
 from recprep.pipelines.stages.join.times import earliest_time, settled_times
 from recprep.pipelines.stages.phase import result_of
-from recprep.pipelines.stages.shuffle.regroup import Group
+from recprep.pipelines.stages.shuffle.group import Group
 from recprep.pipelines.stages.state.index import INDEX, PENDING_ROWS, LogState, State
 from recprep.schemas.definitions import Comparison, Definitions, KeptSide
 from recprep.schemas.errors import ConfigError
@@ -33,7 +33,7 @@ def write_state(job: Job, pending: Group) -> None:
     state.settled, state.fitted_pending = settled_times(job), not plan.config.sessions
     declared = plan.config.input.declared_fields() if pending.rows else ()
     state.unused = [field.name for field in declared if field.name not in plan.source_fields]
-    state.groups = dict(sorted(groups.items()))
+    state.groups = {name: groups[name].unshelved() for name in sorted(groups)}
     relative = state.with_paths(lambda path: path.removeprefix(job.staged("")))
     storage.write(job.staged(INDEX), relative.model_dump_json(exclude={"kept_as"}).encode())
     write_current_times(job)

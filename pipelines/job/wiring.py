@@ -26,11 +26,13 @@ from recprep.pipelines.runners.versions import installed
 from recprep.pipelines.sources import open_source
 from recprep.pipelines.sources.files.listing import versions
 from recprep.pipelines.stages.fit.earlier import EARLIER, REPLACED
-from recprep.pipelines.stages.join.stage import JoinRows
+from recprep.pipelines.stages.join.stage import joining
+from recprep.pipelines.stages.phase import InTurn
+from recprep.pipelines.stages.read.cuts import cutting
 from recprep.pipelines.stages.read.incoming import StageRows
 from recprep.pipelines.stages.read.units import write_listing
-from recprep.pipelines.stages.seen_files import RecordFiles
-from recprep.pipelines.stages.state.index import EARLIER_INDEX
+from recprep.pipelines.stages.seen_files import recording_files
+from recprep.pipelines.stages.state.index import EARLIER_INDEX, checking_state
 from recprep.schemas.errors import ConfigError
 
 _MARKS = "recprep_marks"
@@ -130,8 +132,10 @@ class OpenJob:
                 self.job.provenance["skipped_files"] += each["spec"].skipped_files
                 self.job.provenance["input_versions"] |= versions(each["spec"].files)
             rows |= "Take rows" >> StageRows(self.job, [beam.pvalue.AsIter(each["accounts"]) for each in readers])
-        rows |= "Record files" >> RecordFiles(self.job)
-        return rows | "Join" >> JoinRows(self.job) if self.job.plan.logs else rows
+        first = [cutting(self.job, self.spec.files), recording_files(self.job, self.spec.files)]
+        if self.job.plan.config.keep_state:
+            first.append(checking_state(self.job))
+        return rows | "Read" >> InTurn(self.job, [first, *joining(self.job)])
 
     def _require_same_start(self, reader: JobSpec) -> None:
         """A file that is read again is noticed later, but a topic's messages are not."""

@@ -18,7 +18,7 @@ from apache_beam.utils.shared import Shared
 
 from recprep.pipelines import storage
 from recprep.pipelines.dataset import fit_files
-from recprep.pipelines.dataset.checksums import checksums_of
+from recprep.pipelines.dataset.checksums import checksums_of, size_and_crc32c
 from recprep.pipelines.runners.attempt import Attempt
 from recprep.pipelines.runners.exporter import Exporter
 from recprep.pipelines.runners.failures import damaged
@@ -173,7 +173,8 @@ class Job:
                 if self.has_finished(name):  # By a spare copy, after which its inputs may have been deleted.
                     return
                 raise
-            if not (self.flusher and isinstance(result, WroteShards)):
+            # The next task reads a total at once.
+            if name.endswith(".all") or not (self.flusher and isinstance(result, WroteShards)):
                 self._write_record(name, result)
                 return
             self._flushing.put(self.flusher.submit(self._write_record, name, result))
@@ -188,15 +189,20 @@ class Job:
             record = json.dumps(found).encode()
             storage.write(self.path(_STAGED, name), record + seal_of(record))
 
-    def require_staged(self, checksums: Mapping[str, tuple[int, int]]) -> None:
-        """Refuses a staged file that has changed since its task. `checksums` are those of all the files now."""
-        paths = [file.path for file in storage.walk(self.path(_STAGED)) if not storage.is_partial(file.path)]
-        for path, sealed in zip(paths, storage.each_brief(storage.read, paths), strict=True):
-            if not (record := unseal(sealed)):
-                raise damaged(path)
-            for name, checksum in json.loads(bytes(record)).items():
-                if checksums.get(name) != tuple(checksum):
-                    raise damaged(self.staged(name))
+    def staged_records(self) -> list[str]:
+        """The tasks that have staged a file."""
+        folder = self.path(_STAGED, "")
+        return [file.path[len(folder) :] for file in storage.walk(folder) if not storage.is_partial(file.path)]
+
+    def checked_staged(self, task: str) -> dict[str, tuple[int, int]]:
+        """The checksums of the files that a task has staged. It refuses one that has changed since."""
+        if not (record := unseal(storage.read(path := self.path(_STAGED, task)))):
+            raise damaged(path)
+        checksums = {name: tuple(each) for name, each in json.loads(bytes(record)).items()}
+        for name, checksum in checksums.items():
+            if not storage.stat(self.staged(name)) or size_and_crc32c(self.staged(name)) != checksum:
+                raise damaged(self.staged(name))
+        return checksums
 
     def wait_for_records(self) -> None:
         with contextlib.suppress(queue.Empty):
@@ -215,8 +221,15 @@ class Job:
         storage.write(self.path(_RECORDS, name), record + seal_of(record), durable=False)
 
     def has_finished(self, name: str) -> bool:
-        """A task whose record is damaged is done again."""
-        return self._record(name) is not None
+        """A task whose record is damaged is done again. That of a crew's task goes once the crew has its own."""
+        is_in_crew = name.count("/") > 1
+        return self._record(name) is not None or (is_in_crew and self.has_finished(f"{storage.parent(name)}.all"))
+
+    def count_finished(self, crew: str) -> int:
+        return sum(not storage.is_partial(file.path) for file in storage.walk(self.path(_RECORDS, crew)))
+
+    def delete_records(self, names: Iterable[str]) -> None:
+        self.attempt.delete(self.path(_RECORDS, name) for name in names)
 
     def _record(self, name: str) -> memoryview | None:
         with contextlib.suppress(FileNotFoundError):

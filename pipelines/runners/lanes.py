@@ -1,4 +1,4 @@
-"""How a phase's numbered tasks are shared out evenly. Hashing them would leave a third of the workers without one.
+"""How a stage's tasks are shared out evenly. Hashing them would leave a third of the workers without one.
 
 Most runners rebalance single tasks in a `Reshuffle`. Dask and Beam's local runner do not, so there the runner names
 `Job.lanes`: keys that a `GroupByKey` sends to different workers.
@@ -8,59 +8,47 @@ import contextlib
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any
 
 from recprep.pipelines.runners import machine
 from recprep.pipelines.runners.job import Job
-from recprep.pipelines.runners.processes import run_task
 
 
-class Numbered(NamedTuple):
-    number: int
-    task: Any
-
-
-def assign(job: Job, phase: str, tasks: Iterable[tuple[int, Any]], keys: Sequence[int]) -> Iterator[tuple[int, Any]]:
-    """Gives at least one element, or nothing after the phase would run."""
-    yield from ((key, None) for key in keys or [0])
-    for number, task in tasks:
+def assign(job: Job, stage: str, tasks: Iterable[Any], keys: Sequence[int]) -> Iterator[tuple[int, Any]]:
+    """Each task under its key. Threads of one process get theirs from a queue instead."""
+    for number, task in enumerate(tasks, 1):
         if _is_local(job):
-            _queue(job, phase).put(Numbered(number, task))
+            _queue(job, stage).put(task)
         else:
-            yield keys[number % len(keys)] if keys else number, Numbered(number, task)
+            yield keys[number % len(keys)] if keys else number, task
 
 
-def work_through(job: Job, phase: str, assigned: Any, work: Callable[..., Any]) -> None:
-    """`assigned` is a value from `assign`, or a lane's values."""
-    if _is_local(job):
-        return _drain(job, phase, work)
-    # Prism and Flink may run more tasks in a process than it has cores, and each would take its memory.
-    single = assigned is None or isinstance(assigned, Numbered)
-    with job.shared("cores", lambda: threading.Semaphore(machine.cores())) if single else contextlib.nullcontext():
-        for number, task in filter(None, [assigned] if single else assigned):
-            job.once(f"{phase}/{number}", work, task)
-    return None
+def work_through(job: Job, stage: str, assigned: Any, is_lane: bool, do: Callable[[Any], None]) -> None:
+    """`assigned` is a lane's tasks, or else one task."""
+    if not is_lane:
+        # Prism and Flink may run more tasks in a process than it has cores, and each would take its memory.
+        with job.shared("cores", lambda: threading.Semaphore(machine.cores())):
+            do(assigned)
+        return
+    try:
+        for task in chain(assigned, _taken(_queue(job, stage))):
+            do(task)
+        job.wait_for_records()
+    finally:
+        list(_taken(_queue(job, stage)))  # After a failure the other threads start no more.
 
 
 def _is_local(job: Job) -> bool:
     return bool(job.lanes) and not job.remote
 
 
-def _queue(job: Job, phase: str) -> queue.SimpleQueue[Numbered]:
+def _queue(job: Job, stage: str) -> queue.SimpleQueue[Any]:
     """Threads of one process take the next task when they are free, so none idles while another has several left."""
-    return job.shared(f"{phase} tasks", queue.SimpleQueue)
+    return job.shared(f"{stage} tasks", queue.SimpleQueue)
 
 
-def _drain(job: Job, phase: str, work: Callable[..., Any]) -> None:
-    try:
-        for number, task in _taken(_queue(job, phase)):
-            run_task(job, f"{phase}/{number}", work, task)
-        job.wait_for_records()
-    finally:
-        list(_taken(_queue(job, phase)))  # After a failure the other threads start no more.
-
-
-def _taken(tasks: queue.SimpleQueue[Numbered]) -> Iterator[Numbered]:
+def _taken(tasks: queue.SimpleQueue[Any]) -> Iterator[Any]:
     with contextlib.suppress(queue.Empty):
         while True:
             yield tasks.get_nowait()

@@ -1,6 +1,5 @@
 """A job's rows after the joins, as Arrow batches for a user's own transforms."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -8,13 +7,19 @@ import numpy as np
 import pyarrow as pa
 
 from recprep.pipelines.runners.job import Job
-from recprep.pipelines.stages.phase import Phase, result_of
+from recprep.pipelines.stages.phase import InTurn, Phase
 from recprep.pipelines.stages.read.batches import for_users
+from recprep.pipelines.stages.read.cuts import units_of
 from recprep.pipelines.stages.read.rejects import write_rejects
 from recprep.pipelines.stages.read.tally import Tally
-from recprep.pipelines.stages.read.units import READ, Unit, units_of
+from recprep.pipelines.stages.read.units import Unit, input_units
 from recprep.pipelines.stages.read.verdict import check_totals
 from recprep.pipelines.stages.rows import check_rows
+from recprep.pipelines.stages.sums import Sum
+
+
+class Counted(Sum):
+    tally: Tally = Tally()
 
 
 @beam.ptransform_fn
@@ -22,26 +27,25 @@ def JoinedBatches(joined: beam.PCollection, job: Job) -> beam.PCollection:
     """No row is given out before the totals have been checked."""
     return (
         joined
-        | "Count" >> Phase(job, "count", units_of, _count, _check)
+        | "Count" >> InTurn(job, [[Phase("count", units_of, _count, Counted, _check)]])
         | "List units" >> beam.FlatMap(_list, job).with_output_types(tuple[int, object])
         | "Spread" >> beam.GroupByKey()
         | "Read" >> beam.FlatMap(_batches, job)
     )
 
 
-def _count(job: Job, unit: Unit) -> Tally:
+def _count(job: Job, unit: Unit) -> Counted:
     tally = Tally()
     with write_rejects(job, unit.name) as add_rejects:
         for checked in check_rows(job, unit, "count"):
             add_rejects(tally.reject(checked.chunk, checked.bad_rows))
             tally.count(checked, job.plan.logs.get(None))
-    return tally
+    return Counted(tally=tally)
 
 
-def _check(job: Job, tallies: Iterator[Tally]) -> None:
-    whole = result_of(job, READ).tally.model_copy(deep=True)
-    for tally in tallies:
-        whole.add(tally)
+def _check(job: Job, total: Counted) -> None:
+    whole = input_units(job).tally.model_copy(deep=True)
+    whole.add(total.tally)
     check_totals(whole, job, list)
 
 

@@ -1,12 +1,16 @@
-"""The one shape of every stage: list the tasks, do each once on some worker, and gather the results.
+"""The one shape of every stage: list the tasks, do each once on some worker, and add up the results.
 
-Rows lie in the job's folder, and an element only names a task or a finished phase. So the graph is a straight chain of
-`FlatMap`s and `GroupByKey`s, which every runner has, and what a runner holds does not grow with the rows.
+Rows lie in the job's folder, and an element only names a task. So the graph is a straight chain of `FlatMap`s and
+`GroupByKey`s, which every runner has, and what a runner holds does not grow with the rows.
+
+Many tasks are divided into crews. The task that completes a crew adds up its results, so the task that ends the phase
+reads one record for each crew.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 import pyarrow as pa
@@ -14,37 +18,68 @@ from pydantic import BaseModel
 
 from recprep.pipelines import storage
 from recprep.pipelines.runners import lanes
+from recprep.pipelines.runners.failures import DamagedWork
 from recprep.pipelines.runners.job import Job
+from recprep.pipelines.runners.processes import run_task
+from recprep.pipelines.stages.shuffle import used_up
+from recprep.pipelines.stages.sums import Sum
 
-Tasks = Callable[[Job], Iterable[Any]]
-Work = Callable[[Job, Any], BaseModel | None]
-Finish = Callable[[Job, Iterator[Any]], BaseModel | None]
+CREW = 256
+_READ_AHEAD = 32  # A wide table's result takes megabytes.
 
-_READ_AHEAD = 20  # A wide table's result takes megabytes.
+
+@dataclass(frozen=True)
+class Phase:
+    """Once it has run, `result_of(job, name)` is what `finish` returned."""
+
+    name: str
+    tasks: Callable[[Job], Iterable[Any]]
+    """They must be the same each time."""
+    work: Callable[[Job, Any], Sum | None]
+    result: type[Sum] = Sum
+    """What `work` returns. The results are added up in the order of the tasks."""
+    finish: Callable[[Job, Any], BaseModel | None] = lambda job, total: total
+    is_light: bool = False
+    """Whether it is known to have so little work that one task can do it all, and no barrier is needed."""
+
+
+Stage = Sequence[Phase]
+"""Phases that do not depend on each other, and share their barriers."""
+
+
+def light(stages: Iterable[Stage]) -> list[Stage]:
+    """For stages that are known to have no work."""
+    return [[replace(phase, is_light=True) for phase in phases] for phases in stages]
 
 
 @beam.ptransform_fn
 def Start(pipeline: beam.Pipeline, job: Job) -> beam.PCollection:
-    """The one element that a chain of phases starts with. Dask runs a chain as wide as its first `Create`."""
+    """The one element that a chain of stages starts with. Dask runs a chain as wide as its first `Create`."""
     width = len(job.lanes) if job.remote and job.lanes else 1
     return pipeline | beam.Create(range(width)) | "First" >> beam.Filter(lambda lane: not lane)
 
 
 @beam.ptransform_fn
-def Phase(
-    previous: beam.PCollection, job: Job, name: str, tasks: Tasks, work: Work, finish: Finish
-) -> beam.PCollection:
-    """Starts with the one element of `previous`, and gives one. Then `result_of(job, name)` is what `finish` returned.
+def InTurn(previous: beam.PCollection, job: Job, stages: Sequence[Stage]) -> beam.PCollection:
+    """Runs the stages one after the other. It starts with the one element of `previous`, and gives one."""
+    for phases in filter(None, stages):
+        label = ", ".join(phase.name for phase in phases)
+        if all(phase.is_light for phase in phases):
+            previous |= label >> beam.ParDo(_Step(_run_alone, job, phases))
+        else:
+            previous |= label >> _Spread(job, phases)
+    return previous
 
-    `finish` is given the results of `work` in the order of `tasks`, which must be the same each time.
-    """
+
+@beam.ptransform_fn
+def _Spread(previous: beam.PCollection, job: Job, phases: Stage) -> beam.PCollection:
     return (
         previous
-        | "List tasks" >> beam.ParDo(_Step(_list, job, name, tasks, job.lanes)).with_output_types(tuple[int, object])
+        | "List tasks" >> beam.ParDo(_Step(_list, job, phases, job.lanes)).with_output_types(tuple[int, object])
         | "Spread" >> (beam.GroupByKey() if job.lanes else beam.Reshuffle())
-        | "Work" >> beam.ParDo(_Step(_work, job, name, work)).with_output_types(tuple[int, int])
+        | "Work" >> beam.ParDo(_Step(_work, job, phases, bool(job.lanes))).with_output_types(tuple[int, object])
         | "Wait" >> beam.GroupByKey()
-        | "Finish" >> beam.ParDo(_Step(_finish, job, name, tasks, finish))
+        | "Finish" >> beam.ParDo(_Step(_finish, job, phases))
     )
 
 
@@ -62,26 +97,130 @@ class _Step(beam.DoFn):
         return self._function(element, *self._arguments)
 
 
-def _list(_: Any, job: Any, name: Any, tasks: Any, keys: Any) -> Any:
+class _Task(NamedTuple):
+    phase: int
+    """Its phase's place in the stage."""
+    number: int
+    """From 1."""
+    crew: range | None
+    """The numbers of its crew's tasks, in a phase that has several crews."""
+    argument: Any
+
+
+class _Listed(NamedTuple):
+    """What the task that lists a stage tells the one that ends it."""
+
+    counts: list[int]
+    """The tasks of each phase. So one that a runner has lost is missed."""
+    used_up: list[str]
+
+
+def _tasks_of(job: Job, phases: Stage, counts: list[int]) -> Iterator[_Task]:
+    """It appends each phase's number of tasks to `counts`."""
+    for at, phase in enumerate(phases):
+        waiting = iter(() if job.has_finished(f"{phase.name}.all") else phase.tasks(job))
+        head, count = list(islice(waiting, CREW + 1)), 0
+        waiting = chain(head, waiting)
+        while arguments := list(islice(waiting, CREW)):
+            numbers = range(count + 1, count + len(arguments) + 1)
+            crew = numbers if len(head) > CREW else None
+            yield from (_Task(at, number, crew, each) for number, each in zip(numbers, arguments, strict=True))
+            count += len(arguments)
+        counts.append(count)
+
+
+def _list(_: Any, job: Any, phases: Any, keys: Any) -> Any:
     with job.attempt.task():
-        yield from lanes.assign(job, name, enumerate(() if job.has_finished(f"{name}.all") else tasks(job), 1), keys)
+        lists, pages = used_up.waiting(job.attempt)
+        listed = _Listed([], lists)
+        yield from lanes.assign(job, phases[0].name, chain(pages, _tasks_of(job, phases, listed.counts)), keys)
+        yield from ((key, listed) for key in keys or [0])
 
 
-def _work(assigned: Any, job: Any, name: Any, work: Any) -> Any:
-    lanes.work_through(job, name, assigned[1], work)
-    return [(0, 0)]
+def _work(assigned: Any, job: Any, phases: Any, is_lane: Any) -> Any:
+    told = []
+
+    def do(task: Any) -> None:
+        if isinstance(task, _Listed):
+            told.append((0, task))
+        elif isinstance(task, _Task):
+            _do(job, phases[task.phase], task)
+        else:
+            used_up.delete_page(job.attempt, task)
+
+    lanes.work_through(job, phases[0].name, assigned[1], is_lane, do)
+    return told
 
 
-def _finish(_: Any, job: Any, name: Any, tasks: Any, finish: Any) -> Any:
-    def results() -> Iterator[Any]:
-        # The tasks are counted here, so one that a runner lost is missed.
-        names = (f"{name}/{number}" for number, _ in enumerate(tasks(job), 1))
-        while some := list(islice(names, _READ_AHEAD)):
-            yield from storage.each_brief(job.result, some)
+def _do(job: Job, phase: Phase, task: _Task) -> None:
+    run_task(job, _task_name(phase, task.number, task.crew), phase.work, task.argument)
+    if task.crew and job.count_finished(_crew_name(phase, task.crew)) >= len(task.crew):
+        _add_up_crew(job, phase, task.crew)
 
-    job.once(f"{name}.all", finish, results())
+
+def _finish(waited: Any, job: Any, phases: Any) -> Any:
+    listed = next(iter(waited[1]))
+    job.attempt.delete(listed.used_up)
+    return _end(job, phases, listed.counts)
+
+
+def _run_alone(_: Any, job: Any, phases: Any) -> Any:
+    counts: list[int] = []
+    with job.attempt.task():
+        tasks = list(_tasks_of(job, phases, counts))
+    for task in tasks:
+        _do(job, phases[task.phase], task)
+    job.wait_for_records()
+    return _end(job, phases, counts)
+
+
+def _end(job: Job, phases: Stage, counts: Sequence[int]) -> list[str]:
+    for phase, count in zip(phases, counts, strict=True):
+        job.once(f"{phase.name}.all", _conclude, phase, count)
     pa.default_memory_pool().release_unused()  # The next phase may need that memory for TensorFlow or NumPy.
-    return [name]
+    return [phases[-1].name]
+
+
+def _conclude(job: Job, phase: Phase, count: int) -> BaseModel | None:
+    def of_crew(crew: range) -> Any:
+        try:
+            return job.result(f"{_crew_name(phase, crew)}.all")
+        except DamagedWork:  # The task that completed the crew has died, or its record was not yet on the disk.
+            _add_up_crew(job, phase, crew)
+            return job.result(f"{_crew_name(phase, crew)}.all")
+
+    numbers = range(1, count + 1)
+    if count <= CREW:
+        return phase.finish(job, _total(phase, job.result, (_task_name(phase, each, None) for each in numbers)))
+    return phase.finish(job, _total(phase, of_crew, (numbers[at : at + CREW] for at in range(0, count, CREW))))
+
+
+def _add_up_crew(job: Job, phase: Phase, crew: range) -> None:
+    name, tasks = _crew_name(phase, crew), [_task_name(phase, number, crew) for number in crew]
+
+    def add_up(job: Job) -> Sum:
+        total = _total(phase, job.result, tasks)
+        total.shelve(job.path("pages", name))
+        return total
+
+    job.once(f"{name}.all", add_up)
+    job.delete_records(tasks)
+
+
+def _total(phase: Phase, read: Callable[[Any], Any], parts: Iterable[Any]) -> Sum:
+    total, waiting = phase.result(), iter(parts)
+    while some := list(islice(waiting, _READ_AHEAD)):
+        for result in filter(None, storage.each_brief(read, some)):
+            total.add(result)
+    return total
+
+
+def _crew_name(phase: Phase, crew: range) -> str:
+    return f"{phase.name}/from-{crew.start}"
+
+
+def _task_name(phase: Phase, number: int, crew: range | None) -> str:
+    return f"{_crew_name(phase, crew) if crew else phase.name}/{number}"
 
 
 def result_of(job: Job, name: str) -> Any:

@@ -14,10 +14,9 @@ from recprep.pipelines.sources.joined import part_of
 from recprep.pipelines.stages.join.attach import attach
 from recprep.pipelines.stages.join.fates import as_sessions, check_log_rows, judge_faults, mark_duplicates, mark_waiting
 from recprep.pipelines.stages.join.series_columns import tell_known_tasks, tell_origin
-from recprep.pipelines.stages.phase import result_of
 from recprep.pipelines.stages.read.chunks import read_unit
 from recprep.pipelines.stages.read.guards import RejectBudget
-from recprep.pipelines.stages.read.units import READ, Unit
+from recprep.pipelines.stages.read.units import Unit, input_units
 from recprep.schemas.errors import BadRow
 from recprep.transforms.core import hashing
 from recprep.transforms.core.on_arrow import Computed
@@ -27,7 +26,7 @@ from recprep.transforms.rows.events import UNSEEN
 
 def check_rows(job: Job, unit: Unit, stage: str, last: bool = False) -> Iterator[CheckedRows]:
     """`last` is true in the job's last pass."""
-    program, size = job.plan.rows, result_of(job, READ).size
+    program, size = job.plan.rows, input_units(job).size
     budget = job.shared(f"{stage} budget", lambda: RejectBudget(job.plan.config.max_rejected_fraction, size))
     fields = [name for name in program.inputs if name not in (FILE, ORDINAL, SPLIT)]
     files = [piece.file for piece in unit.pieces]

@@ -1,12 +1,10 @@
 """`DIR/transform/files.bin`: digests of the files that a series of runs has read, so that none is read twice."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-import apache_beam as beam
 import numpy as np
-from pydantic import BaseModel
 
 from recprep.pipelines import storage
 from recprep.pipelines.dataset.fit_files import SEEN_FILES
@@ -17,27 +15,31 @@ from recprep.pipelines.sources.files.identity import head_digest
 from recprep.pipelines.sources.files.twins import without_codec
 from recprep.pipelines.stages.fit.earlier import EARLIER
 from recprep.pipelines.stages.phase import Phase
-from recprep.pipelines.stages.read.units import group_files, units_of
+from recprep.pipelines.stages.read.units import group_files, input_units, listed_groups
+from recprep.pipelines.stages.sums import Sum
 from recprep.schemas.errors import DataError
 from recprep.transforms.core import hashing
 from recprep.transforms.plan.joins.state import is_carried
 
 _END_BYTES = 4096
+_FEW_FILES = 16
 
 
-class Digests(BaseModel):
-    digests: list[int]
+class Digests(Sum):
+    digests: list[int] = []
 
 
-@beam.ptransform_fn
-def RecordFiles(read: beam.PCollection, job: Job) -> beam.PCollection:
-    return read | "Digests" >> Phase(job, "files", _tasks, _work, _write)
+def recording_files(job: Job, files: Sequence[InputFile]) -> Phase:
+    """`files` are the input's, where it has any."""
+    count = len(files) + sum(len(table.files) for table in job.tables.values())
+    return Phase("files", _tasks, _work, Digests, _write, is_light=bool(files) and count <= _FEW_FILES)
 
 
 def _tasks(job: Job) -> Iterator[tuple[str | None, list[InputFile]]]:
     """The input's files, and those of each table whose earlier rows are in the state."""
-    units = (unit for unit in units_of(job) if not unit.resumed)
-    yield from ((None, [piece.file for piece in unit.pieces if not piece.start]) for unit in units)
+    for unit in input_units(job).staged_units:
+        yield None, [piece.file for piece in unit.pieces if not piece.start]
+    yield from ((None, files) for files in listed_groups(job))
     for name, table in job.tables.items():
         if is_carried(job.plan.config, name):
             yield from ((name, files) for files in group_files(table.files, table.size))
@@ -60,8 +62,8 @@ def _work(job: Job, task: tuple[str | None, list[InputFile]]) -> Digests:
     return Digests(digests=[digest for digests in found for digest in digests])
 
 
-def _write(job: Job, results: Iterator[Digests]) -> None:
-    digests = _earlier(job).union(*(result.digests for result in results))
+def _write(job: Job, total: Digests) -> None:
+    digests = _earlier(job).union(total.digests)
     storage.write(job.staged(SEEN_FILES), np.array(sorted(digests), "<i8").tobytes())
 
 

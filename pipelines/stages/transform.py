@@ -14,26 +14,27 @@ from recprep.pipelines.report.observe import FinishedRows, Observer
 from recprep.pipelines.runners.job import Job, WroteShards
 from recprep.pipelines.sources.checked import CheckedRows, Fate
 from recprep.pipelines.stages.fit.earlier import earlier_manifest
-from recprep.pipelines.stages.fit.used_ids import UsedIds
+from recprep.pipelines.stages.fit.used_ids import PackedIds, UsedIds
 from recprep.pipelines.stages.join.current import current_times
 from recprep.pipelines.stages.join.results import swept
 from recprep.pipelines.stages.join.times import label_ends
-from recprep.pipelines.stages.phase import Phase, result_of
+from recprep.pipelines.stages.phase import InTurn, Phase, result_of
+from recprep.pipelines.stages.read.cuts import units_of
 from recprep.pipelines.stages.read.rejects import write_rejects
 from recprep.pipelines.stages.read.tally import Tally
-from recprep.pipelines.stages.read.units import READ, Unit, units_of
+from recprep.pipelines.stages.read.units import Unit, input_units
 from recprep.pipelines.stages.read.verdict import check_totals
 from recprep.pipelines.stages.rows import check_rows
 from recprep.pipelines.stages.sampler.of_rows import RowCollector
 from recprep.pipelines.stages.sampler.stage import write_sampler
-from recprep.pipelines.stages.shuffle.regroup import Group, Grouped
-from recprep.pipelines.stages.shuffle.runs import Run, RunWriter
+from recprep.pipelines.stages.shuffle.group import Group, Grouped, groups_of
+from recprep.pipelines.stages.shuffle.regroup import discard_groups
+from recprep.pipelines.stages.shuffle.runs import RunWriter
 from recprep.pipelines.stages.state.index import PENDING_ROWS, STATE, earlier_state
 from recprep.pipelines.stages.state.pending import pending_rows
 from recprep.pipelines.stages.write import sinks
 from recprep.schemas.errors import BadRow
 from recprep.schemas.features import Schema
-from recprep.schemas.manifest import Shard
 from recprep.transforms.core.on_arrow import Computed
 from recprep.transforms.core.step import ORDER, SPLIT
 from recprep.transforms.plan import Plan
@@ -41,46 +42,29 @@ from recprep.transforms.plan import Plan
 TRANSFORM = "transform"
 
 
-class TransformedUnit(WroteShards):
-    tally: Tally
-    runs: dict[str, list[Run]] = {}
-    pending: list[Run] = []
-    used_ids: dict[str, str] = {}
-    for_sampler: dict[str, list[Run]] = {}
-
-
-class Transformed(Grouped):
+class Transformed(Grouped, WroteShards):
     """Each split is either in `shards` already, or a group of runs."""
 
-    tally: Tally
-    shards: dict[str, list[Shard]] = {}
+    tally: Tally = Tally()
     pending: Group = Group()
+    used_ids: PackedIds = PackedIds()
+    for_sampler: Grouped = Grouped()
 
 
 @beam.ptransform_fn
 def TransformUnits(fitted: beam.PCollection, job: Job) -> beam.PCollection:
-    return fitted | Phase(job, TRANSFORM, _units, _transform, _gather)
+    return fitted | InTurn(job, [[Phase(TRANSFORM, _units, _transform, Transformed, _gather)]])
 
 
 def _units(job: Job) -> Iterator[Unit]:
     return (unit for unit in units_of(job) if not (unit.resumed and job.plan.scores))
 
 
-def _gather(job: Job, results: Iterator[TransformedUnit]) -> Transformed:
-    whole = Transformed(tally=result_of(job, READ).tally.model_copy(deep=True))
-    used, for_sampler = UsedIds(job.fitted_plan()), Grouped()
-    for unit in results:
-        for name, runs in unit.for_sampler.items():
-            for_sampler.add_runs(name, runs)
-        used.add_packed(unit.used_ids)
-        whole.tally.add(unit.tally)
-        whole.pending.add(unit.pending)
-        for split, shards in unit.shards.items():
-            whole.shards.setdefault(split, []).extend(shards)
-        for split, runs in unit.runs.items():
-            whole.add_runs(split, runs)
-    if packed := used.packed():
-        storage.write(job.staged(USED_IDS), json.dumps(packed).encode())
+def _gather(job: Job, total: Transformed) -> Transformed:
+    whole = Transformed(tally=input_units(job).tally.model_copy(deep=True))
+    whole.add(total)
+    if whole.used_ids.by_entry:
+        storage.write(job.staged(USED_IDS), json.dumps(whole.used_ids.by_entry).encode())
     if (log := job.plan.logs.get(None)) and not job.plan.scores:
         whole.tally.joins.complete_until, whole.tally.joins.as_of = label_ends(job), current_times(job)
         sweeps = (result_of(job, swept(log, number)) for number in range(len(log.rounds)))
@@ -88,12 +72,14 @@ def _gather(job: Job, results: Iterator[TransformedUnit]) -> Transformed:
     files = (unit.pieces[0].file for unit in units_of(job) if not unit.resumed)
     check_totals(whole.tally, job, lambda: job.source.names(next(files)) if job.source else [])
     if job.plan.sampler:
-        write_sampler(job, for_sampler.groups)
-    return whole
+        write_sampler(job, whole.for_sampler.groups)
+    for number in range(len(log.rounds) if log else 0):
+        discard_groups(job, swept(job.plan.logs[None], number))
+    return whole.model_copy(update={"used_ids": PackedIds()})
 
 
-def _transform(job: Job, unit: Unit) -> TransformedUnit:
-    plan, result = job.fitted_plan(), TransformedUnit(tally=Tally())
+def _transform(job: Job, unit: Unit) -> Transformed:
+    plan, result = job.fitted_plan(), Transformed()
     observer, used, collector = _observer(job, unit), UsedIds(plan), RowCollector(job, unit.name)
     schema, output = plan.schema, plan.config.output
     pending = RunWriter(job.staged(STATE, PENDING_ROWS, unit.name), durable=True)
@@ -128,17 +114,21 @@ def _transform(job: Job, unit: Unit) -> TransformedUnit:
                 pending.add(waiting)
         for split, outlet in outlets.items():
             if isinstance(outlet, RunWriter):
-                result.runs[split] = outlet.finish()
+                result.groups[split] = Group.of(outlet.finish())
             else:
                 result.shards[split] = outlet.finish()
-    result.tally.observed, result.pending, result.used_ids = observer.finish(), pending.finish(), used.packed()
-    result.for_sampler = collector.finish()
+    result.tally.observed, result.pending, result.used_ids = (
+        observer.finish(),
+        Group.of(pending.finish()),
+        used.packed(),
+    )
+    result.for_sampler = Grouped(groups=groups_of(collector.finish()))
     return result
 
 
 def _observer(job: Job, unit: Unit) -> Observer:
     """The resumed rows have the share of the sample that they had of their own run, or else one like today's rows."""
-    total, earlier = result_of(job, READ).size, earlier_manifest(job)
+    total, earlier = input_units(job).size, earlier_manifest(job)
     resumed = earlier_state(job).groups.get(PENDING_ROWS, Group()).rows
     row_bytes = max(total, 1) / max(resumed, earlier.rows.read if earlier else 0, 1)
     return Observer(job.fitted_plan(), job.path("samples"), unit.name, unit.size, total, row_bytes)

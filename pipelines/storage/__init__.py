@@ -16,15 +16,13 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import BinaryIO, TypeVar
 
-from recprep.pipelines.storage.base import File, FileSystem
+from recprep.pipelines.storage.base import CONNECTIONS, File, FileSystem
 from recprep.pipelines.storage.base import is_partial as is_partial
 from recprep.pipelines.storage.local import LocalFileSystem
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_CONNECTIONS = 10
-"""As many as an HTTP session keeps open."""
 _QUEUED = 4096  # A waiting request takes 2 kB.
 _QUICK_SECONDS, _MOST_WAITED_SECONDS = 0.001, 0.02
 
@@ -140,7 +138,7 @@ def prune_tree(folder: str) -> None:
 def each(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """`request` for all the items, several at a time, since a request to an object store mostly waits."""
     results, waiting = list[R](), iter(items)
-    with ThreadPoolExecutor(_CONNECTIONS) as threads:
+    with ThreadPoolExecutor(CONNECTIONS) as threads:
         while some := list(itertools.islice(waiting, _QUEUED)):
             results += threads.map(request, some)
     return results

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import BinaryIO, NamedTuple, Protocol
 
+CONNECTIONS = 32
+"""The requests that a task makes at once."""
 _PARTIAL = re.compile(r"/\.[^/]+\.[0-9a-f]{32}$")
 
 

@@ -12,7 +12,7 @@ from google.auth import exceptions as auth_errors
 from google.cloud.storage import Blob, Client
 from google.cloud.storage import exceptions as transfer_errors
 
-from recprep.pipelines.storage.base import File
+from recprep.pipelines.storage.base import CONNECTIONS, File
 from recprep.pipelines.storage.objects import UPLOAD_CHUNK, ObjectStore, Page, Version, split
 
 _LISTED_FIELDS = "items(name,size,updated),prefixes,nextPageToken"
@@ -83,4 +83,7 @@ def _client() -> Client:
 @functools.cache
 def _connect(_process: int, emulator: str | None) -> Client:
     """A forked process must not share its parent's connections."""
-    return Client.create_anonymous_client() if emulator else Client(project=None)
+    client = Client.create_anonymous_client() if emulator else Client(project=None)
+    for adapter in client._http.adapters.values():  # By default a session keeps only ten connections open.
+        adapter.init_poolmanager(CONNECTIONS, CONNECTIONS)
+    return client

@@ -8,9 +8,10 @@ import random
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO, NamedTuple, TypeVar, cast
 
-from recprep.pipelines.storage.base import File
+from recprep.pipelines.storage.base import CONNECTIONS, File
 from recprep.pipelines.storage.ranges import RangeReader
 
 T = TypeVar("T")
@@ -97,16 +98,26 @@ class ObjectStore(abc.ABC):
         return None
 
     def walk(self, folder: str, descend: Callable[[str], bool] | None) -> Iterator[File]:
-        folders, token = [], None
+        """The folders of each level are listed side by side."""
+        folders: list[str] = []
+        yield from self._files(folder, folders if descend else None)
+        with ThreadPoolExecutor(CONNECTIONS) as threads:
+            while level := sorted(filter(descend, set(folders))):
+                folders = []
+                for files in threads.map(list, [self._files(each, folders) for each in level]):
+                    yield from files
+
+    def _files(self, folder: str, folders: list[str] | None) -> Iterator[File]:
+        """With `folders`, it adds the sub-folders to those instead of listing their files."""
+        token, delimiter = None, None if folders is None else "/"
         with contextlib.suppress(FileNotFoundError):
             while True:
-                files, more, token = self._request(self._list, f"{folder}/", "/" if descend else None, token)
+                files, more, token = self._request(self._list, f"{folder}/", delimiter, token)
                 yield from (file for file in files if not file.path.endswith("/"))
-                folders += [below[:-1] for below in more]
+                if folders is not None:
+                    folders += [below[:-1] for below in more]
                 if not token:
                     break
-        for below in filter(descend, sorted(set(folders))):
-            yield from self.walk(below, descend)
 
     def move(self, source: str, target: str) -> None:
         self._request(self._copy, source, target)

@@ -1,7 +1,10 @@
 """Exact token counts, and the ids that follow from them."""
 
 import math
+from collections import Counter
+from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -84,6 +87,18 @@ class Vocabulary(Analyzer):
             rows = pa.concat_batches([rows.filter(known), new.take(pc.select_k_unstable(new, int(room), _BY_RANK))])
         return rows.sort_by(_BY_RANK)
 
+    def new_by_count(self, rows: pa.RecordBatch) -> Counter[int]:
+        """How many of the tokens have no id yet, by the largest power of two that their count reaches."""
+        counts = rows["count"].to_numpy()[self._known(rows[ORDER].to_numpy()) < 0]
+        tokens = np.bincount(np.frexp(counts)[1])
+        return Counter({1 << bits - 1: int(tokens[bits]) for bits in np.flatnonzero(tokens).tolist()})
+
+    def at_least(self, rows: pa.RecordBatch, count: int) -> pa.RecordBatch:
+        """The tokens that have this count, or an id already."""
+        if count <= 1:
+            return rows
+        return rows.filter((rows["count"].to_numpy() >= count) | (self._known(rows[ORDER].to_numpy()) >= 0))
+
     def collect(self, rows: pa.RecordBatch) -> None:
         """It holds a few times the room at once."""
         if (known := (places := self._known(rows[ORDER].to_numpy())) >= 0).any():
@@ -123,6 +138,21 @@ class Vocabulary(Analyzer):
         ordered, rows = self._ledger.earlier.by_key
         places = np.minimum(ordered.searchsorted(keys), len(rows) - 1)
         return np.where(ordered[places] == keys, rows[places], -1)
+
+
+def enough_of(new_by_count: Mapping[int, int], options: Any, known: int) -> tuple[int, int]:
+    """The count down to which new tokens fill the vocabulary, or 1; and the size that it gets with `known` others.
+
+    >>> from types import SimpleNamespace
+    >>> enough_of({8: 2, 4: 5, 1: 90}, SimpleNamespace(top_k=6, capacity=None), known=0)
+    (4, 6)
+    """
+    most, found = min(options.top_k or math.inf, options.capacity or math.inf), 0
+    for count in sorted(new_by_count, reverse=True):
+        found += new_by_count[count]
+        if found >= most:
+            return count, max(int(most), known)
+    return 1, int(min(found + known, max(most, known)))
 
 
 def _counted(tokens: pa.Array, weights: np.ndarray) -> tuple[pa.Array, np.ndarray]:

@@ -144,7 +144,7 @@ class _Lister:
         files = pattern.files()
         below = {storage.parent(file.path) for file in (*files, *pattern.beside) if file.path.endswith(f"/{MANIFEST}")}
         written = self._own.union(*map(_dataset_paths, below - {pattern.root}))
-        self.hidden += [file.path for file in pattern.hidden if file.size]
+        self.hidden.extend([file.path for file in pattern.hidden if file.size])
         return [file for file in files if file.size and not (written and canonical(file.path) in written)]
 
     def some(self, text: str, pattern: FilePattern) -> list[File]:
@@ -158,7 +158,10 @@ class _Lister:
 
     def window(self, window: _Window) -> tuple[list[File], list[str]]:
         """Its files, and its folders that have none."""
-        found = {folder: self.data(FilePattern(storage.join(window.root, folder))) for folder in window.folders}
+        paths = [storage.join(window.root, folder) for folder in window.folders]
+        found = dict(
+            zip(window.folders, storage.each_brief(lambda path: self.data(FilePattern(path)), paths), strict=True)
+        )
         missing = [folder for folder, files in found.items() if not files]
         window.require(missing, lambda: _absence(window.root) or _example(window.root))
         return [file for files in found.values() for file in files], missing

@@ -86,20 +86,11 @@ def first_row(file: InputFile, dialect: Dialect) -> bytes | None:
     return reader.first_rows.get(0)
 
 
-def cut_rows(file: InputFile, dialect: Dialect, size: int) -> list[Piece]:
-    """Cuts a plain file at row ends. Only a scan from its start can tell those from line breaks inside quotes."""
-    pieces = [Piece(file)]
-    reader = _Reader([file], dialect, max(1, min(size >> 12, 4096)))
-    with storage.open_read(file.path) as stored:
-        for _ in reader.read(0, pieces[0], stored):
-            if reader.stream is not stored:
-                break
-            position = stored.tell() - (reader.end - reader.parsed)
-            if pieces[-1].start + size <= position < file.size:
-                rest = Piece(file, position, None, reader.ordinal, reader.line)
-                pieces[-1:] = pieces[-1]._replace(stop=position), rest
-            reader.count = 0
-    return pieces
+def first_place(file: InputFile, dialect: Dialect, stored: io.BufferedIOBase) -> tuple[int, int] | None:
+    """The byte and the line at which a file's rows begin. None for a file that is compressed or transcoded."""
+    reader = _Reader([file], dialect, 1)
+    reader.begin(0, Piece(file), stored)
+    return (stored.tell() - (reader.end - reader.parsed), reader.line) if reader.stream is stored else None
 
 
 class _Reader:
@@ -119,11 +110,14 @@ class _Reader:
         self.stop: int | None = None
         self.ended, self.damage = False, ""
 
-    def read(self, index: int, piece: Piece, stored: io.BufferedIOBase) -> Iterator[None]:
-        """Pauses whenever the chunk is full."""
+    def begin(self, index: int, piece: Piece, stored: io.BufferedIOBase) -> None:
         self.stream = open_text(stored, self.dialect.encoding)
         self.stop, self.line, self.ended, self.damage = piece.stop, 1, False, ""
         self._read_top(index)
+
+    def read(self, index: int, piece: Piece, stored: io.BufferedIOBase) -> Iterator[None]:
+        """Pauses whenever the chunk is full."""
+        self.begin(index, piece, stored)
         if piece.start:
             stored.seek(piece.start)
             self.end, self.line, self.ended = self.parsed, piece.first_line, False

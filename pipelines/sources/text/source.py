@@ -12,7 +12,8 @@ from recprep.pipelines.sources.base import Chunk, InputFile, Piece, Source, Tabl
 from recprep.pipelines.sources.columns.conform import Entries, conform_all
 from recprep.pipelines.sources.files.partitions import fill_from_folders
 from recprep.pipelines.sources.files.required import refuse_misspelt
-from recprep.pipelines.sources.text.rows import Dialect, Rows, cut_rows, read_rows
+from recprep.pipelines.sources.text.cutting import cut_rows
+from recprep.pipelines.sources.text.rows import Dialect, Rows, read_rows
 from recprep.pipelines.sources.text.streams import decompressing
 from recprep.schemas.errors import BadRow
 from recprep.schemas.formats import BINARY

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from recprep.pipelines.runners.job import Job
-from recprep.pipelines.stages.read.units import Unit, units_of
+from recprep.pipelines.stages.read.cuts import units_of
+from recprep.pipelines.stages.read.units import Unit
 from recprep.pipelines.stages.rows import check_rows
 from recprep.pipelines.stages.state.index import earlier_state
 from recprep.transforms.core.coded import AnyColumn

@@ -1,17 +1,26 @@
 """Notes which ids of the vocabularies with `expire` are in the rows that a run writes or holds back."""
 
-from collections.abc import Mapping
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from recprep.pipelines.dataset.used_ids import pack, unpack
+from recprep.pipelines.dataset.used_ids import pack, united
 from recprep.pipelines.report.distributions import as_numbers
 from recprep.pipelines.sources.checked import CheckedRows
+from recprep.pipelines.stages.sums import Sum
 from recprep.transforms.core import arrow
 from recprep.transforms.core.on_arrow import Computed
 from recprep.transforms.plan import Plan
 from recprep.transforms.plan.definitions import vocabulary_columns
+
+
+class PackedIds(Sum):
+    by_entry: dict[str, str] = {}
+
+    def add(self, later: Self) -> None:
+        for entry, text in later.by_entry.items():
+            self.by_entry[entry] = united(self.by_entry[entry], text) if entry in self.by_entry else text
 
 
 class UsedIds:
@@ -42,10 +51,5 @@ class UsedIds:
             read = checked.chunk.held(list(self._program.inputs), rows)
             self.add(pa.record_batch(dict(Computed(self._program, read).columns())))
 
-    def add_packed(self, packed: Mapping[str, str]) -> None:
-        for entry, text in packed.items():
-            self._is_used[entry][unpack(text)] = True
-
-    def packed(self) -> dict[str, str]:
-        """By entry of the fit."""
-        return {entry: pack(is_used) for entry, is_used in self._is_used.items()}
+    def packed(self) -> PackedIds:
+        return PackedIds(by_entry={entry: pack(is_used) for entry, is_used in self._is_used.items()})

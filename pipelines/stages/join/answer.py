@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from pydantic import BaseModel
 
 from recprep.pipelines import storage
 from recprep.pipelines.runners.job import Job
@@ -21,9 +20,10 @@ from recprep.pipelines.stages.join.keeping import Keeper
 from recprep.pipelines.stages.join.records import no_records
 from recprep.pipelines.stages.join.results import broadcast_sides, group_name, needs_sorting, sent
 from recprep.pipelines.stages.join.times import settled_time
+from recprep.pipelines.stages.shuffle.group import Group, Grouped, groups_of
 from recprep.pipelines.stages.shuffle.merge import KeyRange, merged
-from recprep.pipelines.stages.shuffle.regroup import Group, Grouped, merged_groups
-from recprep.pipelines.stages.shuffle.runs import Run, RunReader, RunWriter, even_bounds, write_run
+from recprep.pipelines.stages.shuffle.regroup import count_parts, discard_groups, merged_groups
+from recprep.pipelines.stages.shuffle.runs import RunReader, RunWriter, even_bounds, write_run
 from recprep.pipelines.stages.state.index import earlier_state
 from recprep.schemas.errors import DataError
 from recprep.transforms.core.step import ORDER
@@ -57,12 +57,6 @@ class Part(NamedTuple):
     keys: KeyRange
 
 
-class AnsweredPart(BaseModel):
-    runs: dict[str, list[Run]]
-    state: dict[str, list[Run]]
-    changed: Counter[str] = Counter()
-
-
 class Swept(Grouped):
     """It has a group of answers for each sort."""
 
@@ -82,13 +76,13 @@ def list_parts(name: str | None, number: int, job: Job) -> Iterator[Part]:
                 )
             yield Part(index, 0, KeyRange())
         elif groups:
-            count = math.ceil(sum(group.bytes for group in groups) / PART_BYTES)
+            count = count_parts(sum(group.bytes for group in groups), PART_BYTES)
             bounds = even_bounds(np.sum([group.histogram for group in groups], axis=0), count)
             ranges = pairwise([None, *sorted({bound & ~END_OF_TIME for bound in bounds}), None])
             yield from (Part(index, at, KeyRange(*ends)) for at, ends in enumerate(ranges))
 
 
-def answer_part(name: str | None, number: int, job: Job, part: Part) -> AnsweredPart:
+def answer_part(name: str | None, number: int, job: Job, part: Part) -> Swept:
     log = job.plan.logs[name]
     grouping = log.rounds[number][part.grouping]
     groups, empty = _groups(job, sent(log, number), grouping), no_records(grouping)
@@ -105,20 +99,13 @@ def answer_part(name: str | None, number: int, job: Job, part: Part) -> Answered
         for answers in _answers(job, log, grouping, spans, scratch, keeper):
             for batch in answers.batches(_ANSWER_BYTES):
                 writer.add(batch.rename_columns([ORDER if n == POSITION else n for n in batch.schema.names]))
-    return AnsweredPart(runs={grouping.name: writer.finish()}, state=keeper.finish(), changed=keeper.changed)
+    state = Grouped(groups=groups_of(keeper.finish()))
+    return Swept(groups={grouping.name: Group.of(writer.finish())}, state=state, changed=keeper.changed)
 
 
-def gather(name: str | None, number: int, job: Job, parts: Iterator[AnsweredPart]) -> Swept:
-    whole = Swept()
-    for part in parts:
-        whole.changed.update(part.changed)
-        for grouping, runs in part.runs.items():
-            whole.add_runs(grouping, runs)
-        for side, runs in part.state.items():
-            whole.state.add_runs(side, runs)
-    swept = merged_groups(job, sent(job.plan.logs[name], number)).values()
-    job.attempt.delete(run.path for group in swept for layer in group.layers for run in layer)
-    return whole
+def gather(name: str | None, number: int, job: Job, total: Swept) -> Swept:
+    discard_groups(job, sent(job.plan.logs[name], number))
+    return total
 
 
 def _groups(job: Job, source: str, grouping: Grouping) -> dict[str, Group]:
@@ -143,9 +130,10 @@ def _records(
 
 
 def _both(first: Group, second: Group) -> Group:
-    histogram = np.add(first.histogram or 0, second.histogram or [0]).tolist()
-    rows, size = first.rows + second.rows, first.bytes + second.bytes
-    return Group.model_construct(layers=first.layers + second.layers, histogram=histogram, rows=rows, bytes=size)
+    both = Group()
+    both.add(first)
+    both.add(second)
+    return both
 
 
 def _spans(

@@ -9,8 +9,8 @@ from recprep.pipelines.runners.job import Job
 from recprep.pipelines.sources.base import Chunk
 from recprep.pipelines.stages.join.records import ColumnReader, keys_of, no_records
 from recprep.pipelines.stages.join.results import broadcast_sides, table_group
+from recprep.pipelines.stages.shuffle.group import Group
 from recprep.pipelines.stages.shuffle.merge import KeyRange, merged
-from recprep.pipelines.stages.shuffle.regroup import Group
 from recprep.pipelines.stages.state.index import earlier_state
 from recprep.transforms.core import arrow
 from recprep.transforms.keyed.by_list import end_to_end, for_each_key

@@ -8,8 +8,8 @@ import numpy as np
 
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.stages.join.records import place_of
-from recprep.pipelines.stages.join.tables import units_of_log
 from recprep.pipelines.stages.join.times import time_text
+from recprep.pipelines.stages.read.cuts import units_of_log
 from recprep.schemas.errors import DataError
 from recprep.transforms.core.program import Program
 from recprep.transforms.keyed.extent import last_time

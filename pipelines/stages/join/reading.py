@@ -15,8 +15,8 @@ from recprep.pipelines.stages.join.attach import attach, is_joined_already
 from recprep.pipelines.stages.join.current import read_current
 from recprep.pipelines.stages.join.fates import check_log_rows, computed_checks
 from recprep.pipelines.stages.join.records import ColumnReader, without_empty_texts
-from recprep.pipelines.stages.join.tables import units_of_log
 from recprep.pipelines.stages.read.chunks import keeps_decoded, read_unit
+from recprep.pipelines.stages.read.cuts import units_of_log
 from recprep.pipelines.stages.read.guards import read_unchanged
 from recprep.pipelines.stages.read.units import Unit
 from recprep.transforms.keyed.by_list import for_each_key

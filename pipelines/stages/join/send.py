@@ -1,12 +1,10 @@
 """The first half of a round: each unit's rows become records, in sorted runs. A table's last round publishes it."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import BaseModel
 
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.sources.checked import CheckedRows, Fate
@@ -25,14 +23,12 @@ from recprep.pipelines.stages.join.results import (
     published,
     table_group,
 )
-from recprep.pipelines.stages.join.tables import units_of_log
-from recprep.pipelines.stages.phase import result_of
+from recprep.pipelines.stages.read.cuts import units_of_log
 from recprep.pipelines.stages.read.rejects import write_rejects
-from recprep.pipelines.stages.read.tally import Tally
-from recprep.pipelines.stages.read.units import READ, Unit
+from recprep.pipelines.stages.read.units import Unit, input_units
 from recprep.pipelines.stages.read.verdict import check_totals
-from recprep.pipelines.stages.shuffle.regroup import Group
-from recprep.pipelines.stages.shuffle.runs import Run, RunWriter
+from recprep.pipelines.stages.shuffle.group import Group
+from recprep.pipelines.stages.shuffle.runs import RunWriter
 from recprep.schemas.errors import DataError
 from recprep.transforms.core.step import FILTERED
 from recprep.transforms.keyed.extent import extent
@@ -44,19 +40,12 @@ from recprep.transforms.plan.joins.rounds import Grouping
 from recprep.transforms.rows.events import TIME, UNSEEN
 
 
-class SentUnit(BaseModel):
-    runs: dict[str, list[Run]] = {}
-    times: list[int] = []
-    hours: Counter[int] = Counter()
-    tally: Tally = Tally()
-
-
 def list_units(name: str | None, number: int, job: Job) -> Iterable[Unit]:
     return units_of_log(job, name) if _sides(job, job.plan.logs[name], number) else ()
 
 
-def send_unit(name: str | None, number: int, job: Job, unit: Unit) -> SentUnit:
-    log, result = job.plan.logs[name], SentUnit()
+def send_unit(name: str | None, number: int, job: Job, unit: Unit) -> Sent:
+    log, result = job.plan.logs[name], Sent()
     sides, publishing = _sides(job, log, number), number == len(log.rounds)
     sent = columns_of(grouping.sides[side] for grouping, side in sides.values())
     if job.plan.scores and not name and not unit.resumed:  # These rows are no events.
@@ -64,7 +53,7 @@ def send_unit(name: str | None, number: int, job: Job, unit: Unit) -> SentUnit:
     wheres = _wheres(sides.values())
     read = job.shared(f"columns {log.number} {number}", lambda: ColumnReader(sent))
     writers = {group: RunWriter(job.path("records", group, unit.name)) for group in sides}
-    size = job.tables[name].size if name else result_of(job, READ).size
+    size = job.tables[name].size if name else input_units(job).size
     stage = f"join {name or 'keys'} {number + 1}" if number else f"join {name or 'keys'}"
     arrival = SENT_AGAIN if unit.resumed else READ_TODAY
     with write_rejects(job, f"table-{log.number}-{unit.name}") as add_rejects:
@@ -83,19 +72,13 @@ def send_unit(name: str | None, number: int, job: Job, unit: Unit) -> SentUnit:
                 add_rejects(result.tally.reject(chunk, checked.bad_rows))
                 result.tally.count(checked, log)
             job.advance(stage, size, chunk.input_bytes, len(chunk))
-    result.runs = {group: writer.finish() for group, writer in writers.items()}
+    result.groups = {group: Group.of(writer.finish()) for group, writer in writers.items()}
     return result
 
 
-def gather(name: str | None, number: int, job: Job, units: Iterator[SentUnit]) -> Sent:
+def gather(name: str | None, number: int, job: Job, result: Sent) -> Sent:
     log = job.plan.logs[name]
-    result = Sent(groups={group: Group() for group in _sides(job, log, number)})
-    for unit in units:
-        result.times = extent(unit.times, result.times)
-        result.hours.update(unit.hours)
-        result.tally.add(unit.tally)
-        for group, runs in unit.runs.items():
-            result.add_runs(group, runs)
+    result.groups = {group: result.groups.get(group, Group()) for group in _sides(job, log, number)}
     result.tally.conditions.require_met(job.in_series)
     if name and number == len(log.rounds):
         _check_table(job, name, result)
@@ -120,7 +103,7 @@ def _check_table(job: Job, name: str, result: Sent) -> None:
                 f"tables.{name}: each worker holds what is joined by a list, and that is {group.bytes >> 20:,} MiB, "
                 f"more than {MAX_BY_LIST_BYTES >> 20:,}. Take fewer fields, or filter the table"
             )
-        if group.rows and grouping.measures and is_held_whole(grouping, side, group):  # No sweep will see it.
+        if group.rows and grouping.measures and is_held_whole(job, grouping, side, group):  # No sweep will see it.
             with repeated_keys(job, grouping):
                 group_by_key(pa.concat_batches(batches_of(group)))[0].refuse_repeats(side)
 
@@ -141,7 +124,7 @@ def _sides(job: Job, log: Log, number: int) -> dict[str, tuple[Grouping, str]]:
     return {group_name(*each): each for each in wanted}
 
 
-def _note_times(job: Job, log: Log, checked: CheckedRows, result: SentUnit) -> None:
+def _note_times(job: Job, log: Log, checked: CheckedRows, result: Sent) -> None:
     """Filtered rows count too: they show how far the log reaches."""
     left_out = (checked.flag(FILTERED) | checked.flag(UNSEEN)) & log.picked.is_cut_short
     times = checked.flag(TIME)[~(left_out | checked.has(Fate.REJECTED))]

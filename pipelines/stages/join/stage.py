@@ -1,34 +1,46 @@
-"""The joins of a job as a chain of phases: each table in turn, then the input."""
+"""The joins of a job as stages. A log's rounds begin once the tables that it joins are published."""
 
-from collections.abc import Iterable
 from functools import partial
-from typing import Any
-
-import apache_beam as beam
 
 from recprep.pipelines.runners.job import Job
-from recprep.pipelines.stages.join import answer, send, tables
-from recprep.pipelines.stages.join.results import sent, swept
-from recprep.pipelines.stages.phase import Phase
-from recprep.pipelines.stages.shuffle.regroup import MergeRuns
-from recprep.pipelines.stages.state.index import check_file, earlier_files
+from recprep.pipelines.stages.join import answer, send
+from recprep.pipelines.stages.join.results import Sent, may_need_sorting, sent, swept
+from recprep.pipelines.stages.phase import Phase, Stage, light
+from recprep.pipelines.stages.shuffle.regroup import merging
+from recprep.transforms.plan.joins.logs import Log
 
 
-@beam.ptransform_fn
-def JoinRows(previous: beam.PCollection, job: Job) -> beam.PCollection:
+def joining(job: Job) -> list[Stage]:
     """Afterwards, `check_rows` gives the input's rows with their joined columns."""
-    steps: Iterable[Any]
-    if job.plan.config.keep_state:
-        previous |= "Check the state" >> Phase(job, "state", earlier_files, check_file, lambda *_: None)
-    if job.tables:
-        previous |= "Cut tables" >> Phase(job, tables.UNITS, tables.list_groups, tables.cut, tables.gather)
+    stages, ends = list[list[Phase]](), dict[str | None, int]()
     for name, log in job.plan.logs.items():
-        for number in range(len(log.rounds) + bool(name)):
-            steps = (partial(step, name, number) for step in (send.list_units, send.send_unit, send.gather))
-            previous |= f"Send {log.number}.{number}" >> Phase(job, sent(log, number), *steps)
-            if number < len(log.rounds):
-                previous |= f"Merge records {log.number}.{number}" >> MergeRuns(job, sent(log, number))
-                steps = (partial(step, name, number) for step in (answer.list_parts, answer.answer_part, answer.gather))
-                previous |= f"Answer {log.number}.{number}" >> Phase(job, swept(log, number), *steps)
-                previous |= f"Merge answers {log.number}.{number}" >> MergeRuns(job, swept(log, number))
-    return previous
+        groupings = (grouping for some in log.rounds for grouping in some)
+        tables = (side.table for grouping in groupings for side in grouping.sides.values() if side.table)
+        start, own = max((ends[table] for table in tables), default=0), _stages_of(job, log)
+        ends[name] = start + len(own)
+        stages += [[] for _ in range(len(stages), ends[name])]
+        for at, phases in enumerate(own, start):
+            stages[at] += phases
+    return [*stages]
+
+
+def _stages_of(job: Job, log: Log) -> list[Stage]:
+    stages: list[Stage] = []
+    for number, groupings in enumerate(log.rounds):
+        tasks, work, finish = (
+            partial(step, log.name, number) for step in (answer.list_parts, answer.answer_part, answer.gather)
+        )
+        own = [
+            [_sending(log, number)],
+            *merging(job, sent(log, number)),
+            [Phase(swept(log, number), tasks, work, answer.Swept, finish)],
+            *merging(job, swept(log, number)),
+        ]
+        has_work = any(may_need_sorting(job, grouping) for grouping in groupings)
+        stages += own if has_work else light(own)
+    return [*stages, [_sending(log, len(log.rounds))]] if log.name else stages
+
+
+def _sending(log: Log, number: int) -> Phase:
+    tasks, work, finish = (partial(step, log.name, number) for step in (send.list_units, send.send_unit, send.gather))
+    return Phase(sent(log, number), tasks, work, Sent, finish)

@@ -15,7 +15,7 @@ from recprep.pipelines.sources.checked import refuse_bad_rows
 from recprep.pipelines.sources.files.listing import list_inputs
 from recprep.pipelines.stages.read.guards import RejectBudget, read_unchanged
 from recprep.pipelines.stages.read.tally import Tally
-from recprep.pipelines.stages.read.units import cut_group, group_files
+from recprep.pipelines.stages.read.units import group_files, is_large, unit_bytes
 from recprep.schemas.features import Field
 from recprep.transforms.core import arrow
 from recprep.transforms.plan import Plan
@@ -75,7 +75,8 @@ def _list_files(_: Any, config: Any, fixed: Any) -> Any:
 
 def _cut(grouped: Any, source: Any, reader: Any) -> Any:
     number, ((files, total),) = grouped
-    for part, pieces in enumerate(cut_group(source, files, total)):
+    cut = source.cut(files[0], unit_bytes(total)) if is_large(files[0], total) else ()
+    for part, pieces in enumerate([[piece] for piece in cut] or [list(map(Piece, files))]):
         yield reader << 48 | number << 20 | part, (pieces, total)
 
 

@@ -18,11 +18,11 @@ from apache_beam.transforms.window import GlobalWindows
 from recprep.pipelines.report.counts import NO_SPLIT
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.sources.base import CHUNK_BYTES, CHUNK_ROWS, Chunk, InputFile, Origins, Piece, TableChunk
-from recprep.pipelines.stages.phase import result_of
 from recprep.pipelines.stages.read.batches import ORDINAL_BITS, ORIGIN, ORIGIN_TYPE, Account
 from recprep.pipelines.stages.read.elements import InMemory, content_hashes, tables_of
 from recprep.pipelines.stages.read.rejects import write_rejects
-from recprep.pipelines.stages.read.units import READ, InputUnits, Unit
+from recprep.pipelines.stages.read.units import READ, InputUnits, Unit, input_units
+from recprep.pipelines.stages.shuffle.group import Group
 from recprep.pipelines.stages.shuffle.merge import KeyRange, merged
 from recprep.pipelines.stages.shuffle.runs import SUBORDER, RunWriter
 from recprep.schemas.errors import BadRow, ConfigError
@@ -159,7 +159,7 @@ def _list_units(job: Job, runs: Iterable[Any], accounts: Sequence[Account]) -> I
     read, parts = InputUnits(size=0), list[tuple[Sequence[Piece], str, KeyRange]]()
     for group, found in runs:
         if found:
-            read.add_runs(group, found)
+            read.add(InputUnits(groups={group: Group.of(found)}))
     for number, account in enumerate(accounts):
         read.tally.add(account.tally)
         read.counted_in[account.unit] = account.counted_in
@@ -189,7 +189,7 @@ def _chunk_rows(job: Job) -> int:
 
 def staged_chunks(job: Job, unit: Unit) -> Iterator[Chunk]:
     assert unit.staged, "the unit is not of staged rows"
-    (group, keys), read, most = unit.staged, result_of(job, READ), _chunk_rows(job)
+    (group, keys), read, most = unit.staged, input_units(job), _chunk_rows(job)
     files = [piece.file for piece in unit.pieces]
     for batch in merged(read.groups[group].layers, keys):
         for rows in (batch[start : start + most] for start in range(0, len(batch), most)):

@@ -9,8 +9,8 @@ import pyarrow as pa
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.sources.checked import CheckedRows
 from recprep.pipelines.stages.sampler.items import ItemFeatures
+from recprep.pipelines.stages.shuffle.group import Group
 from recprep.pipelines.stages.shuffle.merge import KeyRange, merged, with_whole_keys
-from recprep.pipelines.stages.shuffle.regroup import Group
 from recprep.pipelines.stages.shuffle.runs import Run, RunWriter
 from recprep.schemas.config import TRAIN
 from recprep.schemas.sampler import ITEM_KEY, USER_KEY

@@ -13,7 +13,7 @@ from recprep.pipelines.stages.sampler.edges import user_lists
 from recprep.pipelines.stages.sampler.items import ItemFeatures, alias_table, log_probabilities
 from recprep.pipelines.stages.sampler.of_rows import COUNT, Pairs, train_items
 from recprep.pipelines.stages.sampler.tables import ITEM, WEIGHT, FileTable, NamedTable, SamplerTable
-from recprep.pipelines.stages.shuffle.regroup import Group
+from recprep.pipelines.stages.shuffle.group import Group
 from recprep.schemas.errors import DataError
 from recprep.schemas.features import VARIABLE, Feature, Schema
 from recprep.schemas.output import Output

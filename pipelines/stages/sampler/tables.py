@@ -15,7 +15,7 @@ from recprep.pipelines.sources.base import Chunk, InputFile, Piece, Source
 from recprep.pipelines.sources.compat.graph_table import ID_TYPES, WEIGHT_TYPES, TypedTextSource, has_typed_header
 from recprep.pipelines.sources.detect import detect_format
 from recprep.pipelines.stages.join.reading import rows_in_round
-from recprep.pipelines.stages.join.tables import units_of_log
+from recprep.pipelines.stages.read.cuts import units_of_log
 from recprep.pipelines.stages.read.guards import read_unchanged
 from recprep.pipelines.stages.sampler.listing import table_of
 from recprep.schemas.errors import BadRow, DataError

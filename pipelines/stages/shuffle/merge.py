@@ -9,13 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from recprep.pipelines import storage
+from recprep.pipelines.stages.shuffle.pages import Layer, Page, listed_runs
 from recprep.pipelines.stages.shuffle.runs import SUBORDER, Run, RunReader, sort_rows
 from recprep.transforms.core.step import ORDER
 
 MERGE_BYTES = 64 << 20
 
-Layer = Sequence[Run]
-"""Runs whose rows are in order from one to the next."""
 Adapt = Callable[[int, pa.RecordBatch], pa.RecordBatch]
 """Gives a block of the layer with some number the columns that all layers must have."""
 
@@ -26,7 +25,7 @@ class KeyRange(NamedTuple):
     low: int | None = None
     high: int | None = None
 
-    def meets(self, run: Run) -> bool:
+    def meets(self, run: Run | Page) -> bool:
         return (self.low is None or run.high >= self.low) and (self.high is None or run.low < self.high)
 
     def within(self, keys: np.ndarray) -> tuple[int, int]:
@@ -50,7 +49,7 @@ def merged(layers: Sequence[Layer], keys: KeyRange, adapt: Adapt | None = None) 
 
 def unsorted(layers: Sequence[Layer], keys: KeyRange, adapt: Adapt | None = None) -> Iterator[list[pa.RecordBatch]]:
     """For each batch of `merged`, its rows from each layer."""
-    runs = [(number, run) for number, layer in enumerate(layers) for run in layer if keys.meets(run)]
+    runs = [(number, run) for number, layer in enumerate(listed_runs(layers, keys.meets)) for run in layer]
     # A disk hardly waits, and each further thread's allocator would keep the memory that its blocks took.
     each: Any = map if all(storage.is_local(run.path) for _, run in runs[:1]) else storage.each
     readers = list(each(RunReader, [run for _, run in runs]))

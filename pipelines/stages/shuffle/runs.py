@@ -32,8 +32,6 @@ _BLOCK_BYTES, _LARGEST_BLOCK_BYTES, _BLOCK_BYTES_A_COLUMN = 512 << 10, 2 << 20, 
 
 @dataclass(slots=True)
 class Run:
-    """It has slots, since a large job's workers hold hundreds of thousands."""
-
     path: str
     rows: int
     bytes: int

@@ -8,7 +8,8 @@ from pydantic import BaseModel
 from recprep.pipelines import storage
 from recprep.pipelines.dataset.checksums import CheckedFiles
 from recprep.pipelines.runners.job import Job
-from recprep.pipelines.stages.shuffle.regroup import Group
+from recprep.pipelines.stages.phase import Phase
+from recprep.pipelines.stages.shuffle.group import Group
 
 STATE = "state"
 INDEX = f"{STATE}/state.json"
@@ -73,11 +74,15 @@ def earlier_state(job: Job) -> State:
     return job.shared(EARLIER_INDEX, read)
 
 
-def earlier_files(job: Job) -> Iterator[str]:
+def checking_state(job: Job) -> Phase:
+    return Phase("state", _earlier_files, _check_file, is_light=not (job.continues or job.plan.scores))
+
+
+def _earlier_files(job: Job) -> Iterator[str]:
     state = earlier_state(job)
     runs = (run for group in state.groups.values() for layer in group.layers for run in layer)
     return (run.path.removeprefix(storage.join(state.folder, "")) for run in runs)
 
 
-def check_file(job: Job, name: str) -> None:
+def _check_file(job: Job, name: str) -> None:
     job.shared("earlier files", lambda: CheckedFiles(earlier_state(job).folder)).require(name)

@@ -1,39 +1,31 @@
 """Deals the runs of each split to shards of even size: the global shuffle."""
 
 import math
-from collections.abc import Iterator
-from itertools import chain
-
-import apache_beam as beam
-from pydantic import BaseModel
 
 from recprep.pipelines.dataset.layouts.shard_writer import ShardWriter
 from recprep.pipelines.runners.job import Job, WroteShards
-from recprep.pipelines.stages.phase import result_of
-from recprep.pipelines.stages.shuffle.regroup import Group, Part, Regroup, merged_groups
+from recprep.pipelines.stages.phase import Stage, light, result_of
+from recprep.pipelines.stages.shuffle.group import Group
+from recprep.pipelines.stages.shuffle.regroup import Part, merged_groups, regrouping
+from recprep.pipelines.stages.sums import Sum
 from recprep.pipelines.stages.transform import TRANSFORM
 from recprep.pipelines.stages.write.groups import as_groups, first_number
+from recprep.pipelines.stages.write.sinks import needs_runs
 from recprep.schemas.features import GROUP_MASK
-from recprep.schemas.manifest import Shard
 
 SHARDS = "shards"
 _SHARD_BYTES = 64 << 20
 
 
-class Shards(BaseModel):
-    by_split: dict[str, list[Shard]]
+class Shards(Sum, WroteShards):
     rows: int = 0
     """As the shards hold them, but with each candidate of a group as one."""
 
 
-class WrotePart(WroteShards):
-    rows: int
-
-
-@beam.ptransform_fn
-def WriteShards(transformed: beam.PCollection, job: Job) -> beam.PCollection:
-    """Finishes with all the job's `Shards`, also those that were written directly."""
-    return transformed | "Shuffle" >> Regroup(job, TRANSFORM, SHARDS, shard_count, _write_shard, _gather)
+def writing_shards(job: Job) -> list[Stage]:
+    """It finishes with all the job's `Shards`, also those that were written directly."""
+    stages = regrouping(job, TRANSFORM, SHARDS, shard_count, _write_shard, Shards, _gather)
+    return stages if any(needs_runs(job.plan.config, split) for split in job.plan.splits) else light(stages)
 
 
 def shard_count(job: Job, split: Group) -> int:
@@ -44,7 +36,7 @@ def shard_count(job: Job, split: Group) -> int:
     return min(split.rows, output.num_shards or (math.ceil(size / output.shard_size) if output.shard_size else default))
 
 
-def _write_shard(job: Job, part: Part) -> WrotePart | None:
+def _write_shard(job: Job, part: Part) -> Shards | None:
     schema, batches, count = job.plan.schema, part.batches, 0
     if schema.groups:
         split = merged_groups(job, TRANSFORM)[part.group]
@@ -60,15 +52,12 @@ def _write_shard(job: Job, part: Part) -> WrotePart | None:
             del rows  # Or two batches would be held while the next is merged.
             rows = next(batches, None)
         shard = writer.finish()
-        return WrotePart(shards={part.group: [shard]}, rows=count if schema.size else shard.rows)
+        return Shards(shards={part.group: [shard]}, rows=count if schema.size else shard.rows)
 
 
-def _gather(job: Job, results: Iterator[WrotePart | None]) -> Shards:
-    found = Shards(by_split={split: [] for split in job.plan.splits})
+def _gather(job: Job, total: Shards) -> Shards:
     direct = result_of(job, TRANSFORM).shards
-    whole = WrotePart(shards=direct, rows=sum(shard.rows for shards in direct.values() for shard in shards))
-    for part in chain([whole], filter(None, results)):
-        found.rows += part.rows
-        for split, shards in part.shards.items():
-            found.by_split[split] += shards
-    return found
+    whole = Shards(shards={split: list(direct.get(split, ())) for split in job.plan.splits})
+    whole.rows = sum(shard.rows for shards in direct.values() for shard in shards)
+    whole.add(total)
+    return whole

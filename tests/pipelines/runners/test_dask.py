@@ -204,7 +204,7 @@ def test_a_scheduler_that_does_not_answer_is_named(cluster, place, clean):
 
 
 def test_a_worker_killed_in_each_stage(cluster, place, clean):
-    fatal = {"read.all", "pass-1-summaries/2", "pass-1/1", "transform/3", "transform.all", "shards/2"}
+    fatal = {"cuts.all", "pass-1-summaries/2", "pass-1/1", "transform/3", "transform.all", "shards/2"}
     for task in (*fatal, "commit:report.html"):
         cluster.order("die", task)
     driver = on_dask(cluster, upload(clean.job, place), place)

@@ -196,7 +196,7 @@ def test_a_workers_missing_permission_fails_the_job_once_and_keeps_its_work(tmp_
     ended = run(local[0], tmp_path, *SHARED)
     (orders / "refuse").unlink()
     assert ended.code == 1 and "Permission denied" in ended.output and "starts again" not in ended.output, ended.output
-    assert list(tmp_path.glob("_recprep_work/*/finished/read.all"))
+    assert list(tmp_path.glob("_recprep_work/*/finished/cuts.all"))
 
 
 def _fill_the_disk_and_free_it(job, out, copy):

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import recprep
-from benchmarks import large_plan
 from recprep.pipelines import storage
 from recprep.pipelines.stages.read import units
+from recprep.pipelines.stages.shuffle import group as group_module
 from recprep.pipelines.stages.shuffle import merge, regroup, runs
 from recprep.transforms.core.step import ORDER
 from recprep.transforms.core.views import without_views
@@ -30,7 +30,7 @@ def small_blocks():
 @given(st.integers(0, 2**32), st.sampled_from([1, 3, 500]), st.sampled_from([[], [ORDER], [ORDER, runs.SUBORDER]]))
 @small_blocks()
 def test_parts_are_the_stable_sort_in_small_batches(tmp_path_factory, seed, distinct, keys):
-    dice, folder, group = np.random.default_rng(seed), tmp_path_factory.mktemp("runs"), regroup.Group()
+    dice, folder, group = np.random.default_rng(seed), tmp_path_factory.mktemp("runs"), group_module.Group()
     columns = {
         ORDER: dice.choice(dice.integers(-(2**63), 2**63 - 1, distinct), 900),
         runs.SUBORDER: dice.integers(4, size=900),
@@ -38,7 +38,10 @@ def test_parts_are_the_stable_sort_in_small_batches(tmp_path_factory, seed, dist
     table = pa.record_batch({"id": np.arange(900)} | {name: columns[name] for name in keys})
     for number, rows in enumerate(np.split(np.arange(900), np.sort(dice.choice(900, 4)))):
         (writer := runs.RunWriter(str(folder / str(number)))).add(table.take(rows))
-        group.add(writer.finish())
+        written = group_module.Group.of(writer.finish())
+        if dice.random() < 0.5:
+            written.shelve(str(folder / f"page-{number}"))
+        group.add(written)
     parts = [list(merge.merged(group.layers, each)) for each in group.ranges(dice.integers(1, 6))]
     ids = [row for part in parts for batch in part for row in batch["id"].to_pylist()]
     assert ids == sorted(range(900), key=lambda row: [columns[name][row] for name in keys])
@@ -78,21 +81,9 @@ def test_no_changed_byte_of_a_run_goes_unnoticed(tmp_path):
             runs.RunReader(run).blocks()
 
 
-def test_the_planner_counts_the_requests_and_batches_of_a_real_merge(tmp_path, monkeypatch):
-    monkeypatch.setattr(runs, "_LARGEST_BLOCK_BYTES", 1 << 9)  # All sizes are 1,024 times smaller.
-    monkeypatch.setattr(merge, "MERGE_BYTES", 64 << 10)
-    keys, group = np.random.default_rng(0).integers(-(2**63), 2**63 - 1, (64, 6 << 10)), regroup.Group()
-    group.add(runs.write_run(str(tmp_path / str(n)), pa.record_batch({ORDER: np.sort(keys[n])})) for n in range(64))
-    requests, read, ranges = [], storage.read_range, group.ranges(64)
-    monkeypatch.setattr(storage, "read_range", lambda *place: requests.append(place) or read(*place))
-    batches = {len(list(merge.merged(group.layers, each))) for each in ranges[1::16]}
-    planned = large_plan.reading(group.layers, ranges)
-    assert batches == {planned[1]} and 0.8 * planned[0] < 16 * len(requests) <= planned[0]
-
-
 def test_rows_that_are_large_only_in_memory_are_merged_in_rounds(tmp_path, monkeypatch):
     monkeypatch.setattr(units, "_MAX_FILES", 1)
-    monkeypatch.setattr(regroup, "FAN_IN", 2)
+    monkeypatch.setattr(group_module, "FAN_IN", 2)
     job = table_config(tmp_path / "in", {"text": ["a" * 4000] * 200}, files=4, output={"shuffle": True})
     stored = sum(file.size for file in storage.walk(str(tmp_path / "in")))
     monkeypatch.setattr(regroup, "_SMALL_JOB_BYTES", 8 * stored)
@@ -109,7 +100,7 @@ def test_rounds_of_merging_change_no_byte(tmp_path, monkeypatch):
     run(job, tmp_path / "direct")
     fan_ins, read = [], regroup.merged
     monkeypatch.setattr(regroup, "merged", lambda layers, keys: fan_ins.append(len(layers)) or read(layers, keys))
-    monkeypatch.setattr(regroup, "FAN_IN", 2)
+    monkeypatch.setattr(group_module, "FAN_IN", 2)
     monkeypatch.setattr(regroup, "_SMALL_JOB_BYTES", 0)
     monkeypatch.setattr(runs, "RUN_BYTES", 10_000)
     gather = regroup._gather
@@ -127,10 +118,3 @@ def test_rounds_of_merging_change_no_byte(tmp_path, monkeypatch):
             run(job, tmp_path / "rounds")
     run(job, tmp_path / "rounds")
     assert max(fan_ins) == 3 and shard_bytes(tmp_path / "rounds") == shard_bytes(tmp_path / "direct")
-
-
-@pytest.mark.parametrize("files", [1000, 5000])
-def test_pieces_and_records_grow_in_proportion_to_the_data(files):
-    steps = list(large_plan.steps(files))
-    assert all(step.pieces < 600 * files and len(step.record) < 1400 * files for step in steps)
-    assert all(step.pieces <= 4 * regroup.FAN_IN * step.tasks for step in steps if step.name.startswith("merge"))

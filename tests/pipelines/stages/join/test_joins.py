@@ -4,9 +4,10 @@ import apache_beam as beam
 import pytest
 
 from recprep import pipelines
+from recprep.pipelines.stages import phase
 from recprep.pipelines.stages.join import answer, attach, results
 from recprep.pipelines.stages.read import units
-from recprep.pipelines.stages.shuffle import merge, regroup, runs
+from recprep.pipelines.stages.shuffle import group, merge, regroup, runs
 from tests.pipelines.stages.join import oracle
 from tests.pipelines.stages.join.logs import CONFIG, LOG, START, job, random_logs, rows_of, written
 from tests.support import fields, read_all, run, shard_bytes
@@ -30,7 +31,8 @@ def little_memory(monkeypatch):
         (runs, "_BLOCK_BYTES_A_COLUMN", 1),
         (merge, "MERGE_BYTES", 1500),
         (units, "_MIN_BYTES", 1),
-        (regroup, "FAN_IN", 2),
+        (group, "FAN_IN", 2),
+        (phase, "CREW", 3),
     ]:
         monkeypatch.setattr(module, name, value)
 
