@@ -1,0 +1,79 @@
+"""A model of a job of 10 TB on many workers, from the tasks of the real graph on a store that adds 50 ms a request."""
+
+import math
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks import contenders, scaled_job
+from benchmarks.slow_store import Account, SlowStore
+
+_LATENCY, _THREADS = 0.05, 48
+_FILES, _SHRUNK, _SIZES = 100_000, 8192, (1400, 2100, 2800)
+"""With these sizes each phase has several crews."""
+_WHOLE_FILES, _USERS = 2, 2_000_000
+
+
+class Stage(NamedTuple):
+    """At 10 TB."""
+
+    serial: float
+    tasks: float
+    work: float
+    """The seconds of all its tasks."""
+    requests: float
+
+    def seconds(self, workers: int) -> float:
+        """The last wave of tasks takes as long as a full one."""
+        return self.serial + (math.ceil(self.tasks / workers) * self.work / self.tasks if self.tasks else 0)
+
+
+def main(scale: float, workdir: Path) -> None:
+    if not contenders.wanted("recprep"):
+        return
+    sizes = [max(round(size * scale), size // 200) for size in _SIZES]
+    whole, shrunk = (
+        _measure(_WHOLE_FILES, round(1 / min(scale, 1)), _USERS),
+        [_measure(n, _SHRUNK, 1000) for n in sizes],
+    )
+    names = dict.fromkeys(name for spent in (shrunk[-1], whole) for name in (*spent.serial, *spent.tasks))
+    stages = {name: _at_full_size(name, whole, sizes, shrunk) for name in names}
+    for name, stage in list(stages.items()):
+        if name.endswith("round-1"):  # These sizes need no second round, which does what the first does.
+            stages[name.replace("round-1", "round-2")] = stage
+    print(f"{'':32}{'tasks':>10}{'requests':>14}{'worker-hours':>14}{'serial s':>10}{'1,000 workers':>15}")
+    for name, stage in stages.items():
+        counts = f"{stage.tasks:>10,.0f}{stage.requests:>14,.0f}{stage.work / 3600:>14.1f}"
+        print(f"  {name:30}{counts}{stage.serial:>10.1f}{stage.seconds(1000):>15.0f}")
+    serial = sum(stage.serial for stage in stages.values())
+    few, many = (sum(stage.seconds(workers) for stage in stages.values()) for workers in (100, 1000))
+    print(f"{whole.barriers} barriers; {few:,.0f} s on 100 workers, and {many:,.0f} s on 1,000")
+    print(f"Serial: {serial:.0f} s, {serial / many:.1%} (goal: under 5%). Speed-up: {few / many:.1f}× (goal: 8×)")
+
+
+def _measure(files: int, shrunk: int, users: int) -> scaled_job.Spent:
+    store = SlowStore(_LATENCY)
+    with store.in_use(), scaled_job.as_a_large_job(shrunk):
+        spent = scaled_job.run(scaled_job.write_logs(store, files, shrunk, users), _THREADS if shrunk == _SHRUNK else 2)
+    tasks = [account for some in spent.tasks.values() for account in some]
+    serial, requests = sum(account.seconds for account in spent.serial.values()), sum(each.requests for each in tasks)
+    print(f"{files:,} files: {len(tasks):,} tasks, {requests:,} requests, {serial:.1f} s serial", flush=True)
+    return spent
+
+
+def _at_full_size(name: str, whole: scaled_job.Spent, sizes: list[int], shrunk: list[scaled_job.Spent]) -> Stage:
+    """What grows with the number of files comes from the shrunk jobs, and what grows with their bytes from the whole."""
+
+    def grown(values: list[float]) -> float:
+        return max(np.polyfit(sizes, values, 1)[0], 0) * _FILES
+
+    serial = [spent.serial.get(name, Account()).seconds for spent in (whole, *shrunk)]
+    tasks, times = shrunk[-1].tasks.get(name, []), _FILES / sizes[-1]
+    of_bytes = sum(account.cpu for account in whole.tasks.get(name, ())) * _FILES / _WHOLE_FILES
+    if name.endswith(("-thinned", "-files")):  # `top_k` bounds their rows.
+        return Stage(max(serial) + grown(serial[1:]), 1, sum(each.seconds for each in whole.tasks.get(name, ())), 0)
+    work = sum(account.waited for account in tasks) * times + max(of_bytes, sum(each.cpu for each in tasks) * times)
+    return Stage(
+        max(serial) + grown(serial[1:]), len(tasks) * times, work, sum(each.requests for each in tasks) * times
+    )

@@ -1,0 +1,163 @@
+"""A bucket in memory whose every request takes time, and the accounts of what each task spends."""
+
+import bisect
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+from unittest import mock
+
+from recprep.pipelines import storage
+from recprep.pipelines.storage import objects
+from recprep.pipelines.storage.base import File
+from recprep.pipelines.storage.objects import ObjectStore, Page, Version
+
+ROOT = "gs://model"
+_CLIENT_SECONDS, _SECONDS_A_LISTED_NAME, _BYTES_A_SECOND = 0.001, 0.0001, 100e6
+"""What a real client adds: CPU time for each request and for each name that it lists, and the transfer."""
+_PAGE = 1000
+
+_thread = threading.local()
+
+
+@dataclass
+class Account:
+    cpu: float = 0
+    waited: float = 0
+    requests: int = 0
+
+    @property
+    def seconds(self) -> float:
+        """As if a task never computed while it waited."""
+        return self.cpu + self.waited
+
+
+@contextlib.contextmanager
+def charging(account: Account) -> Iterator[None]:
+    """What this thread spends within the block goes to `account`, and not to that of a block around it."""
+    outer = _switch(account)
+    try:
+        yield
+    finally:
+        _switch(outer)
+
+
+def _switch(account: Account | None) -> Account | None:
+    now, before = time.thread_time(), getattr(_thread, "account", None)
+    if before:
+        before.cpu += now - _thread.since
+    _thread.account, _thread.since = account, now
+    return before
+
+
+class _ChargingPool(ThreadPoolExecutor):
+    """Its threads wait side by side, but share a core."""
+
+    def map(self, function: Callable[..., Any], items: Iterable[Any]) -> Iterator[Any]:
+        def charged(item: Any) -> tuple[Any, Account]:
+            with charging(own := Account()):
+                return function(item), own
+
+        done = list(super().map(charged, items))
+        if done and (account := getattr(_thread, "account", None)):
+            waits = [own.waited for _, own in done]
+            account.cpu += sum(own.cpu for _, own in done)
+            account.requests += sum(own.requests for _, own in done)
+            account.waited += max(*waits, sum(waits) / self._max_workers)
+        return (result for result, _ in done)
+
+
+class SlowStore(ObjectStore):
+    name = "The model's store"
+
+    def __init__(self, latency: float) -> None:
+        self.latency = latency
+        self._objects: dict[str, tuple[bytes, Version]] = {}
+        self._paths: list[str] = []
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """It takes the place of every path below `ROOT`."""
+        system = storage._system
+        with (
+            mock.patch.object(storage, "_system", lambda path: self if path.startswith(ROOT) else system(path)),
+            mock.patch.object(storage, "ThreadPoolExecutor", _ChargingPool),
+            mock.patch.object(objects, "ThreadPoolExecutor", _ChargingPool),
+        ):
+            yield
+
+    def hold(self, path: str, content: bytes) -> None:
+        """Stores a file at no cost."""
+        with self._lock:
+            if path not in self._objects:
+                bisect.insort(self._paths, path)
+            self._objects[path] = content, Version(File(path, len(content), time.time()), object(), str(hash(content)))
+
+    def _spend(self, size: int = 0, names: int = 0) -> None:
+        time.sleep(self.latency)
+        if account := getattr(_thread, "account", None):
+            account.requests += 1
+            account.cpu += _CLIENT_SECONDS + _SECONDS_A_LISTED_NAME * names + size / _BYTES_A_SECOND
+            account.waited += self.latency
+
+    def _held(self, path: str, tag: Any = None) -> tuple[bytes, Version]:
+        if not (found := self._objects.get(path)) or (tag and found[1].tag is not tag):
+            self._spend()
+            raise _Refused(412 if found else 404)
+        return found
+
+    def _head(self, path: str) -> Version:
+        version = self._held(path)[1]
+        self._spend()
+        return version
+
+    def _get(self, path: str, span: range | None, tag: Any) -> bytes:
+        content = self._held(path, tag)[0]
+        content = content[span.start : span.stop] if span else content
+        self._spend(len(content))
+        return content
+
+    def _put(self, path: str, content: BinaryIO) -> None:
+        content.seek(0)
+        self._spend(len(data := content.read()))
+        self.hold(path, data)
+
+    def _list(self, folder: str, delimiter: str | None, token: str | None) -> Page:
+        files, folders, following = list[File](), list[str](), None
+        with self._lock:
+            at = bisect.bisect_left(self._paths, token or folder)
+            while at < len(self._paths) and (path := self._paths[at]).startswith(folder):
+                if len(files) + len(folders) == _PAGE:
+                    following = path
+                    break
+                if delimiter and (end := path.find(delimiter, len(folder))) >= 0:
+                    folders.append(path[: end + 1])
+                    at = bisect.bisect_left(self._paths, path[:end] + chr(ord(delimiter) + 1))
+                else:
+                    files.append(self._objects[path][1].file)
+                    at += 1
+        self._spend(names=len(files) + len(folders))
+        return Page(files, folders, following)
+
+    def _copy(self, source: str, target: str) -> None:
+        content = self._held(source)[0]
+        self._spend()
+        self.hold(target, content)
+
+    def _delete(self, path: str, tag: Any) -> None:
+        self._held(path, tag)
+        with self._lock:
+            if self._objects.pop(path, None):
+                del self._paths[bisect.bisect_left(self._paths, path)]
+        self._spend()
+
+    def _status(self, error: Exception) -> tuple[int, str] | None:
+        return (error.args[0], "refused") if isinstance(error, _Refused) else None
+
+
+class _Refused(Exception):
+    """With an HTTP status."""
