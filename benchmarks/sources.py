@@ -34,6 +34,7 @@ _FIELDS = [
 _TABLES = ("delta", "iceberg")
 _OPTIONS: dict[str, dict[str, Any]] = {
     "rtp": {"input_type": "rtp", "selected_cols": "0,1"},
+    "rtp_v2": {"input_type": "rtp_v2"},
     "batch_tfrecord": {"input_type": "batch_tfrecord"},
     "kafka": {"input_type": "jsonl"},
     "criteo": {"input_type": "criteo", "input_fields": None},

@@ -23,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         type=_role,
-        metavar=f"NAME={'|'.join(ROLES)}",
-        help="what a column is, whatever it looks like; repeatable",
+        metavar="NAME=ROLE",
+        help=f"what a column is, whatever it looks like: {', '.join(ROLES)}; repeatable",
     )
     add(
         "--columns",
@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="WORD",
-        help="a label's word for 1; repeatable",
+        help="a label's value that means 1; repeatable",
     )
     add("--data", metavar="PATH", help="when converting: where the data is, in place of FILE's paths")
 

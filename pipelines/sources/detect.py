@@ -74,14 +74,23 @@ def detect_format(config: Table, files: Sequence[InputFile]) -> str:
     for pattern, what in _UNSUPPORTED.items():
         if re.match(pattern, head):
             raise DataError(f"{file.path}: recprep does not read {what}.")
-    if file.path.endswith(".bin") and len(files) % 3 == 0:
-        return "criteo"
+    if file.path.endswith(".bin") and re.search(rb"[\x00\x04-\x08]", head):
+        raise AmbiguousFormat(
+            f"{file.path}: its first bytes show no format. For Criteo's three binary files, set `input_type: criteo`."
+        )
     text = head.decode(config.codec, "replace").lstrip("\ufeff \t\r\n")
     if "\0" in text[:8] and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
         return "tfrecord"  # Its first length is damaged, or it is nothing that we know; the reader says so.
-    if re.match(r'\{\s*["}]|\[\s*\{', text) or re.search(r"\.(jsonl?|ndjson)(\.\w+)?$", file.path):
+    if re.match(r"""\{\s*(["}]|u?'[^']*':)|\[\s*\{""", text) or re.search(r"\.(jsonl?|ndjson)(\.\w+)?$", file.path):
         return "jsonl"
-    return "rtp" if config.selected_cols else "rtp_v2" if re.match(r"[\w.]+\x03", text) else "csv"
+    if config.selected_cols:
+        return "rtp"
+    if config.with_header is None and re.match(r"[^\r\n]*[\x02\x03]", text):
+        raise AmbiguousFormat(
+            f"{file.path}: its first line has the separators 0x02 or 0x03. Set `input_type: rtp` if a column packs the "
+            "features, `input_type: rtp_v2` for keys and values, or `input_type: csv` if the cells hold lists."
+        )
+    return "csv"
 
 
 def head_of(file: InputFile, size: int = _HEAD) -> bytes:

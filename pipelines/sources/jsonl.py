@@ -66,11 +66,7 @@ class JsonLinesSource(TextSource):
     def parse(self, rows: Rows) -> tuple[dict[str, Entries], dict[int, BadRow]]:
         found, valid = json_values.members(rows.cells, _keys(list(self.fields)))
         for row in np.flatnonzero(~valid & (rows.origins.ordinal == 0)).tolist():
-            if re.match(rb"\s*(\[|\{\s*$)", rows.cells.text(row)):
-                raise DataError(
-                    f"{rows.origins.describe(row)}: this is a JSON document, not an object a line. "
-                    "Convert it with `jq -c '.[]'` if it is an array, or else `jq -c .`"
-                )
+            refuse_other_syntax(rows.cells.text(row), rows.origins.describe(row))
         entries, bad_rows = {}, dict.fromkeys(np.flatnonzero(~valid).tolist(), _MALFORMED)
         for name, nested in _descend(found, {name: name for name in self.fields}, _Found(rows.cells)).items():
             values, splits, absent, _ = flat = _flatten(nested)
@@ -87,6 +83,23 @@ class JsonLinesSource(TextSource):
             if self.fields[name].length != 1 and splits is not None:
                 entries[name] = _as_if_alone(flat, entries[name], self.fields[name])
         return entries, bad_rows
+
+
+def refuse_other_syntax(first_line: bytes, place: str) -> None:
+    """A file whose first line is not JSON may have no row that is, so tolerating bad rows would be no remedy."""
+    if re.match(rb"\s*(\[|\{\s*$|\{[^\[]*\[\s*$)", first_line):
+        raise DataError(
+            f"{place}: this is one JSON document, not an object a line. "
+            "Convert it with `jq -c '.[]'` if it is an array, or else `jq -c .`"
+        )
+    if re.match(rb"\s*\{\s*u?'", first_line):
+        program = (
+            "import ast, json, sys; [print(json.dumps(ast.literal_eval(line))) for line in sys.stdin if line.strip()]"
+        )
+        raise DataError(
+            f"{place}: the lines are Python dicts with single quotes, not JSON. "
+            f"Convert the file with `python -c '{program}' < OLD > NEW`"
+        )
 
 
 def _leaves(value: Any, prefix: str = "") -> Iterator[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from recprep.schemas.errors import ConfigError
 
-ROLES = ("id", "number", "drop")
+ROLES = ("id", "list", "number", "time", "personal", "drop")
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,9 @@ import pyarrow.compute as pc
 
 from recprep.pipelines.sources.columns.conform import Entries, conform
 from recprep.pipelines.sources.columns.numerals import MISSING_WORDS
+from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Field
+from recprep.tools.init.answers import question
 
 
 @dataclass
@@ -27,10 +29,15 @@ class Column:
     """A TFRecord's feature can only be read as the kind that it has."""
     values: pa.Array = field(default_factory=lambda: pa.nulls(0))
     """The sample; of a list, its entries end to end. Floats are float64."""
+    role: str | None = None
+    """What the user has stated with `--as`. No guess may overrule it."""
+    is_label: bool = False
     chain: list[Any] = field(default_factory=list)
     comment: str = ""
     dropped: str = ""
     """Why it is no feature."""
+    warnings: list[str] = field(default_factory=list)
+    _texts: "Texts | None" = None
 
     def __post_init__(self) -> None:
         self.is_text = self.input_type == "STRING"
@@ -48,9 +55,11 @@ class Column:
         """Those of `log.movieID_2` are log, movie and id."""
         return [word.lower() for word in re.findall(r"[A-Z]+(?:s\b|(?![a-z]))|[A-Z]?[a-z]+", self.name)]
 
-    @functools.cached_property
+    @property
     def texts(self) -> "Texts":
-        return Texts(self.values)
+        if not self._texts or self._texts.values is not self.values:
+            self._texts = Texts(self.values)
+        return self._texts
 
     @property
     def numbers(self) -> np.ndarray:
@@ -63,11 +72,17 @@ class Column:
         values, problems = conform(Entries(self.values), as_field)
         return values, sorted(problems)
 
+    def question(self, doubt: str, **meanings: str) -> ConfigError:
+        """Asks for the column's role. `doubt` follows its name, and `meanings` says what each role would mean."""
+        roles = {"list" if role == "id" and self.is_list else role: meaning for role, meaning in meanings.items()}
+        return question(f"{self.name!r} {doubt}", *(("--as", f"{self.name}={role}", roles[role]) for role in roles))
+
 
 class Texts:
     """A column's distinct texts, but for those that mean a missing number."""
 
     def __init__(self, values: pa.Array) -> None:
+        self.values = values
         self.distinct, counts = pc.value_counts(values.drop_null()).flatten()
         filled = ~self.match("|".join(re.escape(word.decode()) for word in MISSING_WORDS))
         self.distinct, self.counts = self.distinct.filter(filled), counts.to_numpy()[filled]
@@ -79,12 +94,6 @@ class Texts:
     def share(self, pattern: str) -> float:
         """Of the rows."""
         return float(self.counts[self.match(pattern)].sum() / max(self.counts.sum(), 1))
-
-    def twins(self, pattern: str) -> list[str]:
-        """A text that matches, and the pattern's group in it, where that is among the texts too."""
-        shorter = pc.replace_substring_regex(self.distinct, pattern, r"\1")
-        found = np.flatnonzero(pc.and_(pc.not_equal(shorter, self.distinct), pc.is_in(shorter, self.distinct)))
-        return [texts[row].as_py().decode() for row in found[:1] for texts in (self.distinct, shorter)]
 
     def some(self, chosen: np.ndarray, most: int = 3) -> list[str]:
         return [text.decode(errors="replace") for text in self.distinct.filter(chosen)[:most].to_pylist()]

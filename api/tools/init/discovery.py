@@ -1,6 +1,5 @@
 """Finds out how files are written, and which columns they have."""
 
-import contextlib
 import json
 import re
 from collections import Counter
@@ -17,6 +16,7 @@ from recprep.pipelines.sources.columns.nested import leaves
 from recprep.pipelines.sources.columns.values import is_text
 from recprep.pipelines.sources.compat.rtp_v2 import BETWEEN_PAIRS, IN_PAIR
 from recprep.pipelines.sources.files.partitions import partitions
+from recprep.pipelines.sources.jsonl import refuse_other_syntax
 from recprep.pipelines.sources.parquet import open_parquet
 from recprep.pipelines.sources.records import read_records
 from recprep.pipelines.sources.sample import places
@@ -92,10 +92,6 @@ def _delimited(config: Table, files: Sequence[InputFile]) -> Found:
     options, header, rows = sniff(config, files)
     if rows and all(_LIBSVM.fullmatch(" ".join(row)) for row in rows):
         raise DataError(f"{files[0].path}: recprep does not read libsvm or libffm text. Save it as Parquet or CSV.")
-    if options["separator"] == ";" and header is None and any("\x02" in cell for cell in rows[0]):
-        packed = next(index for index, cell in enumerate(rows[0]) if "\x02" in cell)
-        width = rows[0][packed].count("\x02") + 1 + (packed > 0)
-        return {"input_type": "rtp", "selected_cols": sorted({0, packed})}, _numbered(width)
     stated = config.model_copy(update=options)
     filled = (file for file in _some(files) if top_rows(file, Dialect(config.encoding), 1))
     tops = [(file, sniff(stated, [file])) for file in filled] if files[1:] else []
@@ -123,6 +119,13 @@ def _lines(config: Table, files: Sequence[InputFile]) -> Iterator[bytes]:
         yield from part.columns[""].drop_null().to_pylist()
 
 
+def _rtp(config: Table, files: Sequence[InputFile]) -> Found:
+    """Takes the first of the outer columns, and the one that packs the features."""
+    cells = next(_lines(config, files), b"").decode(errors="replace").split(config.rtp_separator)
+    packed = next((index for index, cell in enumerate(cells) if BETWEEN_PAIRS in cell), len(cells) - 1)
+    return {"selected_cols": sorted({0, packed})}, _numbered(cells[packed].count(BETWEEN_PAIRS) + 1 + (packed > 0))
+
+
 def _rtp_v2(config: Table, files: Sequence[InputFile]) -> Found:
     pairs = (pair for line in _lines(config, files) for pair in line.decode(errors="replace").split(BETWEEN_PAIRS))
     return {}, [Column(key) for key in dict.fromkeys(pair.partition(IN_PAIR)[0] for pair in pairs if IN_PAIR in pair)]
@@ -143,10 +146,11 @@ def _json_lines(config: Table, files: Sequence[InputFile]) -> Found:
     found: dict[tuple[str, bool], None] = {}
     lines = 0
     for lines, line in enumerate(_lines(config, files), 1):
-        with contextlib.suppress(ValueError, RecursionError):  # The source says what is wrong with it.
+        try:
             found |= dict.fromkeys(_json_leaves(json.loads(line), "", False))
-        if lines == 1 and re.match(rb"\s*(\[|\{\s*$|\{[^\[]*\[\s*$)", line):
-            break
+        except (ValueError, RecursionError):  # The source says what is wrong with any other line.
+            if lines == 1:
+                refuse_other_syntax(line, files[0].path)
     names = dict.fromkeys(name for name, _ in found)
     if lines == 1 and len(files) == 1 and not (found and all("." not in name for name in names)):
         raise DataError(
@@ -208,6 +212,7 @@ def _criteo(config: Table, files: Sequence[InputFile]) -> Found:
 
 _FINDERS: dict[str, Callable[[Table, Sequence[InputFile]], Found]] = {
     "csv": _delimited,
+    "rtp": _rtp,
     "rtp_v2": _rtp_v2,
     "jsonl": _json_lines,
     "tfrecord": _examples,

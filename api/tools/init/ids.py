@@ -6,13 +6,14 @@ import numpy as np
 
 from recprep.tools.init.column import Column
 
-_ID = re.compile(
-    r"[uigp]?ids?|.{3,}(?<!pa)(?<!val)(?<!liqu)ids?|[gu]uid|.*code|key|idx|index|sku|ean|isbn|zip|no|nr|ver|version"
-)
-_THINGS = re.compile(
-    r"user|customer|client|visitor|member|account|session|item|product|article|movie|song|artist|author|ad|seller|shop|"
-    r"store|brand|cate?|category|genre|tag|country|region|city|device|site|channel|segment|type|class|group|status|"
-    r"gender|occupation|pos|position|hour|weekday|dow|day|month"
+KEY = r"[uigp]?ids?|.{3,}(?<!pa)(?<!val)(?<!liqu)ids?|[gu]uid|.*code|key|idx|index|zip|no|nr|ver|version"
+USERS = r"user|customer|client|visitor|member|reviewer|buyer"
+PEOPLE = rf"{USERS}|person|owner|employee|patient|guest|passenger|driver|student|sender|recipient|profile"
+ITEMS = r"item|prod|product|article|movie|song|video|book|ad|sku|ean|isbn|asin"
+THINGS = (
+    rf"{ITEMS}|session|shop|store|brand|publisher|title|cate?|category|genres?|tags?|country|state|region|city|device|site|"
+    r"channel|segment|type|class|group|section|department|colou?r|status|gender|occupation|pos|position|hour|weekday|"
+    r"dow|day|month"
 )
 _QUANTITIES = re.compile(
     r"is|has|n|num|count|cnt|total|sum|avg|mean|qty|quantity|amount|price|cost|cents|revenue|income|salary|balance|age|year|"
@@ -30,11 +31,12 @@ def named_as(column: Column) -> str | None:
     ['id', 'number', 'id', 'id', None, None]
     """
     words = [word for word in column.words if word not in ("list", "seq")] or [""]
-    if _ID.fullmatch(words[-1]) or re.fullmatch(r"[cC]\d+", column.name):
+    if re.fullmatch(KEY, words[-1]) or re.fullmatch(r"[cC]\d+", column.name):
         return "id"
     if any(map(_QUANTITIES.fullmatch, words)):
         return "number"
-    return "id" if "id" in words or "ids" in words or _THINGS.fullmatch(words[-1]) else None
+    is_entity = re.fullmatch(f"{USERS}|{THINGS}|account|artist|author|seller", words[-1])
+    return "id" if is_entity or "id" in words or "ids" in words else None
 
 
 def repeat_as_ids(numbers: np.ndarray) -> bool:

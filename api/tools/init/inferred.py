@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from recprep.pipelines.sources.files.listing import list_inputs
 from recprep.schemas.errors import ConfigError, DataError
 from recprep.schemas.inputs import Table
 from recprep.schemas.names import suggest
-from recprep.tools.init import leaks, numbers, times
+from recprep.tools.init import leaks
 from recprep.tools.init.answers import Answers, question
 from recprep.tools.init.column import Column
 from recprep.tools.init.discovery import discover
@@ -21,13 +21,14 @@ from recprep.tools.init.draft import Draft, is_literal
 from recprep.tools.init.events import propose_events
 from recprep.tools.init.folders import offer_window, propose_splits
 from recprep.tools.init.hdf5 import draft_for_tokens
-from recprep.tools.init.labels import check_label, choose_labels, read_yes_and_no
+from recprep.tools.init.labels import check_label, check_positives, choose_labels, read_yes_and_no
 from recprep.tools.init.lists import unpack_lists
-from recprep.tools.init.operations import choose_operations, is_personal
+from recprep.tools.init.numbers import decimal_mark, settle_number
+from recprep.tools.init.operations import choose_operations
 from recprep.tools.init.sample import read_sample, refuse_total_row
+from recprep.tools.init.times import settle_number_time, settle_text_time
 
 _ROWS_FOR_LEAKS = 50_000
-_DIGITS = r"(0|[1-9]\d{0,17})(\.0)?"  # As an integer, it has one hash however pandas saved it.
 
 
 def infer(path: str, answers: Answers) -> Draft:
@@ -46,18 +47,18 @@ def infer(path: str, answers: Answers) -> Draft:
         if name not in columns:
             hint = f" Repeat {flag} for each." if "," in name else suggest(name, columns)
             raise ConfigError(f"{flag}: there is no column {name!r}.{hint}")
-    read_sample(draft, list(columns.values()), files)
-    refuse_total_row(list(columns.values()), answers)
+    for name, role in answers.roles.items():
+        columns[name].role, columns[name].dropped = role, "as asked" if role == "drop" else ""
     labels = choose_labels(columns, answers, draft)
-    _settle_types(draft, list(columns.values()), labels, answers)
-    draft.config |= {"input_fields": [], "tasks": {label: {} for label in labels}, "preprocess": {}}
-    features = [column for name, column in columns.items() if name not in labels]
+    features = [column for column in columns.values() if not column.is_label]
+    read_sample(draft, list(columns.values()), files)
+    refuse_total_row(list(columns.values()))
+    _settle_columns(draft, list(columns.values()), answers)
+    draft.config |= {"input_fields": [], "tasks": {label.name: {} for label in labels}, "preprocess": {}}
     for label in labels:
-        check_label(columns[label], answers, draft)
-    for column in features:
-        choose_operations(column, answers.roles.get(column.name))
-    for label in labels:
-        _drop_leaks(draft, columns[label], [each for each in features if each.name not in answers.roles])
+        check_label(label, answers, draft)
+        _drop_leaks(draft, label, [each for each in features if not each.role])
+    check_positives(labels, answers, draft)
     _fill_in(draft, columns, features)
     propose_events(draft, features, list(columns))
     offer_window(draft, files)
@@ -76,31 +77,33 @@ def _name_columns(columns: Sequence[Column], names: Sequence[str], draft: Draft)
         draft.notes.append("The files do not name their columns, so they are numbered here. --columns names them.")
 
 
-def _settle_types(draft: Draft, columns: Sequence[Column], labels: Sequence[str], answers: Answers) -> None:
-    """Finds the lists, times and numbers in text. The decimal mark holds for all columns."""
-    for column in columns:
-        unpack_lists(column, column.name in labels)
-        if column.input_type == "STRING" and column.name in labels:
-            read_yes_and_no(column)
-        elif column.input_type == "STRING" and column.name not in answers.roles:
-            times.settle_text_time(column, answers)
-    texts = [each for each in columns if each.input_type == "STRING" and not (each.keeps_type or each.dropped)]
-    named = {*labels, *answers.roles}
-    texts = [each for each in texts if each.name in named or not is_personal(each) or each.texts.share(_DIGITS) == 1]
-    unsettled = [each for each in texts if answers.roles.get(each.name, "number") == "number"]
-    decimal = answers.decimal or numbers.decimal_mark(unsettled, draft.config.get("separator"))
+def _settle_columns(draft: Draft, columns: Sequence[Column], answers: Answers) -> None:
+    """Decides each column's type and chain, or asks about all the columns that are in doubt at once."""
+    questions: dict[str, ConfigError] = {}
+
+    def still_open() -> list[Column]:
+        return [column for column in columns if not column.dropped and column.name not in questions]
+
+    def settle(step: Callable[[Column], None]) -> None:
+        for column in still_open():
+            try:
+                step(column)
+            except ConfigError as error:
+                questions[column.name] = error
+
+    settle(unpack_lists)
+    settle(lambda each: read_yes_and_no(each, answers) if each.is_label else settle_text_time(each, answers.date_order))
+    decimal = answers.decimal or "."
+    if not answers.decimal and draft.config["input_type"] != "jsonl":
+        decimal = decimal_mark(still_open(), draft.config.get("separator"))
     if decimal != ".":
         draft.config["decimal"] = decimal
-    for column in unsettled:
-        if words := numbers.stand_ins(column):
-            column.options["null_values"] = words
-            draft.warnings.append(f"{column.name} holds numbers but for {words}, which null_values makes missing.")
-    for column in texts:
-        numbers.settle_number(column, decimal, answers)
-    for column in columns:
-        is_free = column.name not in labels and column.name not in answers.roles
-        if is_free and column.input_type in ("INT64", "FLOAT") and not is_personal(column):
-            times.settle_number_time(column)
+    settle(lambda each: settle_number(each, decimal))
+    settle(settle_number_time)
+    settle(lambda each: None if each.is_label else choose_operations(each))
+    if questions:
+        raise ConfigError("\n\n".join(map(str, questions.values())))
+    draft.warnings += [warning for column in columns for warning in column.warnings]
 
 
 def _drop_leaks(draft: Draft, label: Column, features: Sequence[Column]) -> None:
@@ -116,7 +119,9 @@ def _drop_leaks(draft: Draft, label: Column, features: Sequence[Column]) -> None
     for column in features:
         checked = not column.is_list and not column.dropped
         if checked and (evidence := leaks.leak(column.values.take(known), outcome[known])):
-            role = "id" if column.input_type == "STRING" or "vocabulary" in str(column.chain) else "number"
+            role = (
+                "id" if "vocabulary" in str(column.chain) else "personal" if "hash" in str(column.chain) else "number"
+            )
             column.chain, column.dropped = [], f"a likely leak of {label.name}: {evidence}"
             draft.warnings.append(
                 f"{column.name} is dropped, since it nearly determines {label.name}. "

@@ -4,20 +4,19 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from recprep.pipelines.sources.columns.values import without_null_values
 from recprep.schemas.features import Field
-from recprep.tools.init.answers import Answers, question
-from recprep.tools.init.column import Column, Texts
+from recprep.tools.init.answers import question
+from recprep.tools.init.column import Column
 from recprep.tools.init.ids import named_as, repeat_as_ids
+from recprep.tools.init.odd_cells import PLACEHOLDER, make_missing
+from recprep.tools.init.personal import is_personal
 
 _GROUP = r"([.,' ]|\xc2\xa0|\xe2\x80\xaf)"
 NUMBER = rf"[-+]?((\d+|[1-9]\d?\d?({_GROUP}\d\d\d)+)([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|[-+]?inf(inity)?"
 """With either decimal mark."""
 _SIGN = r"\s*(%|\$|\xe2\x82\xac|\xc2[\xa3\xa5]|\xc2\xa0)*\s*"  # Per cent and currencies, in UTF-8.
 _THOUSAND = r"[-+]?[1-9]\d?\d?[.,]\d\d\d"
-_PLACEHOLDER = r"[-?.*_]+|#[a-z/0]+[!?]?|unknown|missing|undefined|nil|n\.a\.?"
-_ROUNDED_ID = r"\d[.,]\d+e\+\d\d"
-_MOSTLY = 0.9
+_DIGITS = r"(0|[1-9]\d{0,17})(\.0)?"
 UNROUNDED = (0.0,)
 """A field that is `compared` with something is read as float64."""
 
@@ -26,8 +25,8 @@ def decimal_mark(columns: Sequence[Column], separator: str | None) -> str:
     """The mark that the numbers show. `1,234` alone shows none, nor does `1.234` between semicolons."""
     seen, doubts = set(), []
     for column in columns:
-        texts = column.texts
-        if texts.share(NUMBER) > 0.5 and not _is_code(texts):
+        if column.role in (None, "number") and _holds_numbers(column):
+            texts = column.texts
             numbers, unsure = texts.match(NUMBER), texts.match(_THOUSAND)
             for mark in ".,":
                 marked = numbers & texts.match(rf"[^{mark}]*[{mark}][^.,]*")
@@ -37,74 +36,64 @@ def decimal_mark(columns: Sequence[Column], separator: str | None) -> str:
                     doubts.append((column.name, texts.some(marked)[0].strip(), mark))
     if doubts and not seen:
         name, example, mark = doubts[0]
+        thousands = "thousands" if mark == "." else "thousands, which cannot be read unless you remove the commas"
         raise question(
             f"{name!r} holds numbers such as {example}. Is that a fraction, or thousands?",
             ("--decimal", mark, "a fraction"),
-            ("--decimal", ".,".replace(mark, ""), "thousands"),
+            ("--decimal", ".,".replace(mark, ""), thousands),
         )
     return "," if seen == {","} or ("," in seen and separator == ";") else "."
 
 
-def stand_ins(column: Column) -> list[str]:
-    """The few words among a column's numbers, such as `?`, that can only mean that there is none."""
-    texts = column.texts
-    numbers = texts.match(NUMBER)
-    if not numbers.any() or (~numbers).sum() > 5 or _is_code(texts):
-        return []
-    is_quantity = named_as(column) == "number" or (numbers.sum() > 10 and named_as(column) != "id")
-    words = texts.match(
-        rf"{_PLACEHOLDER}|[a-z ./_-]{{1,40}}" if is_quantity and texts.share(NUMBER) > _MOSTLY else _PLACEHOLDER
-    )
-    return texts.some(~numbers, 5) if (numbers | words).all() else []
-
-
-def settle_number(column: Column, decimal: str, answers: Answers) -> None:
-    """Gives text the narrowest type that reads all of it faithfully, if there is one."""
-    role = answers.roles.get(column.name)
-    if null_values := column.options.get("null_values"):
-        column.values = without_null_values(column.values, null_values)
-        column.texts = Texts(column.values)
-    texts = column.texts
-    if not len(texts.distinct):
+def settle_number(column: Column, decimal: str) -> None:
+    """Gives text the narrowest type that reads it faithfully, if there is one."""
+    if column.input_type != "STRING" or column.keeps_type:
+        return
+    if not len(column.texts.distinct):
         column.values = pa.nulls(len(column.values), column.values.type)
-    elif texts.share("true|false") == 1:
+    if column.texts.share("true|false") == 1:
         column.input_type, column.values = "BOOL", column.read(Field(column.name, "bool"))[0]
-    elif role == "number" or (texts.share(f"{_SIGN}({NUMBER}){_SIGN}") > _MOSTLY and not _is_code(texts)):
-        _read_numbers(column, decimal, role)
+    elif column.role in ("id", "list", "personal") or (not column.role and is_personal(column)):
+        if column.texts.share(_DIGITS) == 1:  # As an integer, an id is the same however pandas saved it.
+            column.input_type, column.values = "INT64", column.read(Field(column.name, "int64"))[0]
+    elif _holds_numbers(column):
+        _read_numbers(column, decimal)
 
 
-def _read_numbers(column: Column, decimal: str, role: str | None) -> None:
+def _holds_numbers(column: Column) -> bool:
+    if column.input_type != "STRING" or column.keeps_type:
+        return False
+    if column.role in ("number", "time"):
+        return True
+    texts = column.texts
+    is_hash = texts.match(r"([0-9a-f]{8})+").all() and not texts.match(r"\d+").all()
+    would_lose_digits = texts.match(r"0\d+|[2-9]\d{19}|\d{21,}|\+\d{8,}").any()
+    if (is_hash or would_lose_digits) and named_as(column) != "number":
+        return False
+    return texts.match(r".*\d.*").any() and texts.share(f"{_SIGN}({NUMBER}){_SIGN}|{PLACEHOLDER}") > 0.9
+
+
+def _read_numbers(column: Column, decimal: str) -> None:
     floats, refused = column.read(Field("", "float32", decimal=decimal, only_finite=True, compared=UNROUNDED))
-    numbers = floats.drop_null().to_numpy()
-    is_whole, meant_as = not (numbers % 1).any(), role or named_as(column)
-    if is_whole and not refused:
-        whole, not_int64 = column.read(Field("", "int64", decimal=decimal))
-        if not not_int64:
-            column.input_type, column.values = "INT64", whole
-            return
-    if meant_as == "id" and (role or not column.texts.match(_ROUNDED_ID).any()):
+    numbers, meant_as = floats.drop_null().to_numpy(), column.role or named_as(column)
+    is_whole = not (numbers % 1).any()
+    has_words = column.texts.share(f"{NUMBER}|{PLACEHOLDER}") < 1
+    if has_words and not meant_as and len(numbers) and is_whole and repeat_as_ids(numbers):
+        meant_as = "id"
+    if meant_as == "id" and (has_words or not is_whole) and not column.is_label:
+        return  # As text, every id stays itself.
+    if refused:
+        make_missing(column, refused, "time" if column.role == "time" else "number", f"1234{decimal}5")
+    whole, not_int64 = column.read(Field("", "int64", decimal=decimal))
+    if is_whole and not not_int64:
+        column.input_type, column.values = "INT64", whole
         return
     # A program prints numbers either with a fixed count of decimals or without zeros at the end.
     padded, short = (column.texts.some(column.texts.match(form), 1) for form in (r"\d+\.[1-9]0", r"\d+\.\d"))
     if not meant_as and len(column.texts.distinct) <= 100 and padded and short:
-        raise question(
-            f"{column.name!r} holds both {padded[0]} and {short[0]}. Is {padded[0]} the same as {padded[0][:-1]}?",
-            ("--as", f"{column.name}=number", "yes"),
-            ("--as", f"{column.name}=id", "no, as with versions"),
+        raise column.question(
+            f"holds both {padded[0]} and {short[0]}. Is {padded[0]} the same as {padded[0][:-1]}?",
+            number="yes",
+            id="no, as with versions",
         )
-    if not refused:
-        column.input_type, column.values = "FLOAT", floats
-    elif role != "drop" and (meant_as or not (len(numbers) and is_whole and repeat_as_ids(numbers))):
-        odd = [text[:40].decode(errors="replace") for text in column.values.take(refused).unique()[:3].tolist()]
-        raise question(
-            f"{column.name!r} looks like a quantity, but {str(odd)[1:-1]} cannot be read as a number like "
-            f"1234{decimal}5. To use it as one, save it so; or else what is it?",
-            ("--as", f"{column.name}=id", "each text is a category"),
-            ("--as", f"{column.name}=drop", "no feature"),
-        )
-
-
-def _is_code(texts: Texts) -> bool:
-    """Digits that no number would keep: padded with zeros, too many, a phone's, or a hash in hex."""
-    hashes = texts.match(r"([0-9a-f]{8})+").all() and not texts.match(r"\d+").all()
-    return bool(hashes or texts.match(r"0\d+|[2-9]\d{19}|\d{21,}|\+\d{8,}").any())
+    column.input_type, column.values = "FLOAT", floats

@@ -1,97 +1,98 @@
 """What to do with a column that is no label: a chain of operations, or a reason to drop it."""
 
-import re
-
 import numpy as np
-import pyarrow as pa
+import pyarrow.compute as pc
 
-from recprep.tools.init.answers import question
 from recprep.tools.init.column import Column
 from recprep.tools.init.ids import named_as, repeat_as_ids
+from recprep.tools.init.personal import ask_if_personal, is_personal
 
-_PERSONAL_NAME = re.compile(
-    r".*\b(e? ?mail|(tele|cell|mobile)?phone|tel|msisdn|ip|address|street|ssn|iban|passport|password|imei|surname|"
-    r"(first|last|full|user|customer|given|family) ?name|(mobile|card) (number|no|nr))( (address|addr|number|no|nr))?"
-    r"|mobile|name"
-)
-_PERSONAL_TEXT = (
-    r".*[^\s@](@|%(25)?40)[^\s@]+\.[a-z]{2,}.*",
-    r"(\+|00)\d[\d ()./-]{6,}|\(?\d{3}\)?[ .-]?\d{3}[ .-]\d{4}|\(?0\d[\d ()./-]{7,}",
-    r"(::ffff:)?(\d{1,3}\.){3}\d{1,3}([:/]\d+)?|\[?([0-9a-f]{0,4}:){3,7}[0-9a-f]{1,4}(\](:\d+)?)?",
-    r"([a-z][a-z\d+.-]*://|www\.)\S+|\S*/\S*\?\S+=\S*",  # A URL may hold a token, a password or an address.
-    r"\d{3}-\d\d-\d{4}|(\d{4}[ -]){3}\d{4}|[a-z]{2}\d\d( ?\d{4}){4}[ \d]*",
-)
 _ENOUGH_ROWS = 20
 _HASH = {"hash": {"buckets": 1_000_000}}
 
 
-def choose_operations(column: Column, role: str | None) -> None:
-    if column.input_type == "TIME" and role in ("id", "number"):
+def choose_operations(column: Column) -> None:
+    if column.input_type in ("TIME", "BOOL") and column.role not in (None, "time"):
         column.input_type = "INT64"
-    if role == "drop":
-        column.dropped = "as asked"
-    elif column.input_type == "TIME":
+    if column.input_type == "TIME":
         column.dropped = "a raw time, whose values never come again; of use in `splits` and `filter`"
-    elif column.values.null_count == len(column.values) and not role:
+    elif column.values.null_count == len(column.values) and not column.role:
         column.dropped = "empty in the sample"
-    elif column.dropped or column.input_type == "BOOL":
-        return
-    elif column.input_type == "STRING" or _holds_ids(column, role):
-        _encode_tokens(column, role)
-    else:
-        _scale(column)
+    elif column.input_type == "STRING" and column.role == "number":
+        raise column.question(
+            "is stored as bytes, which cannot be read as numbers.", id="categories", drop="not needed"
+        )
+    elif column.input_type == "STRING":
+        _encode_tokens(column)
+    elif column.input_type != "BOOL":
+        (_encode_numbers if _holds_ids(column) else _scale)(column)
 
 
-def is_personal(column: Column) -> bool:
-    """By its name, unless it has only a few values as a flag does; or by the look of its text."""
-    if _PERSONAL_NAME.fullmatch(" ".join(column.words)) and len(column.values.drop_null().unique()) > 2:
-        return column.is_text or bool(np.median(column.numbers) > 1e6)
-    return column.input_type == "STRING" and column.texts.share("|".join(_PERSONAL_TEXT)) > 0.05
-
-
-def _holds_ids(column: Column, role: str | None) -> bool:
-    """Also makes integers of the ids that pandas saved as floats because one is missing."""
+def _holds_ids(column: Column) -> bool:
     numbers, is_float = column.numbers, column.input_type == "FLOAT"
-    if role == "number" or (is_float and (column.keeps_type or (numbers % 1).any())):
+    if is_float and (column.keeps_type or (numbers % 1).any()):
+        if column.role not in (None, "number"):
+            raise column.question("is stored as floats, which cannot be ids.", number="a quantity", drop="not needed")
         return False
-    if not role and not is_personal(column):
-        named = named_as(column)
-        if named == "number" or (not named and np.isin(numbers, (0, 1)).all()):
-            return False
-        if not (named or (not is_float if column.is_list else repeat_as_ids(numbers))):
-            return False
-        column.comment = "" if named or column.is_list else "ids, by how the values repeat"
+    if column.role:
+        return column.role != "number"
+    if is_personal(column):
+        return True
+    if named := named_as(column):
+        return named == "id"
+    if np.isin(numbers, (0, 1)).all():
+        return False
+    if column.is_list:
+        return not is_float
+    are_ids = repeat_as_ids(numbers)
+    column.comment = "ids, by how the values repeat" if are_ids else ""
+    return are_ids
+
+
+def _encode_numbers(column: Column) -> None:
+    """Also makes integers of the ids that pandas saved as floats because one is missing."""
+    numbers = column.numbers
     is_narrow = not column.is_text and (numbers.astype(np.float32) == numbers).all()
-    if is_float and np.abs(numbers).max(initial=0) > 2 ** (24 if is_narrow else 53):
+    if column.input_type == "FLOAT" and np.abs(numbers).max(initial=0) > 2 ** (24 if is_narrow else 53):
         column.dropped = "ids that were saved as floats, which lost their last digits"
+        if column.role:
+            raise column.question(f"holds {column.dropped}. Save them again as integers or text.", drop="not needed")
     else:
         column.input_type = "INT64"
-    return True
+        _encode_tokens(column)
 
 
-def _encode_tokens(column: Column, role: str | None) -> None:
-    if column.dropped:
-        return
-    if column.input_type == "STRING" and not role and (twins := column.texts.twins(r"^(\d+)\.0$")):
-        raise question(
-            f"{column.name!r} holds both {twins[0]} and {twins[1]}, which would be two ids. If they are one, as when "
-            "pandas saves ids as floats, save the column again as text. Or else what is it?",
-            ("--as", f"{column.name}=id", "they are different ids"),
-            ("--as", f"{column.name}=drop", "no feature"),
-        )
-    values: pa.Array = column.values.drop_null()
+def _encode_tokens(column: Column) -> None:
+    values = column.values.drop_null()
     counts, personal = values.value_counts().field("counts").to_numpy(), is_personal(column)
-    distinct = len(counts)
-    unshared = distinct / len(values) if len(values) >= _ENOUGH_ROWS else 0
-    if unshared >= 0.99 and not role and not column.is_list:
-        column.dropped = "personal, and " * personal + "unique to a row, so a model could only memorize it"
-    elif personal or unshared > 0.9:
-        column.chain = [_HASH]
-        column.comment = "looks personal, so no vocabulary lists it" if personal else "few values repeat"
+    unshared = len(counts) / len(values) if len(values) >= _ENOUGH_ROWS and not column.role else 0
+    if unshared >= 0.99 and not column.is_list:
+        column.dropped = "unique to a row, so a model could only memorize it"
+    elif column.role == "personal" or (personal and not column.role):
+        column.chain, column.comment = [_HASH], "personal, so no vocabulary lists it"
+    elif unshared > 0.9:
+        column.chain, column.comment = [_HASH], "few values repeat"
     else:
+        if personal:
+            column.warnings.append(f"{column.name} looks personal, and its vocabulary lists it. `personal` hashes it.")
+        if column.input_type == "STRING" and not column.role:
+            _ask_about_twins(column)
+            ask_if_personal(column)
         # Rare values share one id where that costs few rows, or where there are too many to keep.
-        prune = distinct > 20_000 or (distinct > 1000 and counts[counts < 5].sum() < len(values) / 20)
+        prune = len(counts) > 20_000 or (len(counts) > 1000 and counts[counts < 5].sum() < len(values) / 20)
         column.chain = [{"vocabulary": {"min_count": 5}} if prune else "vocabulary"]
+
+
+def _ask_about_twins(column: Column) -> None:
+    floats = column.texts.distinct.filter(column.texts.match(r"\d+\.0"))
+    whole = pc.replace_substring(floats, ".0", "")
+    for twin in whole.filter(pc.is_in(whole, column.texts.distinct))[:1].cast("string").to_pylist():
+        raise column.question(
+            f"holds both {twin}.0 and {twin}, which would be two ids. If they are one, as when pandas saves ids as "
+            "floats, save the column again as text. Or else what is it?",
+            id="they are different ids",
+            drop="it is not needed",
+        )
 
 
 def _scale(column: Column) -> None:

@@ -16,7 +16,6 @@ from recprep.pipelines.sources.sample import SampledRows, sample_rows
 from recprep.pipelines.sources.text.source import WRONG_ENCODING
 from recprep.schemas.errors import DataError
 from recprep.schemas.inputs import Table
-from recprep.tools.init.answers import Answers, question
 from recprep.tools.init.column import Column, Texts
 from recprep.tools.init.draft import Draft
 from recprep.tools.init.numbers import UNROUNDED
@@ -62,13 +61,13 @@ def read_sample(draft: Draft, columns: Sequence[Column], files: Sequence[InputFi
         draft.warnings.append(f"Bad rows in the sample: {len(problems):,}. The job stops at the first: {problems[0]}")
 
 
-def refuse_total_row(columns: Sequence[Column], answers: Answers) -> None:
+def refuse_total_row(columns: Sequence[Column]) -> None:
     for column in columns:
-        if column.is_text and not column.is_list and column.name not in answers.roles:
+        if column.is_text and not column.is_list and not column.role:
             last = Texts(column.values[-1:])
             if (totals := last.some(last.match(TOTAL))) and pc.equal(column.values, column.values[-1]).true_count == 1:
-                raise question(
-                    f"{column.name!r} is {totals[0]!r} in the last row only. If that row is a "
-                    "spreadsheet's total, delete it. Or is it a row like the others?",
-                    ("--as", f"{column.name}=id", "it is, and the row stays"),
+                raise column.question(
+                    f"is {totals[0]!r} in the last row only. If that row is a spreadsheet's total, delete it. "
+                    "Or is it a row like the others?",
+                    id="it is, and the row stays",
                 )

@@ -49,7 +49,7 @@ def test_rtp_v2(tmp_path):
         "tag^Cc",
     ]
     path = write(tmp_path / "a", "\n".join(lines).replace("^B", "\x02").replace("^C", "\x03"))
-    result = read(path, "clk:INT64 tag ids:INT64:-1")
+    result = read(path, "clk:INT64 tag ids:INT64:-1", input_type="rtp_v2")
     assert result.rows == [[1, b"a,b", [1, 2, 3]], [0, None, None], [None, b"c", None]]
     assert result.reasons == {2: "malformed row", 3: "wrong length"}
 
@@ -112,7 +112,9 @@ def criteo(tmp_path):
 
 def test_criteo(tmp_path, criteo):
     assert read(tmp_path, input_type="CriteoInput").rows == read(tmp_path, input_type="criteo", cut=250).rows == criteo
-    result = read(tmp_path, "c26:INT64 f1:FLOAT")
+    with pytest.raises(DataError, match="set `input_type: criteo`"):
+        read(tmp_path, "c26:INT64 f1:FLOAT")
+    result = read(tmp_path, "c26:INT64 f1:FLOAT", input_type="criteo")
     assert (result.rows, result.ordinals) == ([[row[-1], row[1]] for row in criteo], [*range(7), *range(5)])
 
 

@@ -74,7 +74,10 @@ FORMATS = {
     "arrow": (_arrow, {}),
     "batch_tfrecord": (lambda path: _records(path, True), {"input_type": "batch_tfrecord"}),
     "rtp": (_lines(lambda row: "\x02".join(_cells(row)).replace("\x02", ";", 1)), {"selected_cols": "0,1"}),
-    "rtp_v2": (_lines(lambda row: "\x02".join(map("\x03".join, zip(row, _cells(row), strict=True)))), {}),
+    "rtp_v2": (
+        _lines(lambda row: "\x02".join(map("\x03".join, zip(row, _cells(row), strict=True)))),
+        {"input_type": "rtp_v2"},
+    ),
 }
 
 

@@ -1,5 +1,7 @@
 import argparse
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from recprep.commands import init
@@ -22,3 +24,16 @@ def printed(tmp_path, capsys):
         return text, compile_plan(config, storage.read)
 
     return printed
+
+
+@pytest.fixture
+def table(tmp_path, printed):
+    """The plan for a CSV file with a label, a feature, and these columns' texts."""
+
+    def table(*flags, sep=",", **columns):
+        rows = len(next(iter(columns.values())))
+        frame = pd.DataFrame({"y": np.arange(rows) % 2, "kind": "a", **columns})
+        frame.to_csv(tmp_path / "a.csv", sep=sep, index=False)
+        return printed(tmp_path / "a.csv", *flags)[1]
+
+    return table

@@ -20,19 +20,6 @@ from tests.pipelines.sources.reading import write
 ROWS = 4000
 
 
-@pytest.fixture
-def table(tmp_path, printed):
-    """The plan for a CSV file with a label, a feature, and these columns' texts."""
-
-    def table(*flags, sep=",", **columns):
-        rows = len(next(iter(columns.values())))
-        frame = pd.DataFrame({"y": np.arange(rows) % 2, "kind": "a", **columns})
-        frame.to_csv(tmp_path / "a.csv", sep=sep, index=False)
-        return printed(tmp_path / "a.csv", *flags)[1]
-
-    return table
-
-
 def popular(draw, things):
     weights = 1 / np.arange(1, len(things) + 1)
     return draw.choice(draw.permutation(things), ROWS, p=weights / weights.sum())
@@ -176,6 +163,8 @@ def test_an_empty_label_beside_zeros_is_a_question(tmp_path, printed):
         ("24.12.23 08:00:00", []),
         ("2023/12/24 08:00", []),
         ("24-Dec-2023 08:00", []),
+        ("12 24, 2023 08:00", []),
+        ("December 24, 2023, 8:00 AM", []),
         ("23122408", []),
         ("202312240800", []),
         ("1703404800", []),
@@ -248,6 +237,10 @@ def test_numbers_that_could_be_misread_are_a_question(table, texts, flag):
         (["a, b", "b, c", "a, c", "a", "c, a, b"], [b"a", b"b"]),
         (["3,14,15", "9"], [3, 14, 15]),
         (["3 14 15", "9 2"], [3, 14, 15]),
+        (["N1 N2 N3", "N4"], [b"N1", b"N2", b"N3"]),
+        (["0663713001 0541518023", "0541518023 0663713001"], [b"0663713001", b"0541518023"]),
+        (["SW1A 1AA", "EC1A1BB"], b"SW1A 1AA"),
+        (["Dark Blue", "Blue", "Light Blue"], b"Dark Blue"),
         (["Paris, France", "Lyon, France", "Rome"], b"Paris, France"),
         (["[deleted]", "[removed]"], b"[deleted]"),
     ],
@@ -281,7 +274,7 @@ def test_what_first_appears_in_the_last_row_is_seen(tmp_path, printed, monkeypat
     rows.append({"y": 1, "price": "free", "shop": "web", "coupon": "x"})
     _, plan = printed(write(tmp_path / "a.jsonl", "\n".join(map(json.dumps, rows))))
     assert [types(plan)[name][0] for name in ("price", "shop", "coupon")] == ["float32", "bytes", "bytes"]
-    assert good_and_bad_rows(plan) == [30_001, 0] and "['free']" in printed.warnings
+    assert good_and_bad_rows(plan) == [30_001, 0] and "missing: 'free'" in printed.warnings
 
 
 def test_files_that_differ_a_little_are_one_table(tmp_path, printed):
@@ -382,21 +375,6 @@ def test_columns_that_look_like_something_else(table):
     }
     assert [chains(plan)[name] for name in ("phone", "passport", "peer", "ref")] == [["hash"]] * 4
     assert chains(plan)["post"] == ["vocabulary"]
-
-
-@pytest.mark.parametrize(
-    ("columns", "doubt"),
-    [
-        ({"sku": ["77", "77.0", "A1"]}, "both 77.0 and 77"),
-        ({"x": ["1.9", "1.10", "2.0"]}, "both 1.10 and 1.9"),
-        ({"y": [-1, 0, 1]}, "What does -1 mean"),
-        ({"shop": ["a", "b", "Total"]}, "'Total' in the last row"),
-        ({"y": [0, 1] * 20 + [20]}, "spreadsheet's total"),
-    ],
-)
-def test_it_asks_about_twins_and_totals(table, columns, doubt):
-    with pytest.raises(ConfigError, match=doubt):
-        table(**columns)
 
 
 def test_copied_rows_are_no_leak(table):

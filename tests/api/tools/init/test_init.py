@@ -63,7 +63,9 @@ def test_types_operations_and_leaks_of_a_csv(tmp_path, printed):
 
 
 def test_a_file_without_a_header(tmp_path, printed):
-    text, plan = printed(write(tmp_path / "day_0", "".join(f'{n % 2}\t{n}\t\t"a{n % 3}\tb\tc\n' for n in range(9))))
+    text, plan = printed(
+        write(tmp_path / "day_0", "".join(f'{n % 2}\t{n}\t\t"a{n % 3}\tb\tc\n' for n in range(9))), "--label", "column1"
+    )
     assert (plan.config.input.with_header, plan.config.input.quoting, list(plan.config.tasks)) == (
         False,
         False,
@@ -87,8 +89,13 @@ def test_a_file_without_a_header(tmp_path, printed):
     ],
     ids=["jsonl", "rtp_v2", "rtp", "spaces", "tfrecord"],
 )
-def test_other_formats(tmp_path, printed, content, expected):
-    _, plan = printed(write(tmp_path / "data", content))
+def test_other_formats(tmp_path, printed, content, expected, request):
+    path, flags = write(tmp_path / "data", content), []
+    if (name := request.node.callspec.id).startswith("rtp"):
+        with pytest.raises(DataError, match=f"`input_type: {name}`.*--input-type"):
+            printed(path)
+        flags = ["--input-type", name, "--label", "column1" if name == "rtp" else "y"]
+    _, plan = printed(path, *flags)
     (label,) = plan.config.tasks
     assert types(plan) == {label: ("int64", 1), **expected}
     assert good_and_bad_rows(plan) == [2, 0]
