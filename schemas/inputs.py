@@ -188,6 +188,8 @@ class Table(Format):
 
     def spelt(self, field: features.Field) -> features.Field:
         """The field with these files' way of writing values."""
-        if self.decimal == "." and not self.null_values:
+        is_stated = "decimal" in self.model_fields_set
+        if not is_stated and not self.null_values:
             return field
-        return replace(field, decimal=self.decimal, null_values=(*self.null_values, *field.null_values))
+        null_values = (*self.null_values, *field.null_values)
+        return replace(field, decimal=self.decimal, decimal_stated=is_stated, null_values=null_values)

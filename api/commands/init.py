@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         dest="positives",
         action="append",
         default=[],
-        metavar="WORD",
+        metavar="VALUE",
         help="a label's value that means 1; repeatable",
     )
     add("--data", metavar="PATH", help="when converting: where the data is, in place of FILE's paths")

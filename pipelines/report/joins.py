@@ -77,6 +77,11 @@ class JoinCounts(pydantic.BaseModel):
         if (rows := self.rows[lookup.key]) >= fewest and not self.matched[lookup.key]:
             other = f"the table {lookup.table!r}" if lookup.table else "the earlier rows"
             times = ", and that their times and the window overlap" if lookup.timed else ""
+            if lookup.timed and not lookup.table:
+                times += (
+                    ". If all the rows of a key share one instant, as when the `time` is a date, none is earlier: "
+                    "name a finer `time`, or set `ties: ordered` if the files are in order"
+                )
             raise DataError(
                 f"{lookup.key}: none of the {rows:,} rows finds a match in {other} by {', '.join(lookup.by)}. Check "
                 f"that both sides write the key alike{times}"

@@ -55,10 +55,10 @@ def infer(path: str, answers: Answers) -> Draft:
     refuse_total_row(list(columns.values()))
     _settle_columns(draft, list(columns.values()), answers)
     draft.config |= {"input_fields": [], "tasks": {label.name: {} for label in labels}, "preprocess": {}}
+    check_positives(labels, answers)
     for label in labels:
         check_label(label, answers, draft)
         _drop_leaks(draft, label, [each for each in features if not each.role])
-    check_positives(labels, answers, draft)
     _fill_in(draft, columns, features)
     propose_events(draft, features, list(columns))
     offer_window(draft, files)
@@ -93,10 +93,8 @@ def _settle_columns(draft: Draft, columns: Sequence[Column], answers: Answers) -
 
     settle(unpack_lists)
     settle(lambda each: read_yes_and_no(each, answers) if each.is_label else settle_text_time(each, answers.date_order))
-    decimal = answers.decimal or "."
-    if not answers.decimal and draft.config["input_type"] != "jsonl":
-        decimal = decimal_mark(still_open(), draft.config.get("separator"))
-    if decimal != ".":
+    is_json = draft.config["input_type"] == "jsonl"
+    if decimal := answers.decimal or decimal_mark(still_open(), draft.config.get("separator"), is_json):
         draft.config["decimal"] = decimal
     settle(lambda each: settle_number(each, decimal))
     settle(settle_number_time)
@@ -119,9 +117,7 @@ def _drop_leaks(draft: Draft, label: Column, features: Sequence[Column]) -> None
     for column in features:
         checked = not column.is_list and not column.dropped
         if checked and (evidence := leaks.leak(column.values.take(known), outcome[known])):
-            role = (
-                "id" if "vocabulary" in str(column.chain) else "personal" if "hash" in str(column.chain) else "number"
-            )
+            role = "id" if column.input_type == "STRING" or "vocabulary" in str(column.chain) else "number"
             column.chain, column.dropped = [], f"a likely leak of {label.name}: {evidence}"
             draft.warnings.append(
                 f"{column.name} is dropped, since it nearly determines {label.name}. "

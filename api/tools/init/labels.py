@@ -43,9 +43,9 @@ def read_yes_and_no(label: Column, answers: Answers) -> None:
         label.input_type, label.values = "INT64", label.read(Field(label.name, "int64", is_label=True))[0]
 
 
-def check_positives(labels: Sequence[Column], answers: Answers, draft: Draft) -> None:
+def check_positives(labels: Sequence[Column], answers: Answers) -> None:
     """Refuses a `--positive` that would change nothing."""
-    if answers.positives and not any(draft.config["tasks"].values()):
+    if answers.positives and not any(set(answers.positives) & set(_words(label)) for label in labels):
         held = "; ".join(f"{label.name!r} holds {_words(label)[:_MOST_WORDS]}" for label in labels)
         raise ConfigError(f"--positive: no label holds {answers.positives[0]!r}. {held}")
 
@@ -74,7 +74,7 @@ def check_label(label: Column, answers: Answers, draft: Draft) -> None:
         )
     if label.is_list:
         return
-    if set(words) == {"-1", "1"} and not (label.role or draft.config["tasks"][label.name] or answers.positives):
+    if set(words) == {"-1", "1"} and not (label.role or draft.config["tasks"][label.name]):
         _mark_positives(label, ["1"], draft)
     elif set(np.unique(label.numbers)) == {-1, 0, 1} and not label.role:
         if not answers.empty_label:

@@ -21,12 +21,13 @@ _ONE_VALUE = rf"{NUMBER}|\d\d?(,\d\d)+,\d\d\d|{DATE}|{DIGIT_GROUPS}"
 
 def unpack_lists(column: Column) -> None:
     """Leaves a list's entries in `values`, and its length in `options`."""
-    if column.input_type == "STRING" and not (column.is_list or column.keeps_type or column.role in ("id", "time")):
+    if column.input_type == "STRING" and not (column.is_list or column.keeps_type or column.role == "id"):
         if (options := _list_options(column)) is None:
             return
         column.options |= {"input_dim": VARIABLE} | options
         column.values = _split(column.values, options.get("separator", "|"))
     if not column.is_list:
+        column.options |= {"input_dim": VARIABLE} if column.role == "list" else {}
         return
     lists = column.values
     lengths, column.values = pc.list_value_length(lists).drop_null().unique().to_pylist(), lists.flatten()

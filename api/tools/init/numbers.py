@@ -1,6 +1,7 @@
 """Finds the text columns that hold numbers, and how the files write them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -21,9 +22,9 @@ UNROUNDED = (0.0,)
 """A field that is `compared` with something is read as float64."""
 
 
-def decimal_mark(columns: Sequence[Column], separator: str | None) -> str:
-    """The mark that the numbers show. `1,234` alone shows none, nor does `1.234` between semicolons."""
-    seen, doubts = set(), []
+def decimal_mark(columns: Sequence[Column], separator: str | None, is_json: bool) -> str | None:
+    """The mark that the config must state. `1,234` alone shows none, nor does `1.234` between semicolons."""
+    seen, doubts = {"."} if is_json else set(), []
     for column in columns:
         if column.role in (None, "number") and _holds_numbers(column):
             texts = column.texts
@@ -36,16 +37,17 @@ def decimal_mark(columns: Sequence[Column], separator: str | None) -> str:
                     doubts.append((column.name, texts.some(marked)[0].strip(), mark))
     if doubts and not seen:
         name, example, mark = doubts[0]
-        thousands = "thousands" if mark == "." else "thousands, which cannot be read unless you remove the commas"
         raise question(
             f"{name!r} holds numbers such as {example}. Is that a fraction, or thousands?",
             ("--decimal", mark, "a fraction"),
-            ("--decimal", ".,".replace(mark, ""), thousands),
+            ("--decimal", ".,".replace(mark, ""), "thousands"),
         )
-    return "," if seen == {","} or ("," in seen and separator == ";") else "."
+    if seen == {","} or ("," in seen and separator == ";"):
+        return ","
+    return "." if doubts and seen == {"."} else None
 
 
-def settle_number(column: Column, decimal: str) -> None:
+def settle_number(column: Column, decimal: str | None) -> None:
     """Gives text the narrowest type that reads it faithfully, if there is one."""
     if column.input_type != "STRING" or column.keeps_type:
         return
@@ -57,7 +59,7 @@ def settle_number(column: Column, decimal: str) -> None:
         if column.texts.share(_DIGITS) == 1:  # As an integer, an id is the same however pandas saved it.
             column.input_type, column.values = "INT64", column.read(Field(column.name, "int64"))[0]
     elif _holds_numbers(column):
-        _read_numbers(column, decimal)
+        _read_numbers(column, Field("", "int64", decimal=decimal or ".", decimal_stated=bool(decimal)))
 
 
 def _holds_numbers(column: Column) -> bool:
@@ -73,8 +75,8 @@ def _holds_numbers(column: Column) -> bool:
     return texts.match(r".*\d.*").any() and texts.share(f"{_SIGN}({NUMBER}){_SIGN}|{PLACEHOLDER}") > 0.9
 
 
-def _read_numbers(column: Column, decimal: str) -> None:
-    floats, refused = column.read(Field("", "float32", decimal=decimal, only_finite=True, compared=UNROUNDED))
+def _read_numbers(column: Column, integer: Field) -> None:
+    floats, refused = column.read(replace(integer, dtype="float32", only_finite=True, compared=UNROUNDED))
     numbers, meant_as = floats.drop_null().to_numpy(), column.role or named_as(column)
     is_whole = not (numbers % 1).any()
     has_words = column.texts.share(f"{NUMBER}|{PLACEHOLDER}") < 1
@@ -83,8 +85,8 @@ def _read_numbers(column: Column, decimal: str) -> None:
     if meant_as == "id" and (has_words or not is_whole) and not column.is_label:
         return  # As text, every id stays itself.
     if refused:
-        make_missing(column, refused, "time" if column.role == "time" else "number", f"1234{decimal}5")
-    whole, not_int64 = column.read(Field("", "int64", decimal=decimal))
+        make_missing(column, refused, "time" if column.role == "time" else "number", f"1234{integer.decimal}5")
+    whole, not_int64 = column.read(integer)
     if is_whole and not not_int64:
         column.input_type, column.values = "INT64", whole
         return

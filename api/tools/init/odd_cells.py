@@ -14,10 +14,11 @@ def make_missing(column: Column, refused: list[int], role: str, example: str) ->
     """Lists the `refused` cells under `null_values`, if they are a few words or the column's role is stated."""
     distinct = column.values.take(refused).unique().to_pylist()
     odd = [each.decode() if isinstance(each, bytes) else str(each) for each in distinct]
-    shown = ", ".join(repr(text[:40]) for text in odd[:_FEW_WORDS]) + (", ..." if odd[_FEW_WORDS:] else "")
+    shown = ", ".join(repr(text[:40]) for text in odd[:_FEW_WORDS]) + (" and more" if odd[_FEW_WORDS:] else "")
     filled = len(column.values) - column.values.null_count
     are_placeholders = all(re.fullmatch(PLACEHOLDER, text.strip().lower()) for text in odd)
-    can_list = column.is_text and len(odd) <= _MOST_LISTED and (are_placeholders or len(refused) < filled / 2)
+    are_few = len(odd) <= _MOST_LISTED and (are_placeholders or len(refused) < filled / 2)
+    can_list = are_few and column.is_text and not column.keeps_type
     are_words = len(odd) <= _FEW_WORDS and not re.search(r"\d", "".join(odd))
     if not can_list or not (column.role or are_words or are_placeholders):
         raise column.question(

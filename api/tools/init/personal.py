@@ -12,7 +12,7 @@ _PERSONAL_NAME = re.compile(
     rf"(first|last|full|given|family|{PEOPLE}) ?name|(mobile|card) (number|no|nr))( (address|addr|number|no|nr))?"
     r"|mobile|name"
 )
-_ACCOUNT = r"\d{3}-\d\d-\d{4}|(\d{4}[ -]){3}\d{4}|[a-z]{2}\d\d( ?\d{4}){4}[ \d]*"
+_ACCOUNT = r"\d{3}-\d\d-\d{4}|(\d{4}[ -]){3}\d{4}|[a-z]{2}\d\d( \d{4}){4}[ \d]*"
 _PHONE = r"\+\d[\d ()./-]{6,}|\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4}|\(?0\d{1,5}\)?[ ./-]+(\d[ ./-]?){7,12}"
 DIGIT_GROUPS = f"{_ACCOUNT}|{_PHONE}"
 _ADDRESS = (
@@ -43,8 +43,8 @@ def ask_if_personal(column: Column) -> None:
         return
     if column.name.lower().endswith(("name", "names")) or column.texts.share(_FULL_NAME) > 0.5:
         what = "people's names"
-    elif column.texts.share(r"0\d{8,13}") > 0.5 and not re.fullmatch(KEY, subject):
-        what = "phone numbers"
+    elif column.texts.share(r"0\d{8,13}|[a-z]{2}\d{18,}") > 0.5 and not re.fullmatch(KEY, subject):
+        what = "phone or account numbers"
     else:
         return
     raise column.question(

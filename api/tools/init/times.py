@@ -82,7 +82,7 @@ def _declare(column: Column, **options: str) -> None:
     """Leaves the times in `values`, as milliseconds. A guess that some value contradicts drops the column."""
     times, refused = column.read(InputField.parse({"input_name": "time", "input_type": "TIME", **options}).fields()[0])
     if refused and not column.role:
-        column.dropped = "times, but not all in one form; `--as` can make the others missing"
+        column.dropped = "times, but not all in one form; with the role `time`, the odd ones count as missing"
         return
     if refused:
         make_missing(column, refused, "time", "the others")
@@ -101,6 +101,8 @@ def settle_number_time(column: Column) -> None:
     """Makes a column a `TIME` if its numbers count from 1970, or pack a date's digits as 20240131 does."""
     if column.input_type == "TIME" or column.role not in (None, "time") or column.is_label:
         return
+    if column.input_type == "BOOL" and column.role:
+        raise column.question("holds true and false, which are no times.", number="a flag", drop="not needed")
     is_named = bool(column.role) or any(map(_NAME.fullmatch, column.words))
     may_be = column.input_type in ("INT64", "FLOAT") and (is_named or not (named_as(column) or is_personal(column)))
     if options := _clock(column.numbers, is_named) if may_be else {}:
@@ -108,8 +110,19 @@ def settle_number_time(column: Column) -> None:
     elif column.role:
         _declare(column, unit="ms")
         column.warnings.append(f"{column.name} is taken for milliseconds since some start. If not, correct its unit.")
-    elif may_be and column.words[-1:] == ["date"]:
-        column.dropped = "a date in an unknown form, such as a spreadsheet's number of days"
+    elif may_be and _are_spreadsheet_days(column.numbers):
+        if not is_named:
+            raise column.question(
+                f"holds numbers such as {column.numbers[0]}. Are they dates, as a spreadsheet counts its days?",
+                drop="yes; to use them, save them as dates",
+                number="no, a quantity",
+                id="no, ids",
+            )
+        column.dropped = "a date, as a spreadsheet's number of days"
+
+
+def _are_spreadsheet_days(numbers: np.ndarray) -> bool:
+    return len(numbers) > 0 and bool(((numbers > 36_526) & (numbers < 51_136)).all())  # From 2000 to 2039.
 
 
 def _clock(numbers: np.ndarray, is_named: bool) -> dict[str, str]:

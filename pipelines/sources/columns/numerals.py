@@ -27,6 +27,7 @@ _NOT_FINITE = re.compile(rb"[+-]?(nan|inf|infinity)")
 _GROUP_MARK = r"[. ']|\xc2\xa0|\xe2\x80\xaf"  # Also the two no-break spaces, in UTF-8.
 _GROUPED = rf"^ *[+-]?[1-9]\d?\d?(({_GROUP_MARK})\d\d\d)+(,\d*)? *$"
 _THOUSANDS = r"^ *[+-]?[1-9]\d?\d?(,\d\d\d)+(\.\d+|,\d\d\d) *$"  # `1,234` alone may be a fraction.
+_STATED_THOUSANDS = r"^ *[+-]?[1-9]\d?\d?(,\d\d\d)+(\.\d+)? *$"
 _SWAP_MARKS = bytes.maketrans(b",.", b".,")
 
 
@@ -41,7 +42,8 @@ def parse_numbers(cells: Cells, field: Field) -> tuple[np.ndarray, np.ndarray]:
     if unsure:
         odd = np.flatnonzero(states == NOT_A_NUMBER)
         written = cells.take(odd).to_arrow()
-        if field.decimal == "." and (grouped := np.asarray(pc.match_substring_regex(written, _THOUSANDS))).any():
+        thousands = _STATED_THOUSANDS if field.decimal_stated else _THOUSANDS
+        if field.decimal == "." and (grouped := np.asarray(pc.match_substring_regex(written, thousands))).any():
             digits = Cells.of_bytes(*arrow.byte_ranges(pc.replace_substring(written.filter(grouped), ",", "")))
             values[odd[grouped]], states[odd[grouped]] = parse_numbers(digits, field)
             odd, written = odd[~grouped], written.filter(~grouped)

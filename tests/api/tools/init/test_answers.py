@@ -43,13 +43,15 @@ def test_a_role_wins(table, texts, role, chain, first):
     [
         ({"a": NAMES}, "people's names"),
         ({"nickname": list("abcde")}, "people's names"),
-        ({"contact": DIGITS}, "phone numbers"),
+        ({"contact": DIGITS}, "phone or account numbers"),
         ({"a": TAGS}, "Is each a list"),
         ({"price": ["1.5"] * 30 + [">100"]}, "1 of 31 values that are no number"),
         ({"price": ["$3.50", "$4"]}, "2 of 2 values that are no number"),
         ({"sku": ["77", "77.0", "A1"]}, "both 77.0 and 77"),
         ({"x": ["1.9", "1.10", "2.0"]}, "both 1.10 and 1.9"),
         ({"on": ["01/02/03", "04/05/06"]}, "more than one order"),
+        ({"seen": [45376, 45352]}, "as a spreadsheet counts"),
+        ({"price": ["1,250", "3"]}, "a fraction, or thousands"),
         ({"shop": ["a", "b", "Total"]}, "'Total' in the last row"),
         ({"y": [-1, 0, 1]}, "What does -1 mean"),
         ({"y": [0, 1] * 20 + [20]}, "spreadsheet's total"),
@@ -67,6 +69,7 @@ def test_a_name_settles_what_values_leave_open(table):
     assert [name for name, chain in chains(plan).items() if chain == ["hash"]] == ["buyer", "reviewerName"]
 
 
+@pytest.mark.long
 def test_a_stated_time_has_its_odd_rows_filtered(tmp_path, table):
     dates = ["01/02/2024", "03/04/2024", "05/06/2024", "12/25/2024", "soon"]
     plan = table("--as", "on=time", "--date-order", "dmy", on=dates, ts=["2020-01-01T05:00"] * 5)
@@ -83,6 +86,7 @@ def test_a_role_that_the_values_cannot_have_is_refused(tmp_path, table, printed)
         printed(tmp_path / "b", "--as", "a=id")
 
 
+@pytest.mark.long
 def test_the_flags_of_labels_win(tmp_path, table, printed):
     assert not table("--as", "y=drop", a=["p", "q"]).config.tasks
     assert table("--empty-label", "zero", a=["p", "q"]).fields["y"].default == 0

@@ -11,8 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import recprep
+from recprep.pipelines.job.config_file import load_config
 from recprep.schemas.errors import ConfigError, DataError
 from recprep.transforms.features.operations import parse_link
+from recprep.transforms.plan import compile_plan
 from tests import support
 from tests.api.tools.init.plans import chains, good_and_bad_rows, read, types
 from tests.pipelines.sources.reading import write
@@ -202,11 +204,20 @@ def test_dates_that_fit_two_orders_are_a_question(table):
         (["1.250", "3.5"], ";", [], [1.25, 3.5]),
         (["1.250", "3"], ";", ["--decimal", ","], [1250, 3]),
         (["1,250", "3"], "\t", ["--decimal", ","], [1.25, 3]),
+        (["1,250", "3"], "\t", ["--decimal", "."], [1250, 3]),
+        (["1,200.5", "3,500"], ",", [], [1200.5, 3500]),
         (["2.5", "?", "-", "NA"], ",", [], [2.5, None, None, None]),
     ],
 )
 def test_numbers_as_people_write_them(table, texts, sep, flags, numbers):
     assert read(table(*flags, sep=sep, price=texts), "price") == numbers
+
+
+def test_only_a_stated_point_makes_thousands_of_a_comma(tmp_path):
+    fields = support.fields(views="INT64")
+    config = {"inputs": str(write(tmp_path / "a.tsv", "views\tb\n1,250\tc\n")), "input_fields": fields}
+    plans = [compile_plan(load_config(config | stated).config, None) for stated in ({}, {"decimal": "."})]
+    assert [good_and_bad_rows(plan) for plan in plans] == [[0, 1], [1, 0]]
 
 
 @pytest.mark.parametrize(
@@ -216,7 +227,6 @@ def test_numbers_as_people_write_them(table, texts, sep, flags, numbers):
         (["1,250", "3"], "--decimal"),
         (["5%", "7%"], "--as price=drop"),
         (["$3.50", "$4"], "--as price=drop"),
-        (["1,200.5", "3,500"], "--as price=drop"),
         (["1.5"] * 30 + [">100"], "--as price=drop"),
     ],
 )

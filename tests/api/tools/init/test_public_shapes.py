@@ -8,6 +8,7 @@ import sys
 from random import Random
 
 import pytest
+import yaml
 
 import recprep
 from recprep.cli import execute
@@ -69,7 +70,7 @@ def test_h_and_m(tmp_path, dataset):
     assert chains(dataset.plan)["price"] == ["z_score"]
 
 
-def test_amazon_reviews(tmp_path, dataset, printed):
+def test_amazon_reviews(tmp_path, dataset):
     draw, books = Random(0), ["0439886341", "0511189877", "0528881469", "059400232X", "B00002EQCW", "0594451647"]
     reviews = [
         {
@@ -87,9 +88,8 @@ def test_amazon_reviews(tmp_path, dataset, printed):
         for row in range(80)
     ]
     path = write(tmp_path / "reviews.json", "\n".join(map(json.dumps, reviews)))
-    with pytest.raises(ConfigError, match=r"(?s)'1,204'.*--as vote=number"):
-        printed(path, "--label", "overall")
-    _, labels = dataset(path, "--label overall --positive 4 --positive 5 --as vote=number")
+    features, labels = dataset(path, "--label overall --positive 4 --positive 5")
+    assert features["vote"].argmax() == 7
     assert labels["overall"].ravel().tolist() == [each["overall"] >= 4 for each in reviews]
     assert tokens(tmp_path, "asin") == set(books)
     assert dataset.plan.config.preprocess.drop_features == ["reviewText", "unixReviewTime", "reviewTime"]
@@ -116,6 +116,9 @@ def test_diginetica(tmp_path, dataset, printed):
     path = write(tmp_path / "train-item-views.csv", "\n".join(["sessionId;userId;itemId;timeframe;eventdate", *lines]))
     assert "joins:" not in printed(path)[0]
     assert re.search("sessionId mostly share one instant of eventdate.*--as NAME=time", printed.warnings)
+    history = [{"by": "sessionId", "aggregates": {"history": {"op": "last", "of": "itemId", "length": 9}}}]
+    with pytest.raises(DataError, match="all the rows of a key share one instant"):
+        run(yaml.safe_load(printed(path)[0]) | {"joins": history}, tmp_path / "refused")
     features, _ = dataset(path, "--as timeframe=time")
     assert features["history"].to_list() == [[10, 20], [], [10]] * 8
 
