@@ -79,8 +79,8 @@ class Field:
     """Set for a `TIME` field, which a source gives as int64 milliseconds."""
     decimal: str = "."
     """The mark before the fraction of a number in text."""
-    decimal_stated: bool = False
-    """Whether the config states that mark. Only then is `1,234` known to be no fraction."""
+    point_stated: bool = field(default=False, metadata={"saved_only_if_set": True})
+    """Whether the config states that the mark is a point. Only then is `1,234` known to be no fraction."""
     null_values: tuple[str, ...] = ()
     """The input's texts for a missing value."""
     more_nulls: tuple[Scalar, ...] = ()

@@ -188,8 +188,8 @@ class Table(Format):
 
     def spelt(self, field: features.Field) -> features.Field:
         """The field with these files' way of writing values."""
-        is_stated = "decimal" in self.model_fields_set
-        if not is_stated and not self.null_values:
+        point_stated = self.decimal == "." and "decimal" in self.model_fields_set
+        if self.decimal == "." and not (point_stated or self.null_values):
             return field
         null_values = (*self.null_values, *field.null_values)
-        return replace(field, decimal=self.decimal, decimal_stated=is_stated, null_values=null_values)
+        return replace(field, decimal=self.decimal, point_stated=point_stated, null_values=null_values)

@@ -38,7 +38,13 @@ def write_steps(plan: Plan, columns: Mapping[str, Column], folder: str, sample: 
     fields = {}
     for name, field in plan.serving.fields.items():
         plain = Field(
-            name, field.dtype, field.length, separator=field.separator, clock=field.clock, decimal=field.decimal
+            name,
+            field.dtype,
+            field.length,
+            separator=field.separator,
+            clock=field.clock,
+            decimal=field.decimal,
+            point_stated=field.point_stated,
         )
         null_texts = () if field.dtype == "bytes" else field.null_values
         fields[name] = RequestField(

@@ -59,7 +59,7 @@ def settle_number(column: Column, decimal: str | None) -> None:
         if column.texts.share(_DIGITS) == 1:  # As an integer, an id is the same however pandas saved it.
             column.input_type, column.values = "INT64", column.read(Field(column.name, "int64"))[0]
     elif _holds_numbers(column):
-        _read_numbers(column, Field("", "int64", decimal=decimal or ".", decimal_stated=bool(decimal)))
+        _read_numbers(column, Field("", "int64", decimal=decimal or ".", point_stated=decimal == "."))
 
 
 def _holds_numbers(column: Column) -> bool:
@@ -72,7 +72,7 @@ def _holds_numbers(column: Column) -> bool:
     would_lose_digits = texts.match(r"0\d+|[2-9]\d{19}|\d{21,}|\+\d{8,}").any()
     if (is_hash or would_lose_digits) and named_as(column) != "number":
         return False
-    return texts.match(r".*\d.*").any() and texts.share(f"{_SIGN}({NUMBER}){_SIGN}|{PLACEHOLDER}") > 0.9
+    return texts.share(r".*\d.*") > 0 and texts.share(f"{_SIGN}({NUMBER}){_SIGN}|{PLACEHOLDER}") > 0.9
 
 
 def _read_numbers(column: Column, integer: Field) -> None:

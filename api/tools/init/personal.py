@@ -22,6 +22,7 @@ _ADDRESS = (
 )
 _CAPITALIZED = r"(?-i:[A-Z\xc3-\xd0])[a-z\x80-\xff'.-]*"  # The bytes above ASCII are UTF-8's other letters.
 _FULL_NAME = rf"{_CAPITALIZED}(,? ([a-z]{{2,3}} )?{_CAPITALIZED}){{1,3}}"
+_WORDS = r"[^\d ]+( [^\d ]+){1,4}"
 _FEWEST_PEOPLE = 5
 
 
@@ -33,7 +34,7 @@ def is_personal(column: Column) -> bool:
         return False
     if column.texts.share(_ADDRESS if re.fullmatch(THINGS, _subject(column)) else f"{_ADDRESS}|{DIGIT_GROUPS}") > 0.05:
         return True
-    return bool(re.fullmatch(PEOPLE, _subject(column))) and column.texts.share(_FULL_NAME) > 0.5
+    return bool(re.fullmatch(PEOPLE, _subject(column))) and column.texts.share(_WORDS) > 0.5
 
 
 def ask_if_personal(column: Column) -> None:

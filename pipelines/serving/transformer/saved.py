@@ -117,7 +117,9 @@ class _Writer:
             return {"table": self._tables.setdefault(value, f"transform/tables/{len(self._tables)}.arrow")}
         for key, record in _RECORDS.items():
             if isinstance(value, record):
-                return {key: {each.name: self.encoded(getattr(value, each.name)) for each in dataclasses.fields(value)}}
+                parts = {each: getattr(value, each.name) for each in dataclasses.fields(value)}
+                saved = (each for each in parts if parts[each] or not each.metadata.get("saved_only_if_set"))
+                return {key: {each.name: self.encoded(parts[each]) for each in saved}}
         return value
 
     def table_files(self) -> dict[str, bytes]:

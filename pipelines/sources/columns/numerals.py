@@ -42,7 +42,7 @@ def parse_numbers(cells: Cells, field: Field) -> tuple[np.ndarray, np.ndarray]:
     if unsure:
         odd = np.flatnonzero(states == NOT_A_NUMBER)
         written = cells.take(odd).to_arrow()
-        thousands = _STATED_THOUSANDS if field.decimal_stated else _THOUSANDS
+        thousands = _STATED_THOUSANDS if field.point_stated else _THOUSANDS
         if field.decimal == "." and (grouped := np.asarray(pc.match_substring_regex(written, thousands))).any():
             digits = Cells.of_bytes(*arrow.byte_ranges(pc.replace_substring(written.filter(grouped), ",", "")))
             values[odd[grouped]], states[odd[grouped]] = parse_numbers(digits, field)

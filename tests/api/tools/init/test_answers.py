@@ -65,7 +65,9 @@ def test_a_doubt_is_a_question_whose_answers_work(table, columns, doubt):
 
 
 def test_a_name_settles_what_values_leave_open(table):
-    plan = table(buyer=NAMES, reviewerName=list("abcde"), brand=NAMES, article_id=DIGITS, user_id=DIGITS)
+    plan = table(
+        buyer=list(map(str.lower, NAMES)), reviewerName=list("abcde"), brand=NAMES, article_id=DIGITS, user_id=DIGITS
+    )
     assert [name for name, chain in chains(plan).items() if chain == ["hash"]] == ["buyer", "reviewerName"]
 
 

@@ -89,7 +89,10 @@ def test_amazon_reviews(tmp_path, dataset):
     ]
     path = write(tmp_path / "reviews.json", "\n".join(map(json.dumps, reviews)))
     features, labels = dataset(path, "--label overall --positive 4 --positive 5")
-    assert features["vote"].argmax() == 7
+    request = {name: [str(value)] for name, value in reviews[7].items()} | {"style.Format:": ["a"], "history": [[]]}
+    assert (
+        features["vote"].argmax() == 7 and recprep.transformer(tmp_path / "out")(request)["vote"] == features["vote"][7]
+    )
     assert labels["overall"].ravel().tolist() == [each["overall"] >= 4 for each in reviews]
     assert tokens(tmp_path, "asin") == set(books)
     assert dataset.plan.config.preprocess.drop_features == ["reviewText", "unixReviewTime", "reviewTime"]
