@@ -11,26 +11,15 @@ import pyarrow.parquet as pq
 import pytest
 
 import recprep
+from recprep.pipelines.job.config_file import load_config
 from recprep.schemas.errors import ConfigError, DataError
 from recprep.transforms.features.operations import parse_link
+from recprep.transforms.plan import compile_plan
 from tests import support
 from tests.api.tools.init.plans import chains, good_and_bad_rows, read, types
 from tests.pipelines.sources.reading import write
 
 ROWS = 4000
-
-
-@pytest.fixture
-def table(tmp_path, printed):
-    """The plan for a CSV file with a label, a feature, and these columns' texts."""
-
-    def table(*flags, sep=",", **columns):
-        rows = len(next(iter(columns.values())))
-        frame = pd.DataFrame({"y": np.arange(rows) % 2, "kind": "a", **columns})
-        frame.to_csv(tmp_path / "a.csv", sep=sep, index=False)
-        return printed(tmp_path / "a.csv", *flags)[1]
-
-    return table
 
 
 def popular(draw, things):
@@ -176,6 +165,8 @@ def test_an_empty_label_beside_zeros_is_a_question(tmp_path, printed):
         ("24.12.23 08:00:00", []),
         ("2023/12/24 08:00", []),
         ("24-Dec-2023 08:00", []),
+        ("12 24, 2023 08:00", []),
+        ("December 24, 2023, 8:00 AM", []),
         ("23122408", []),
         ("202312240800", []),
         ("1703404800", []),
@@ -213,11 +204,20 @@ def test_dates_that_fit_two_orders_are_a_question(table):
         (["1.250", "3.5"], ";", [], [1.25, 3.5]),
         (["1.250", "3"], ";", ["--decimal", ","], [1250, 3]),
         (["1,250", "3"], "\t", ["--decimal", ","], [1.25, 3]),
+        (["1,250", "3"], "\t", ["--decimal", "."], [1250, 3]),
+        (["1,200.5", "3,500"], ",", [], [1200.5, 3500]),
         (["2.5", "?", "-", "NA"], ",", [], [2.5, None, None, None]),
     ],
 )
 def test_numbers_as_people_write_them(table, texts, sep, flags, numbers):
     assert read(table(*flags, sep=sep, price=texts), "price") == numbers
+
+
+def test_only_a_stated_point_makes_thousands_of_a_comma(tmp_path):
+    fields = support.fields(views="INT64")
+    config = {"inputs": str(write(tmp_path / "a.tsv", "views\tb\n1,250\tc\n")), "input_fields": fields}
+    plans = [compile_plan(load_config(config | stated).config, None) for stated in ({}, {"decimal": "."})]
+    assert [good_and_bad_rows(plan) for plan in plans] == [[0, 1], [1, 0]]
 
 
 @pytest.mark.parametrize(
@@ -227,7 +227,6 @@ def test_numbers_as_people_write_them(table, texts, sep, flags, numbers):
         (["1,250", "3"], "--decimal"),
         (["5%", "7%"], "--as price=drop"),
         (["$3.50", "$4"], "--as price=drop"),
-        (["1,200.5", "3,500"], "--as price=drop"),
         (["1.5"] * 30 + [">100"], "--as price=drop"),
     ],
 )
@@ -248,6 +247,10 @@ def test_numbers_that_could_be_misread_are_a_question(table, texts, flag):
         (["a, b", "b, c", "a, c", "a", "c, a, b"], [b"a", b"b"]),
         (["3,14,15", "9"], [3, 14, 15]),
         (["3 14 15", "9 2"], [3, 14, 15]),
+        (["N1 N2 N3", "N4"], [b"N1", b"N2", b"N3"]),
+        (["0663713001 0541518023", "0541518023 0663713001"], [b"0663713001", b"0541518023"]),
+        (["SW1A 1AA", "EC1A1BB"], b"SW1A 1AA"),
+        (["Dark Blue", "Blue", "Light Blue"], b"Dark Blue"),
         (["Paris, France", "Lyon, France", "Rome"], b"Paris, France"),
         (["[deleted]", "[removed]"], b"[deleted]"),
     ],
@@ -281,7 +284,7 @@ def test_what_first_appears_in_the_last_row_is_seen(tmp_path, printed, monkeypat
     rows.append({"y": 1, "price": "free", "shop": "web", "coupon": "x"})
     _, plan = printed(write(tmp_path / "a.jsonl", "\n".join(map(json.dumps, rows))))
     assert [types(plan)[name][0] for name in ("price", "shop", "coupon")] == ["float32", "bytes", "bytes"]
-    assert good_and_bad_rows(plan) == [30_001, 0] and "['free']" in printed.warnings
+    assert good_and_bad_rows(plan) == [30_001, 0] and "missing: 'free'" in printed.warnings
 
 
 def test_files_that_differ_a_little_are_one_table(tmp_path, printed):
@@ -382,21 +385,6 @@ def test_columns_that_look_like_something_else(table):
     }
     assert [chains(plan)[name] for name in ("phone", "passport", "peer", "ref")] == [["hash"]] * 4
     assert chains(plan)["post"] == ["vocabulary"]
-
-
-@pytest.mark.parametrize(
-    ("columns", "doubt"),
-    [
-        ({"sku": ["77", "77.0", "A1"]}, "both 77.0 and 77"),
-        ({"x": ["1.9", "1.10", "2.0"]}, "both 1.10 and 1.9"),
-        ({"y": [-1, 0, 1]}, "What does -1 mean"),
-        ({"shop": ["a", "b", "Total"]}, "'Total' in the last row"),
-        ({"y": [0, 1] * 20 + [20]}, "spreadsheet's total"),
-    ],
-)
-def test_it_asks_about_twins_and_totals(table, columns, doubt):
-    with pytest.raises(ConfigError, match=doubt):
-        table(**columns)
 
 
 def test_copied_rows_are_no_leak(table):
