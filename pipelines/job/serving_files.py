@@ -16,7 +16,8 @@ from recprep.pipelines.report.sample import Sample
 from recprep.pipelines.runners import exporter
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.serving import parity
-from recprep.pipelines.serving.writing import served_columns, write_graph, write_steps
+from recprep.pipelines.serving.tables import with_tables
+from recprep.pipelines.serving.writing import write_graph, write_steps
 from recprep.pipelines.stages.join.reading import read_table
 from recprep.pipelines.stages.join.records import keys_of
 from recprep.schemas.manifest import Manifest
@@ -26,6 +27,7 @@ from recprep.transforms.core.on_arrow import Computed
 from recprep.transforms.core.program import Program
 from recprep.transforms.keyed.by_list import end_to_end
 from recprep.transforms.keyed.records import KEY, pack_key
+from recprep.transforms.plan.serving import StoredRows
 
 _CHECKED_ROWS = 256
 
@@ -57,9 +59,11 @@ def checked_rows(job: Job, sample: Sample) -> Sample:
     read = dict(sample.read)
     for join in joins:
         asking = Computed(Program({str(at): key for at, (key, _) in enumerate(join.lookup.keys)}), read).columns()
-        table, parts = read_table(job, join), [asking[str(at)] for at in range(len(asking))]
+        parts = [asking[str(at)] for at in range(len(asking))]
         parts[0], splits = arrow.flat_values(parts[0])
         places, (keys, rows) = np.full(len(parts[0]), -1), keys_of(parts)
+        asked = (each.only(pc.is_in(pack_key(each.keys), keys[KEY])) for each in read_table(job, join))
+        table = StoredRows.together(list(asked))
         places[slice(None) if rows is None else rows] = pc.index_in(keys[KEY], pack_key(table.keys)).fill_null(-1)
         for name, each in table.at(places).items():
             read[name] = each if splits is None else end_to_end(each, np.arange(len(each)), splits)
@@ -89,5 +93,5 @@ def _begun_early(job: Job) -> _Export:
 
 def _begin(job: Job, folder: str) -> _Export:
     plan = job.fitted_plan()
-    columns = served_columns(plan, [(join, read_table(job, join)) for join in plan.serving.joins])
+    columns = with_tables(plan, [read_table(job, join) for join in plan.serving.joins], folder)
     return _Export(columns, exporter.begin(job.exporter, write_graph, plan, columns, folder))

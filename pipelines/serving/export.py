@@ -18,12 +18,14 @@ def export_graph(plan: Plan, columns: Mapping[str, Column], folder: str) -> dict
     """Writes `serving` and `transform` into a local folder. Returns each field's argument of `tensors`."""
     program, xp = (
         request_program(plan, columns, from_signature=True).only(plan.feature_names),
-        GraphMaths(portable=True),
+        GraphMaths(portable=True, folder=folder),
     )
     signatures, model = Signatures(xp, program, plan.serving.specs, plan.serving.context), tf.Module()
     functions = signatures.all()
     model.resources, model.transform_fn = list(xp.resources.values()), signatures.transform_fn
     tf.saved_model.save(model, f"{folder}/serving", functions)
+    if plan.serving.joins:  # The copy that tensorflow-transform reads would store the tables again.
+        return signatures.arguments
     shutil.copytree(f"{folder}/serving", f"{folder}/transform/transform_fn", copy_function=os.link)
     storage.write(f"{folder}/transform/metadata/schema.pbtxt", tft_metadata.raw_schema(plan.serving.specs).encode())
     stored = tft_metadata.stored_schema(plan.features.outputs)

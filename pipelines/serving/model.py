@@ -53,6 +53,8 @@ def export(
             "model: a PyTorch model cannot go into a SavedModel. Serve it with `recprep.transformer(DIR)`, which gives "
             "it the same features without TensorFlow; see docs/serving.md and examples/torch_ranker.py"
         )
+    from recprep.transforms.core.maths.asset_arrays import empty_arrays
+
     folder, target = locate(dataset), locate(target)
     manifest = read_manifest(folder)
     with versions.staging(target) as staged, tempfile.TemporaryDirectory() as local:
@@ -67,7 +69,10 @@ def export(
                 outputs = _named(call(columns), model, manifest)
                 return _calibrated(outputs, manifest, approximate) if calibrate else outputs
 
+            was_emptied = empty_arrays(graph)
             _save(model, graph, manifest, names, score, staged)
+            if was_emptied:
+                graph = tf.saved_model.load(local)
         try:
             versions.write_warm_up(staged, graph)
             if model is not None and KEPT_ROWS in manifest.files:

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from recprep.pipelines import storage
 from recprep.pipelines.dataset.checksums import CheckedFiles
 from recprep.pipelines.report.sample import Sample, spaced, write_batches
 from recprep.pipelines.report.stand_ins import with_stand_ins
@@ -32,7 +31,7 @@ _FIELDS = pydantic.TypeAdapter(dict[str, Feature], config={"defer_build": True})
 
 def check_transformer(folder: str, plan: Plan, sample: Sample) -> None:
     """For the steps that were written to the local `folder`."""
-    steps = SavedSteps.from_files(lambda name: storage.read(f"{folder}/{name}"))
+    steps = SavedSteps.from_files(lambda name: pa.memory_map(f"{folder}/{name}").read_buffer())
     given = Transformer(steps, plan.features.fit).columns(for_transformer(plan, as_logged(plan, sample.read)))
     _require_same("the transformer", plan, sample.stored, given)
 

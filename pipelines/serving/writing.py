@@ -1,26 +1,17 @@
 """Writes a dataset's two ways of serving, the SavedModel and the transformer's steps."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from recprep.pipelines import storage
 from recprep.pipelines.report.sample import Sample
 from recprep.pipelines.serving import parity
 from recprep.pipelines.serving.requests import placeholders, request_program
-from recprep.pipelines.serving.tables import with_tables
 from recprep.pipelines.serving.transformer.request import RequestField
-from recprep.pipelines.serving.transformer.saved import SavedSteps
+from recprep.pipelines.serving.transformer.saved import STEPS, SavedSteps
 from recprep.schemas.features import Field
 from recprep.transforms.core.column import Column
 from recprep.transforms.core.lazy import tf
-from recprep.transforms.core.program import Program
 from recprep.transforms.plan import Plan
-from recprep.transforms.plan.serving import StoredJoin, StoredRows
-
-
-def served_columns(plan: Plan, tables: Sequence[tuple[StoredJoin, StoredRows]]) -> Mapping[str, Column]:
-    """The features and their checks, with the stored tables in place of their joins."""
-    program = Program({**plan.features.columns, **plan.serving.checks}, plan.features.fit)
-    return with_tables(program, tables)
 
 
 def write_graph(plan: Plan, columns: Mapping[str, Column], folder: str) -> dict[str, str]:
@@ -51,7 +42,6 @@ def write_steps(plan: Plan, columns: Mapping[str, Column], folder: str, sample: 
             plain, null_texts, placeholders(field), field.default if field.keeps_absent else None
         )
     steps = SavedSteps(fields, plan.serving.context, request_program(plan, columns, from_signature=False).columns)
-    for name, content in steps.to_files().items():
-        storage.write(f"{folder}/{name}", content)
+    storage.write(f"{folder}/{STEPS}", steps.to_json())
     if sample:
         parity.check_transformer(folder, plan, sample)

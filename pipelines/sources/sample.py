@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from recprep.pipelines import storage
 from recprep.pipelines.sources.base import Chunk, InputFile, Piece, Source
+from recprep.pipelines.sources.files.faults import open_input
 from recprep.pipelines.sources.tables import TableSource
 from recprep.pipelines.sources.text.source import TextSource
 from recprep.pipelines.sources.text.streams import open_text
@@ -59,7 +59,7 @@ def places(source: Source, files: Sequence[InputFile]) -> list[list[Piece]]:
 def _cut_at_lines(file: InputFile, size: int, encoding: str) -> list[Piece]:
     """Without a scan, a piece may start inside a quoted cell, so that its bad rows prove nothing."""
     starts = {0}
-    with storage.open_read(file.path) as stored:
+    with open_input(file.path) as stored:
         if open_text(stored, encoding) is stored:
             for offset in (*range(size, file.size, size), file.size - _SMALLEST_PIECE):
                 stored.seek(offset)

@@ -1,20 +1,17 @@
 """The operations that look a request's keys up in a table that the dataset stores."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
-
-import pyarrow as pa
 
 from recprep.transforms.core import hashing
 from recprep.transforms.core.column import Operation
 from recprep.transforms.core.maths import Array, Maths
-from recprep.transforms.core.on_arrow import to_stack
 from recprep.transforms.core.stack import Stack
 from recprep.transforms.core.step import Operands
 from recprep.transforms.core.types import INTEGER, ColumnType
 
-HASH = "hash"
+HASH, ROW = "hash", "row"
 _START = hashing.hash_text("table")
 
 
@@ -23,19 +20,22 @@ def key_hashes(xp: Maths, keys: Sequence[Array]) -> Array:
 
 
 class StoredTable:
-    """Its rows ascend by their keys' `HASH`. The last is that of all unknown keys, and has the largest int64 there."""
+    """`HASH` has the keys' hashes in ascending order, and `ROW` each one's row in the other columns.
 
-    def __init__(self, rows: pa.RecordBatch) -> None:
-        self.rows = rows
+    The last of each stands for all unknown keys, and its hash is the largest int64.
+    """
+
+    def __init__(self, columns: Mapping[str, Sequence[Any]]) -> None:
+        """Each column is the parts of a `Stack`: as `ArrayFile`s to be saved or exported, or loaded for NumPy."""
+        self.columns = columns
         self._held: dict[tuple[Maths, str], list[Callable[[], Array] | None]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StoredTable, (self.rows,)
+        return StoredTable, (self.columns,)
 
     def column(self, xp: Maths, name: str) -> Stack:
         if (xp, name) not in self._held:
-            parts = to_stack(self.rows[name])
-            self._held[xp, name] = [None if part is None else xp.variable(part) for part in parts]
+            self._held[xp, name] = [None if part is None else xp.variable(part) for part in self.columns[name]]
         parts_now: list[Any] = [part and part() for part in self._held[xp, name]]
         return Stack(*parts_now)
 
@@ -55,11 +55,12 @@ class FindRow(Operation):
         return replace(INTEGER, length=first.length)
 
     def compute(self, operands: Operands) -> Stack:
-        xp, hashes = operands.xp, self.table.column(operands.xp, HASH).values
-        hashes = xp.reshape(hashes, [-1])
+        xp = operands.xp
+        hashes, row_of = (xp.reshape(self.table.column(xp, name).values, [-1]) for name in (HASH, ROW))
         wanted = key_hashes(xp, [key.values for key in (operands.first, *operands.others)])
-        places, unknown = xp.searchsorted(hashes, wanted), len(self.table.rows) - 1
-        rows = xp.replace(places, xp.take(hashes, places) != wanted, unknown)[None, :, None]
+        places, unknown = xp.searchsorted(hashes, wanted), hashes.shape[0] - 1
+        rows = xp.astype(xp.take(row_of, places), "int64")
+        rows = xp.replace(rows, xp.take(hashes, places) != wanted, unknown)[None, :, None]
         return Stack(xp.replace(rows, operands.absent(), unknown), None, operands.first.stack.splits)
 
 

@@ -22,7 +22,7 @@ from recprep.transforms.plan.erasure import Erasure
 from recprep.transforms.plan.graph import Graph
 from recprep.transforms.plan.joins.lookups import Lookup
 
-MAX_TABLE_ROWS = 50_000_000
+MAX_TABLE_BYTES = 8 << 30
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class StoredJoin:
 
 
 class StoredRows(NamedTuple):
-    """All that a stored join can find."""
+    """Some of the rows that a stored join can find."""
 
     keys: Sequence[pa.Array]
     """The parts of the key."""
@@ -41,6 +41,17 @@ class StoredRows(NamedTuple):
     """The joined fields."""
     unmatched: Mapping[str, pa.Array]
     """Their one row for any other key."""
+
+    def only(self, wanted: pa.Array) -> "StoredRows":
+        """`wanted` is true for the rows to keep."""
+        values = {name: each.filter(wanted) for name, each in self.values.items()}
+        return StoredRows([key.filter(wanted) for key in self.keys], values, self.unmatched)
+
+    @classmethod
+    def together(cls, parts: Sequence["StoredRows"]) -> "StoredRows":
+        keys = [pa.concat_arrays(some) for some in zip(*(part.keys for part in parts), strict=True)]
+        values = {name: pa.concat_arrays([part.values[name] for part in parts]) for name in parts[0].values}
+        return cls(keys, values, parts[0].unmatched)
 
     def at(self, places: np.ndarray) -> dict[str, pa.Array]:
         """The fields of some rows. The place -1 is that of an unknown key."""
@@ -66,13 +77,15 @@ class ServingPlan:
     def specs(self) -> Specs:
         return {name: Feature(source.type.dtype, source.type.length) for name, source in self.sources.items()}
 
-    def require_room(self, lookup: Lookup, rows: int) -> None:
-        if rows > MAX_TABLE_ROWS:
-            what = f"serving.state: {lookup.key}" if lookup.timed else f"serving.tables: {lookup.table!r}"
-            raise DataError(
-                f"{what} has {rows:,} rows, and the graph holds up to {MAX_TABLE_ROWS:,}. "
-                "Leave it out of `serving`, and let requests bring its fields"
-            )
+
+def require_room(lookup: Lookup, size: int) -> None:
+    """`size` is what a stored table is so far known to take."""
+    if size > MAX_TABLE_BYTES:
+        what = f"serving.state: {lookup.key}" if lookup.timed else f"serving.tables: {lookup.table!r}"
+        raise DataError(
+            f"{what} takes at least {size:,} bytes, and the limit is {MAX_TABLE_BYTES:,}. Join fewer fields, "
+            "`downcast` its vectors, or leave it out of `serving` and let requests bring its fields"
+        )
 
 
 def compile_serving(graph: Graph, order: Sequence[str], erasure: Erasure) -> ServingPlan:

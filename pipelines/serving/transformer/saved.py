@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from recprep.pipelines.serving.transformer.request import RequestField
@@ -15,7 +16,9 @@ from recprep.schemas.features import Field
 from recprep.schemas.times import Clock
 from recprep.transforms.core.absent import DefaultForEmpty, FillAbsent, IgnoreValue, UseDefault
 from recprep.transforms.core.ancestry import ancestors
+from recprep.transforms.core.array_files import ArrayFile
 from recprep.transforms.core.column import Column, Operation
+from recprep.transforms.core.on_arrow import to_stack
 from recprep.transforms.core.sources import Given, source_of
 from recprep.transforms.core.stack import text_fingerprint
 from recprep.transforms.core.types import ColumnType
@@ -29,11 +32,18 @@ from recprep.transforms.features.operations import operations
 from recprep.transforms.features.operations.sequence import EvenLengths, Pad, RealEntries
 from recprep.transforms.features.requests import NullValues, UnlessNoEvent
 from recprep.transforms.features.slicing import ColumnSlice
-from recprep.transforms.features.stored_tables import FindRow, StoredTable, TakeRow
+from recprep.transforms.features.stored_tables import ROW, FindRow, StoredTable, TakeRow
 
 STEPS = "transform/steps.json"
-_VERSION = 1
-_RECORDS: dict[str, Any] = {"type": ColumnType, "clock": Clock, "field": Field, "request_field": RequestField}
+_VERSION = 2
+"""Steps without a stored table are those of version 1."""
+_RECORDS: dict[str, Any] = {
+    "type": ColumnType,
+    "clock": Clock,
+    "field": Field,
+    "request_field": RequestField,
+    "array_file": ArrayFile,
+}
 _STEPS: Sequence[type[Operation]] = (
     *(NullValues, UnlessNoEvent, IgnoreValue, UseDefault, DefaultForEmpty, FillAbsent, FindRow, TakeRow),
     *(MantissaMask, ColumnSlice, Pad, RealEntries, EvenLengths, Downcasting, Extraction),
@@ -50,8 +60,8 @@ class SavedSteps:
     columns: Mapping[str, Column]
     """The features, and the checks, whose names start with a NUL."""
 
-    def to_files(self) -> dict[str, bytes]:
-        """By their names in the dataset."""
+    def to_json(self) -> bytes:
+        """The content of `STEPS`. It names the files of the stored tables."""
         writer, needed = _Writer(), ancestors(self.columns.values())
         numbers = {column: number for number, column in enumerate(needed)}
         nodes, hashed = [], Wiring(self.columns).hashed
@@ -66,17 +76,17 @@ class SavedSteps:
                 node |= {"inputs": [numbers[each] for each in column.inputs]}
             nodes.append(node)
         document = {
-            "version": _VERSION,
+            "version": _VERSION if writer.tables else 1,
             "fields": {name: writer.encoded(field) for name, field in self.fields.items()},
             "context": list(self.context),
             "columns": nodes,
             "outputs": {name: numbers[column] for name, column in self.columns.items()},
         }
-        return {STEPS: json.dumps(document).encode()} | writer.table_files()
+        return json.dumps(document).encode()
 
     @classmethod
-    def from_files(cls, read: Callable[[str], bytes]) -> "SavedSteps":
-        document, decoded = json.loads(read(STEPS)), _Reader(read).decoded
+    def from_files(cls, read: Callable[[str], Any]) -> "SavedSteps":
+        document, decoded = json.loads(bytes(read(STEPS))), _Reader(read).decoded
         if document["version"] > _VERSION:
             raise DatasetError(f"{STEPS} has version {document['version']}. {_UPGRADE}")
         columns: list[Column] = []
@@ -104,7 +114,7 @@ class _Writer:
     """What JSON has no type for is an object with one key, which says what it is."""
 
     def __init__(self) -> None:
-        self._tables: dict[StoredTable, str] = {}
+        self.tables: dict[StoredTable, int] = {}
 
     def encoded(self, value: Any) -> Any:
         if isinstance(value, tuple | list):
@@ -114,7 +124,9 @@ class _Writer:
         if isinstance(value, bytes):
             return {"bytes": value.decode(errors="surrogateescape")}
         if isinstance(value, StoredTable):
-            return {"table": self._tables.setdefault(value, f"transform/tables/{len(self._tables)}.arrow")}
+            columns = {name: self.encoded(parts) for name, parts in value.columns.items()}
+            is_new = value not in self.tables
+            return {"stored": [self.tables.setdefault(value, len(self.tables)), columns if is_new else {}]}
         for key, record in _RECORDS.items():
             if isinstance(value, record):
                 parts = {each: getattr(value, each.name) for each in dataclasses.fields(value)}
@@ -122,19 +134,11 @@ class _Writer:
                 return {key: {each.name: self.encoded(parts[each]) for each in saved}}
         return value
 
-    def table_files(self) -> dict[str, bytes]:
-        files = {}
-        for table, name in self._tables.items():
-            stream = pa.BufferOutputStream()
-            with pa.ipc.new_stream(stream, table.rows.schema) as writer:
-                writer.write_batch(table.rows)
-            files[name] = stream.getvalue()
-        return files
-
 
 class _Reader:
-    def __init__(self, read: Callable[[str], bytes]) -> None:
-        self._table = functools.cache(lambda name: StoredTable(pa.ipc.open_stream(read(name)).read_next_batch()))
+    def __init__(self, read: Callable[[str], Any]) -> None:
+        self._read, self._tables = read, dict[int, StoredTable]()
+        self._table = functools.cache(lambda name: _table_of_version_1(read(name)))
 
     def decoded(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -144,9 +148,21 @@ class _Reader:
         ((key, content),) = value.items()
         if key in _RECORDS:
             return _RECORDS[key](**{name: self.decoded(each) for name, each in content.items()})
+        if key == "stored":  # Only its first mention lists its columns.
+            number, columns = content
+            files = {name: self.decoded(parts) for name, parts in columns.items()}
+            loaded = {name: [part and part.load(self._read) for part in parts] for name, parts in files.items()}
+            return self._tables.setdefault(number, StoredTable(loaded))
         if key == "table":
             return self._table(content)
         return content.encode(errors="surrogateescape") if key == "bytes" else content
+
+
+def _table_of_version_1(content: bytes) -> StoredTable:
+    """An Arrow stream, with its rows in the order of their hashes."""
+    rows = pa.ipc.open_stream(content).read_next_batch()
+    columns = {name: to_stack(rows[name]) for name in rows.schema.names}
+    return StoredTable(columns | {ROW: to_stack(pa.array(np.arange(len(rows))))})
 
 
 @functools.cache

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recprep.pipelines import storage
 from recprep.pipelines.sources.base import InputFile, Piece
+from recprep.pipelines.sources.files.faults import open_input
 from recprep.pipelines.sources.text.row_ends import MAX_ROW_BYTES, find_rows
 from recprep.pipelines.sources.text.rows import Dialect, first_place
 from recprep.pipelines.sources.text.scan import SLACK, separator_bytes
@@ -33,7 +33,7 @@ class Stretch(NamedTuple):
 
 def scan_stretch(file: InputFile, dialect: Dialect, size: int, number: int) -> Stretch | None:
     """None if the file is not plain, or has a row that is too long."""
-    with storage.open_read(file.path) as stored:
+    with open_input(file.path) as stored:
         if not (top := first_place(file, dialect, stored)):
             return None
         if not number:
@@ -50,7 +50,7 @@ def cut_rows(file: InputFile, dialect: Dialect, size: int, scanned: Sequence[Str
         if not number:
             stretch = stretch or scan_stretch(file, dialect, size, 0)
         elif not stretch or stretch.start != last.start:
-            with storage.open_read(file.path) as stored:
+            with open_input(file.path) as stored:
                 stretch = _scan(stored, dialect, last.start, (number + 1) * size)
         if not stretch or stretch.stop >= file.size:
             break

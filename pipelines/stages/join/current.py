@@ -15,7 +15,6 @@ from recprep.pipelines.stages.join.coverage import coverage, earlier_log, rows_b
 from recprep.pipelines.stages.join.results import HOUR
 from recprep.pipelines.stages.state.index import STATE
 from recprep.transforms.core import arrow
-from recprep.transforms.core.column import Column
 from recprep.transforms.core.views import without_views
 from recprep.transforms.keyed.refresh import Refresh
 from recprep.transforms.plan.joins.logs import Log
@@ -75,23 +74,23 @@ def write_current_times(job: Job) -> None:
         storage.write(path, f"{_time_text(job, grouping)}\n".encode())
 
 
-def read_current(job: Job, lookup: Lookup) -> StoredRows:
+def read_current(job: Job, lookup: Lookup) -> Iterator[StoredRows]:
+    """A part for each file, after an empty one."""
     grouping, lookups = next(pair for pair in _served(job) if lookup in pair[1])
-    paths = sorted(file.path for file in storage.walk(current_folder(job, lookups[0])))
-    names = [*lookup.by, *lookup.fields]
-    parts = [pq.read_table(pa.BufferReader(storage.read(at)), columns=names) for at in paths if at.endswith(".parquet")]
-    job.plan.serving.require_room(lookup, sum(map(len, parts)))
-
-    def whole(name: str, like: Column) -> pa.Array:
-        kind = arrow.arrow_type(like.type.dtype, like.type.length)
-        return pa.chunked_array(
-            [some.cast(kind) for part in parts for some in part[name].chunks], kind
-        ).combine_chunks()
-
-    keys = [whole(name, mine) for name, (mine, _) in zip(lookup.by, lookup.keys, strict=True)]
     fields = {each.field.name: column for each, column in lookup.aggregates if each.field.name in lookup.fields}
-    values, nothing = {name: whole(name, column) for name, column in fields.items()}, unmatched(grouping, ())
-    return StoredRows(keys, values, {name: without_views(nothing[name]).cast(values[name].type) for name in values})
+    columns = {name: mine for name, (mine, _) in zip(lookup.by, lookup.keys, strict=True)} | fields
+    schema = pa.schema((name, arrow.arrow_type(each.type.dtype, each.type.length)) for name, each in columns.items())
+    nothing = unmatched(grouping, ())
+    unknown = {name: without_views(nothing[name]).cast(schema.field(name).type) for name in fields}
+
+    def part(table: pa.Table) -> StoredRows:
+        whole = {name: table[name].cast(schema.field(name).type).combine_chunks() for name in columns}
+        return StoredRows([whole[name] for name in lookup.by], {name: whole[name] for name in fields}, unknown)
+
+    yield part(schema.empty_table())
+    for path in sorted(file.path for file in storage.walk(current_folder(job, lookups[0]))):
+        if path.endswith(".parquet"):
+            yield part(pq.read_table(pa.BufferReader(storage.read(path)), columns=schema.names))
 
 
 def _served(job: Job) -> Iterator[tuple[Grouping, Sequence[Lookup]]]:

@@ -45,29 +45,29 @@ def rows_in_round(job: Job, log: Log, number: int, unit: Unit) -> Iterator[tuple
         yield chunk, checked
 
 
-def read_table(job: Job, join: StoredJoin) -> StoredRows:
-    """A published table, whole, as a join sees it; or the state of a join with `refresh`."""
+def read_table(job: Job, join: StoredJoin) -> Iterator[StoredRows]:
+    """A published table in parts, as a join sees it; or the state of a join with `refresh`."""
     lookup, log = join.lookup, job.plan.logs[join.lookup.table]
     if lookup.refresh:
-        return read_current(job, lookup)
+        yield from read_current(job, lookup)
+        return
     keys = {key_column(str(number)): theirs for number, (_, theirs) in enumerate(lookup.keys)}
     values = {each.name: each.of for each in lookup.measures if each.of and each.name in lookup.fields}
     read = ColumnReader(keys | {of: lookup.sent[of] for of in values.values()})
-    parts = [
-        pa.record_batch(read(chunk, rows))
-        for unit in units_of_log(job, log.name)
-        for chunk, checked in rows_in_round(job, log, len(log.rounds), unit)
-        if len(rows := np.flatnonzero(checked.good()))
-    ]
-    table = pa.concat_batches(parts)
-    for key, erased in zip(keys, join.erased, strict=True):
-        table = table.filter(without_values(without_empty_texts(table[key]), erased).is_valid())
-    fields = {name: table[of] for name, of in values.items()}
-    unmatched = {name: pa.nulls(1, each.type) for name, each in fields.items()}
-    for measure in (each for each in lookup.measures if each.entries and each.name in fields):
-        for columns in (fields, unmatched):
-            columns[measure.name] = for_each_key(columns[measure.name], measure.entries)
-    return StoredRows([table[key] for key in keys], fields, unmatched)
+    for unit in units_of_log(job, log.name):
+        for chunk, checked in rows_in_round(job, log, len(log.rounds), unit):
+            if not len(rows := np.flatnonzero(checked.good())):
+                continue
+            table = pa.record_batch(read(chunk, rows))
+            for key, erased in zip(keys, join.erased, strict=True):
+                if (kept := without_values(without_empty_texts(table[key]), erased)).null_count:
+                    table = table.filter(kept.is_valid())
+            fields = {name: table[of] for name, of in values.items()}
+            unmatched = {name: pa.nulls(1, each.type) for name, each in fields.items()}
+            for measure in (each for each in lookup.measures if each.entries and each.name in fields):
+                for columns in (fields, unmatched):
+                    columns[measure.name] = for_each_key(columns[measure.name], measure.entries)
+            yield StoredRows([table[key] for key in keys], fields, unmatched)
 
 
 def _chunks(job: Job, log: Log, unit: Unit) -> Iterator[Chunk]:

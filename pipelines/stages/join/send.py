@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recprep.pipelines.runners.job import Job
+from recprep.pipelines.serving.tables import least_row_bytes
 from recprep.pipelines.sources.checked import CheckedRows, Fate
 from recprep.pipelines.stages.join.broadcast import batches_of, key_filter
 from recprep.pipelines.stages.join.errors import repeated_keys, require_like_units
@@ -37,6 +38,7 @@ from recprep.transforms.keyed.measures import OWN
 from recprep.transforms.keyed.records import EARLIEST, LATEST, READ_TODAY, SENT_AGAIN
 from recprep.transforms.plan.joins.logs import Log, columns_of
 from recprep.transforms.plan.joins.rounds import Grouping
+from recprep.transforms.plan.serving import require_room
 from recprep.transforms.rows.events import TIME, UNSEEN
 
 
@@ -95,7 +97,7 @@ def _check_table(job: Job, name: str, result: Sent) -> None:
     table = job.tables[name]
     check_totals(result.tally, job, lambda: table.source.names(table.files[0]), name)
     for join in (each for each in job.plan.serving.joins if each.lookup.table == name and not each.lookup.timed):
-        job.plan.serving.require_room(join.lookup, result.tally.staying)
+        require_room(join.lookup, result.tally.staying * least_row_bytes(job.plan, join))
     for grouping, side in job.plan.logs[name].published:
         group = result.groups[group_name(grouping, side)]
         if grouping.is_by_list and group.bytes > MAX_BY_LIST_BYTES:

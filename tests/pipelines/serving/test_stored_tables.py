@@ -1,3 +1,7 @@
+import pickle
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -5,6 +9,7 @@ import tensorflow as tf
 
 import recprep
 from recprep.pipelines.job import commit
+from recprep.pipelines.sources import base
 from recprep.transforms.plan import serving
 from tests import support
 from tests.pipelines.report import logs
@@ -66,10 +71,59 @@ def test_a_table_that_is_not_joined_is_refused(tmp_path):
 
 
 def test_a_table_that_is_too_large_is_refused_before_the_last_task(tmp_path, monkeypatch):
-    monkeypatch.setattr(serving, "MAX_TABLE_ROWS", 3)
+    monkeypatch.setattr(serving, "MAX_TABLE_BYTES", 100)
     monkeypatch.setattr(commit, "_stage_dataset", None)
-    with pytest.raises(recprep.DataError, match="serving.tables: 'items' has 4 rows, and the graph holds up to 3"):
+    with pytest.raises(recprep.DataError, match="tables: 'items' takes at least 1.. bytes, and the limit is 100"):
         support.run(config(tmp_path, tables="items"), tmp_path / "out")
+
+
+def test_lists_and_texts_count_against_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(serving, "MAX_TABLE_BYTES", 5000)
+    with pytest.raises(recprep.DataError, match="tables: 'items' takes at least .* the limit is 5,000"):
+        support.run(wide_config(tmp_path)[0], tmp_path / "out")
+
+
+def wide_config(folder, rows=90):
+    """A table in three files, with every kind of column."""
+    items = {
+        "item": list(range(rows)),
+        "title": [None if n == 70 else f"title {n}" * (n % 3) for n in range(rows)],
+        "words": [[f"word {n}"] * (n % 4) for n in range(rows)],
+        "vector": [[n + 0.125] * 8 for n in range(rows)],
+        "half": pa.array(np.arange(rows), pa.float32()),
+        "flag": [n % 2 == 0 for n in range(rows)],
+    }
+    table = support.table_config(folder / "items", items, files=3)
+    table = {key: table[key] for key in ("inputs", "input_fields")}
+    asked = [*range(rows + 1)][::-1]
+    job = support.table_config(folder / "in", {"item": asked}, tables={"items": table}, serving={"tables": ["items"]})
+    job["joins"] = [{"table": "items", "by": "item", "fields": list(items)[1:]}]
+    return job | {"preprocess": {"downcast": {"features": {"half": "bfloat16"}}}}, asked
+
+
+def test_a_table_is_stored_once_for_every_way_of_serving(tmp_path, monkeypatch):
+    monkeypatch.setattr(base, "CHUNK_ROWS", 16)
+    job, asked = wide_config(tmp_path)
+    support.run(job, out := tmp_path / "out")
+    served = [path for folder in ("serving", "transform") for path in (out / folder).rglob("*") if path.is_file()]
+    assert sum(path.read_bytes().count(b"title 88") for path in served) == 1
+    assert sum(path.read_bytes().count(np.full(8, 88.125, np.float32).tobytes()) for path in served) == 1
+
+    stored, request = support.read_all(out)[0], {"item": np.c_[asked]}
+    transformer = pickle.loads(pickle.dumps(recprep.transformer(out)))
+    assert transformer.columns({"item": [88, 999]})["title"].to_pylist() == [b"title 88", b""]
+    exported = recprep.export(
+        lambda given: tf.reduce_max(given["vector"], 1), out, tmp_path / "model", features=["vector"]
+    )
+    assert sum(path.read_bytes().count(b"title 88") for path in Path(exported).rglob("*") if path.is_file()) == 1
+    graph = tf.saved_model.load(str(out / "serving"))
+    shutil.rmtree(out)
+    support.assert_serves(call(graph, "tensors", request), stored)
+    # TensorFlow Serving loads a model as a session does.
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        signature = tf.compat.v1.saved_model.load(session, ["serve"], exported).signature_def["tensors"]
+        scores = session.run(signature.outputs["score"].name, {signature.inputs["item"].name: [[88], [3]]})
+    assert scores.tolist() == [88.125, 3.125]
 
 
 def test_a_table_may_change_while_rows_are_pending(tmp_path, capsys):

@@ -55,7 +55,7 @@ class NumPyMaths:
 
     @staticmethod
     def variable(values: Array) -> Callable[[], Array]:
-        """For a large constant."""
+        """For a large constant. A graph takes it as an `ArrayFile`."""
         return lambda: values
 
     @staticmethod

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from recprep.transforms.core.array_files import ArrayFile
 from recprep.transforms.core.maths import Array
-from recprep.transforms.core.tensors import as_tensor
+from recprep.transforms.core.maths.asset_arrays import AssetArray
 
 
 def int64(value: Any) -> Array:
@@ -45,9 +46,9 @@ class GraphMaths:
     remainder = staticmethod(tf.math.floormod)
     running = staticmethod(contextlib.nullcontext)
 
-    def __init__(self, portable: bool = False) -> None:
-        """`portable` graphs can be sent to another process."""
-        self._portable = portable
+    def __init__(self, portable: bool = False, folder: str = "") -> None:
+        """`portable` graphs can be sent to another process. `folder` holds the files of its variables."""
+        self._portable, self._folder = portable, folder
         self.resources: dict[int, Any] = {}
         """The tables, variables and models that its ops use, for a SavedModel to track."""
 
@@ -55,10 +56,10 @@ class GraphMaths:
     def constant(values: Sequence[Any], dtype: Any) -> Array:
         return tf.constant(np.array(values, tf.as_dtype(dtype).as_numpy_dtype))
 
-    def variable(self, values: Array) -> Callable[[], Array]:
+    def variable(self, file: ArrayFile) -> Callable[[], Array]:
         """Unlike a constant, it does not count against the 2 GB of a graph."""
         with tf.init_scope():
-            return self.tracked(tf.Variable(as_tensor(values), trainable=False)).value
+            return self.tracked(AssetArray(file, self._folder)).value
 
     def tracked(self, resource: Any) -> Any:
         self.resources[id(resource)] = resource
