@@ -24,9 +24,8 @@ def export_graph(plan: Plan, columns: Mapping[str, Column], folder: str) -> dict
     functions = signatures.all()
     model.resources, model.transform_fn = list(xp.resources.values()), signatures.transform_fn
     tf.saved_model.save(model, f"{folder}/serving", functions)
-    if plan.serving.joins:  # The copy that tensorflow-transform reads would store the tables again.
-        return signatures.arguments
-    shutil.copytree(f"{folder}/serving", f"{folder}/transform/transform_fn", copy_function=os.link)
+    if not plan.serving.joins:  # This copy would store the tables again.
+        shutil.copytree(f"{folder}/serving", f"{folder}/transform/transform_fn", copy_function=os.link)
     storage.write(f"{folder}/transform/metadata/schema.pbtxt", tft_metadata.raw_schema(plan.serving.specs).encode())
     stored = tft_metadata.stored_schema(plan.features.outputs)
     storage.write(f"{folder}/transform/transformed_metadata/schema.pbtxt", stored.encode())

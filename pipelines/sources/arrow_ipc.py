@@ -8,8 +8,7 @@ import pyarrow as pa
 from recprep.pipelines.sources.base import InputFile, Piece
 from recprep.pipelines.sources.detect import ARROW_FILE, ARROW_STREAM, is_arrow_sidecar
 from recprep.pipelines.sources.files.faults import DAMAGE, ignoring_damage
-from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage, open_file
-from recprep.schemas.errors import DataError
+from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage, open_file, other_format
 from recprep.schemas.manifest import UnreadRest
 
 
@@ -44,7 +43,7 @@ class ArrowSource(TableSource):
             return
         with open_file(file) as stream:
             if not stream.read_at(len(ARROW_FILE), 0).startswith((ARROW_FILE, ARROW_STREAM)):
-                raise DataError(f"{file.path}: this is not an Arrow IPC file; leave it out of the inputs")
+                raise other_format(file, "an Arrow IPC file")
             done = 0
             try:
                 schema = open_ipc(stream).schema

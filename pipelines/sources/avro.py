@@ -16,7 +16,7 @@ from recprep.pipelines.sources.detect import AVRO
 from recprep.pipelines.sources.files.faults import open_input, require_damage
 from recprep.pipelines.sources.sizes import blocks
 from recprep.pipelines.sources.sizes.limits import row_too_large
-from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage
+from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage, other_format
 from recprep.schemas.errors import DataError
 from recprep.schemas.manifest import UnreadRest
 
@@ -57,7 +57,7 @@ class _Header(NamedTuple):
 
 def _read_header(file: InputFile, stream: Any, wanted: Iterable[str] = ()) -> _Header:
     if stream.read(len(AVRO)) != AVRO[: file.size]:
-        raise DataError(f"{file.path}: this is not an Avro file; leave it out of the inputs")
+        raise other_format(file, "an Avro file")
     metadata: Any = fastavro.schemaless_reader(stream, {"type": "map", "values": "bytes"})
     text = metadata["avro.schema"]
     whole = _arrow_type(fastavro.parse_schema(json.loads(text)), {})  # Which gives named types their full names.

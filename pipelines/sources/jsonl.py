@@ -11,13 +11,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from recprep.pipelines.sources.base import InputFile
+from recprep.pipelines.sources.base import InputFile, TableChunk
 from recprep.pipelines.sources.columns.cells import Cells
 from recprep.pipelines.sources.columns.conform import Entries
-from recprep.pipelines.sources.columns.values import is_null, without_null_values
+from recprep.pipelines.sources.columns.values import SET_DECIMAL, is_null, without_null_values
 from recprep.pipelines.sources.text import json_values
 from recprep.pipelines.sources.text.json_syntax import MAX_DEPTH, OPEN_ARRAY, OPEN_OBJECT
-from recprep.pipelines.sources.text.rows import Rows, top_rows
+from recprep.pipelines.sources.text.rows import Rows, json_document, top_rows
 from recprep.pipelines.sources.text.scan import QUOTE
 from recprep.pipelines.sources.text.source import HEAD_ROWS, TextSource
 from recprep.schemas.errors import BadRow, ConfigError, DataError
@@ -63,6 +63,12 @@ class JsonLinesSource(TextSource):
                 names |= dict.fromkeys(_leaves(json.loads(line)))
         return [name for name in names if name]
 
+    def chunk(self, rows: Rows) -> TableChunk:
+        chunk = super().chunk(rows)
+        for row, bad in chunk.bad_rows.items():  # JSON has no `decimal`.
+            chunk.bad_rows[row] = bad._replace(detail=bad.detail.replace(SET_DECIMAL, "write it with a point"))
+        return chunk
+
     def parse(self, rows: Rows) -> tuple[dict[str, Entries], dict[int, BadRow]]:
         found, valid = json_values.members(rows.cells, _keys(list(self.fields)))
         for row in np.flatnonzero(~valid & (rows.origins.ordinal == 0)).tolist():
@@ -88,10 +94,7 @@ class JsonLinesSource(TextSource):
 def refuse_other_syntax(first_line: bytes, place: str) -> None:
     """A file whose first line is not JSON may have no row that is, so tolerating bad rows would be no remedy."""
     if re.match(rb"\s*(\[|\{\s*$|\{[^\[]*\[\s*$)", first_line):
-        raise DataError(
-            f"{place}: this is one JSON document, not an object a line. "
-            "Convert it with `jq -c '.[]'` if it is an array, or else `jq -c .`"
-        )
+        raise json_document(place)
     if re.match(rb"\s*\{\s*u?'", first_line):
         program = (
             "import ast, json, sys; [print(json.dumps(ast.literal_eval(line))) for line in sys.stdin if line.strip()]"

@@ -9,7 +9,7 @@ from recprep.pipelines.sources.base import InputFile, Piece
 from recprep.pipelines.sources.detect import ORC
 from recprep.pipelines.sources.files.faults import DAMAGE, ignoring_damage
 from recprep.pipelines.sources.sizes.orc_stripes import Stripes
-from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage, open_file
+from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage, open_file, other_format
 from recprep.schemas.errors import DataError
 from recprep.schemas.manifest import UnreadRest
 
@@ -37,7 +37,7 @@ class OrcSource(TableSource):
         file, row = piece.file, piece.first_row
         with open_file(file) as stream:
             if stream.read_at(len(ORC), 0) != ORC[: file.size]:
-                raise DataError(f"{file.path}: this is not an ORC file; leave it out of the inputs")
+                raise other_format(file, "an ORC file")
             left = file.size // _BYTES_A_ROW
             try:
                 reader = orc.ORCFile(stream)

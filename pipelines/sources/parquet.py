@@ -1,6 +1,5 @@
 """Parquet. A piece is a range of rows."""
 
-import bisect
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -14,8 +13,7 @@ from recprep.pipelines.sources.columns.values import is_text
 from recprep.pipelines.sources.detect import PARQUET
 from recprep.pipelines.sources.files.faults import DAMAGE, ignoring_damage, require_damage
 from recprep.pipelines.sources.sizes.parquet_batches import Batches, Leaf, is_small, plan_batches
-from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage, open_file
-from recprep.schemas.errors import DataError
+from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage, open_file, other_format
 from recprep.schemas.manifest import UnreadRest
 
 _FEWEST_PIECES = 4
@@ -68,7 +66,7 @@ class ParquetSource(TableSource):
             except DAMAGE as error:
                 require_damage(error)
                 if stream.read_at(len(PARQUET), 0) != PARQUET[: file.size]:
-                    raise DataError(f"{file.path}: this is not a Parquet file; leave it out of the inputs") from None
+                    raise other_format(file, "a Parquet file") from None
                 yield damage(file, "the footer", error, file.size // _BYTES_A_ROW)
                 return
             columns = list(dict.fromkeys(_stored_path(schema, route) for route in matcher.match(file, schema).values()))
@@ -85,13 +83,13 @@ class ParquetSource(TableSource):
                 try:
                     place, stored = f"{file.path}, row {row + 1} or later", reader.metadata.row_group(group)
                     if is_flat and is_small(stored):
-                        plan = Batches([stored.num_rows], coded)
+                        plan = Batches(coded, most_rows)
                     else:
                         leaves = leaves or _leaves(reader, schema, columns)
                         plan = plan_batches(stream, place, stored, leaves, coded, most_rows)
                     if plan.coded not in readers:
                         readers[plan.coded] = open_parquet(stream, metadata=reader.metadata, read_dictionary=plan.coded)
-                    for batch in _batches(readers[plan.coded], group, columns, plan.ends):
+                    for batch in _batches(readers[plan.coded], group, columns, plan):
                         if row + len(batch) > start:
                             kept = batch[max(start - row, 0) : end - row]
                             yield Part(kept, max(row, start), int(len(kept) * row_bytes))
@@ -104,14 +102,13 @@ class ParquetSource(TableSource):
                     yield damage(file, f"row {max(row, start) + 1}", error, end - max(row, start))
 
 
-def _batches(reader: pq.ParquetFile, group: int, columns: list[str], ends: list[int]) -> Iterator[pa.RecordBatch]:
+def _batches(reader: pq.ParquetFile, group: int, columns: list[str], plan: Batches) -> Iterator[pa.RecordBatch]:
     """Arrow looks at its batch size anew for each batch."""
-    batches, row = reader.iter_batches(ends[0], [group], columns, use_threads=False), 0
+    batches, row = reader.iter_batches(plan.rows_after(0), [group], columns, use_threads=False), 0
     for batch in batches:
         yield batch
         row += len(batch)
-        if row < ends[-1]:
-            reader.reader.set_batch_size(ends[bisect.bisect_right(ends, row)] - row)
+        reader.reader.set_batch_size(plan.rows_after(row))
 
 
 def _leaves(reader: pq.ParquetFile, schema: pa.Schema, columns: list[str]) -> list[Leaf]:

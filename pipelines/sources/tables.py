@@ -45,6 +45,10 @@ def damage(file: InputFile, place: str, error: Exception, rows: int) -> UnreadRe
     return UnreadRest(path=file.path, reason=reason, estimated_rows=max(rows, 1))
 
 
+def other_format(file: InputFile, expected: str) -> DataError:
+    return DataError(f"{file.path}: this is not {expected}; leave it out of the inputs, or correct input_type")
+
+
 def column_names(schema: pa.Schema) -> list[str]:
     return [name for name, _, _ in leaves(pa.struct(schema))]
 
@@ -62,17 +66,28 @@ def match_schema(file: InputFile, schema: pa.Schema, fields: Mapping[str, Field]
         if alike in accepted:
             continue
         accepted.add(alike)
-        stored = follow(pa.nulls(0, schema.field(route[0]).type), route[1:]).values
+        stored, splits, _ = follow(pa.nulls(0, schema.field(route[0]).type), route[1:])
         try:
             conform(Entries(stored), fields[name])
         except WrongType:
-            inside = [leaf for leaf, _, _ in leaves(stored.type, f"{name}.") if leaf != name]
-            kind = "`input_type: TIME`" if pa.types.is_timestamp(stored.type) else "another input_type"
-            remedy = f"Name what is in it, such as {inside[0]!r}." if inside else f"Declare {kind} for it."
+            remedy = _remedy(name, stored, splits is not None)
             raise DataError(
                 f"{path}: column {name!r} holds {stored.type}, which cannot be read as {fields[name].dtype}. {remedy}"
             ) from None
     return routes
+
+
+def _remedy(name: str, stored: pa.Array, is_list: bool) -> str:
+    """For a column whose type its field cannot take."""
+    for leaf, _, in_list in leaves(stored.type, f"{name}."):
+        if leaf != name:
+            return f"Name what is in it, such as {leaf!r}{', with `input_dim: -1`' if is_list or in_list else ''}."
+    if pa.types.is_timestamp(stored.type) or pa.types.is_date(stored.type):
+        return "Declare `input_type: TIME` for it."
+    with contextlib.suppress(WrongType):
+        conform(Entries(stored), Field(name, "int64"))
+        return "Declare `input_type: INT64` for it."
+    return "Save it as numbers or text."
 
 
 def table_entries(

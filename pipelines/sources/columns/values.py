@@ -30,6 +30,7 @@ from recprep.transforms.core.on_arrow import to_stack
 from recprep.transforms.core.stack import either
 
 TOTAL = "((grand |sub)?totals?|sum|summe|gesamt):?"
+SET_DECIMAL = 'if all numbers in these files do, set `decimal: ","`'
 _BYTES = arrow.arrow_type("bytes", 1)
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.binary_view(), _BYTES)
 _PER_MILLISECOND = {"us": 1_000, "ns": 1_000_000}
@@ -129,7 +130,7 @@ def _problem(state: int, field: Field, shown: str) -> str:
     if field.clock:
         return "is neither a number nor a time like 2024-01-31T05:00; give the field its `format`"
     if field.decimal == "." and re.fullmatch(r"'[+-]?([\d. ]|\\xa0|\\u202f)+,(\d\d?|\d{4,})'", shown):
-        return 'has a decimal comma; if all numbers in these files do, set `decimal: ","`'
+        return f"has a decimal comma; {SET_DECIMAL}"
     if re.match(r"'\d{1,4}[-/.]\d\d?[-/.]\d\d", shown):
         return "is not a plain number; if it is a date, declare the field `input_type: TIME`, with its `format`"
     like = "1, 0, true, false, yes or no" if field.dtype == "bool" else f"a plain number like 1234{field.decimal}5"

@@ -17,10 +17,8 @@ def cell_too_large(place: str, column: str) -> DataError:
 
 
 def row_too_large(place: str, limit: int) -> DataError:
-    return DataError(
-        f"{place}: the row is too large, since {_CELL_LIMIT}, and a row of this format {limit >> 20} MiB. "
-        "Shorten its longest values, or remove it"
-    )
+    of_row = f"and a row of this format {limit >> 20} MiB" if limit > MAX_CELL_BYTES else "and so may a row of text"
+    return DataError(f"{place}: the row is too large, since {_CELL_LIMIT}, {of_row}. Shorten it, or remove it")
 
 
 def require_small_block(place: str, what: str, size: int, remedy: str) -> None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.parquet as pq
+from numpy.typing import ArrayLike
 
 from recprep.pipelines.sources.base import CHUNK_BYTES
 from recprep.pipelines.sources.files.faults import ignoring_damage
@@ -38,17 +39,26 @@ class Leaf(NamedTuple):
 
 
 class Batches(NamedTuple):
-    ends: list[int]
-    """Counted from the group's first row."""
     coded: frozenset[str]
-    """The columns that must be read as dictionaries for that."""
+    """The columns that must be read as dictionaries."""
+    most_rows: int
+    growth: "_Growth | None" = None
+    """Of all the columns that may be large."""
+
+    def rows_after(self, row: int) -> int:
+        """The length of the batch that follows this many rows of the group."""
+        if not self.growth:
+            return self.most_rows
+        rows, size = self.growth
+        full = np.interp(np.interp(row, rows, size) + CHUNK_BYTES, size, rows, right=row + self.most_rows)
+        return min(max(int(full) - row, 1), self.most_rows)
 
 
 class _Growth(NamedTuple):
     """A column's first `rows[i]` rows decode to `size[i]` bytes. Between these points it grows evenly."""
 
-    rows: Sequence[float]
-    size: Sequence[float]
+    rows: ArrayLike
+    size: ArrayLike
 
 
 class _Column:
@@ -101,7 +111,7 @@ class _Column:
         rows, values, sizes = np.array(steps, np.float64).reshape(-1, 3).T
         if (unknown := rows < 0).any():
             rows[unknown] = max(self.rows - rows[~unknown].sum(), 0) * values[unknown] / values[unknown].sum()
-        return _Growth(np.append(0, rows.cumsum()).tolist(), np.append(0, sizes.cumsum()).tolist())
+        return _Growth(np.append(0, rows.cumsum()), np.append(0, sizes.cumsum()))
 
     def _steps(self, page: Page) -> Iterator[tuple[int, int, float]]:
         """The page's rows, values and decoded bytes, in parts. The rows are -1 where they are not worth counting."""
@@ -155,10 +165,9 @@ def plan_batches(
         column.is_coded = leaf.schema.path in coded
     are_large = sum(column.plain_bytes() for column in columns) > CHUNK_BYTES
     growths = [column.growth() for column in columns if are_large or column.may_be_large()]
-    points = np.unique([0, rows, *(row for growth in growths for row in growth.rows)])
+    coded = frozenset(column.leaf.path for column in columns if column.is_coded)
+    if not growths:
+        return Batches(coded, most_rows)
+    points = np.unique(np.concatenate([growth.rows for growth in growths]))
     sizes = sum((np.interp(points, *growth) for growth in growths), points.astype(np.float64))
-    ends = [0]
-    while ends[-1] < rows:
-        full = np.interp(np.interp(ends[-1], points, sizes) + CHUNK_BYTES, sizes, points)
-        ends.append(min(max(int(full), ends[-1] + 1), ends[-1] + most_rows, rows))
-    return Batches(ends[1:], frozenset(column.leaf.path for column in columns if column.is_coded))
+    return Batches(coded, most_rows, _Growth(points, sizes))

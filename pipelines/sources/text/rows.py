@@ -69,6 +69,23 @@ def read_rows(pieces: Sequence[Piece], dialect: Dialect, max_rows: int, tolerant
         yield reader.flush()
 
 
+def json_document(place: str) -> DataError:
+    return DataError(
+        f"{place}: this is one JSON document, not an object a line. Convert it with `jq -c '.[]'` if it is an array, "
+        "with `jq -c '.KEY[]'` if its rows lie under a key, or else with `jq -c .`. Use jq 1.7 or later, since "
+        "earlier ones round long ids"
+    )
+
+
+def _wide_encoding(head: bytes) -> str:
+    """By the byte order mark, or else by where the first characters have their zeros."""
+    if head in (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE):
+        return "utf-32"
+    if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        return "utf-16"
+    return f"utf-{32 if head.count(0) == 3 else 16}-{'le' if head[0] else 'be'}"
+
+
 def _count_lines(block: np.ndarray) -> int:
     return int(np.count_nonzero(block == LF))
 
@@ -151,12 +168,12 @@ class _Reader:
         if re.match(_TABLE, self.view[self.parsed : self.end]):
             raise DataError(
                 f"{self.files[index].path}: this is a Parquet, Arrow or Avro file, not text. "
-                "Name the files of one format, with a glob in quotes."
+                "Name the files of one format, with a glob in quotes, or correct input_type."
             )
         if "\0" not in self.dialect.quoted_by and re.match(_WIDE, self.view[self.parsed : self.end]):
             raise DataError(
                 f"{self.files[index].path}, line 1: this is not {self.dialect.encoding} text. "
-                "Check input_type, or set `encoding`, for example to utf-16."
+                f"Check input_type, or set `encoding` to {_wide_encoding(bytes(self.view[self.parsed :][:4]))}."
             ) from UnicodeError(self.dialect.encoding)
         for _ in range(self.dialect.skip_rows):
             self._next_row(separator_bytes(""))
@@ -187,6 +204,8 @@ class _Reader:
     def _fill(self) -> bool:
         """Reads on. False if there was nothing more to learn."""
         if self.end - self.parsed > MAX_ROW_BYTES + 1 or (self.ended and self.parsed < self.end and not self.damage):
+            if re.match(rb'\s*\[\s*\{\s*"', self.view[self.parsed : self.end]) and self.line == 1:
+                raise json_document(f"{self.path}, line 1")
             if self.buffer[self.end - _ZEROS : self.end].any():
                 raise row_too_large(f"{self.path}, line {self.line}", MAX_ROW_BYTES)
             self.ended, self.damage = True, "the file is damaged, and holds only zeros where its rows should be"

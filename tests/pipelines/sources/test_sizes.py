@@ -1,5 +1,6 @@
 """Small files that decode to much, and values that are too large."""
 
+import contextlib
 import gzip
 import json
 import os
@@ -136,6 +137,19 @@ def test_long_texts_that_repeat_in_maps_structs_and_json(tmp_path, small_chunks)
     parts = source.parts(Piece(file), Matcher(source.fields))
     assert max(part.batch.get_total_buffer_size() for part in parts) <= 4 * BUDGET
     assert read(tmp_path / "a", "m.k t.u j").columns == dict.fromkeys(["m.k", "t.u", "j"], texts)
+
+
+@pytest.mark.parametrize("name", ["dictionary in lists", "prefixes", "prefixes v2", "runs", "runs v2", "orc stripes"])
+def test_damage_met_while_measuring_is_damage(tmp_path, small_chunks, name):
+    save, column = GROWING[name]
+    save(path := tmp_path / "a", column)
+    fields = "s" if isinstance(column[-1], bytes) else "s:INT64:-1" if 0 in column[-1] else "s:STRING:-1"
+    data, random = path.read_bytes(), np.random.default_rng(0)
+    for at in random.integers(4, len(data), int(os.environ.get("FLIPS", 10))):
+        write(path, data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :])
+        with contextlib.suppress(DataError):
+            source, file = source_of(path, fields)
+            assert any(len(chunk) or chunk.unread for chunk in list(source.read([Piece(file)])))
 
 
 def test_rows_are_measured_as_python_measures_them():
