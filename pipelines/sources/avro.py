@@ -156,8 +156,8 @@ class _Decoder:
 
     def __init__(self, avro: dict[str, Any], kind: pa.StructType) -> None:
         self._kind, schemas = kind, (avro, _reader_schema(avro, kind.names))
-        self._one = [each and fastavro.parse_schema(each) for each in schemas]
-        self._many = [each and fastavro.parse_schema(_array_of(each)) for each in schemas]
+        self._one: Any = [each and fastavro.parse_schema(each) for each in schemas]
+        self._many: Any = [each and fastavro.parse_schema(_array_of(each)) for each in schemas]
 
     def batches(self, content: Iterator[bytes], rows: int, path: str, first_row: int) -> Iterator[pa.RecordBatch]:
         top = list(itertools.islice(content, _HELD_PIECES))

@@ -6,11 +6,17 @@ from recprep.transforms.core.compiled import kernel
 
 
 @kernel
+def byte_at(data: np.ndarray, at: int) -> np.int64:
+    """Numba would keep it unsigned, and make floats of its sums with signed numbers."""
+    return np.int64(data[at])
+
+
+@kernel
 def varint(data: np.ndarray, at: int) -> tuple[int, int]:
     """The number at `at`, and its end."""
     value = shift = 0
     while at < len(data) and shift < 56:
-        value, shift, at = value | (np.int64(data[at]) & 127) << shift, shift + 7, at + 1
+        value, shift, at = value | (byte_at(data, at) & 127) << shift, shift + 7, at + 1
         if data[at - 1] < 128:
             break
     return value, at

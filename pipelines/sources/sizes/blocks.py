@@ -4,6 +4,7 @@ import bz2
 import io
 import lzma
 from collections.abc import Iterator
+from typing import Any
 
 import pyarrow as pa
 from isal import igzip_lib
@@ -11,7 +12,7 @@ from isal import igzip_lib
 from recprep.pipelines.sources.sizes.limits import require_small_block
 
 PIECE = 1 << 20
-_STREAMED = {
+_STREAMED: dict[str, Any] = {
     "deflate": lambda: igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_DEFLATE),
     "bzip2": bz2.BZ2Decompressor,
     "xz": lzma.LZMADecompressor,

@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from recprep.pipelines.sources.sizes.bits import varint
+from recprep.pipelines.sources.sizes.bits import byte_at, varint
 from recprep.transforms.core.compiled import kernel
 
 _REPEAT, _DIRECT, _PATCHED = 0, 1, 2
+_ABSURD = 1 << 40
+"""Stands for any larger or negative length, which only damage gives."""
 _WIDTHS = np.array([*range(1, 25), 26, 28, 30, 32, 40, 48, 56, 64])
 
 
@@ -14,7 +16,7 @@ def _number(data: np.ndarray, bit: int, width: int) -> int:
     """The highest bit comes first."""
     value = 0
     for at in range(bit, min(bit + width, 8 * len(data))):
-        value = value << 1 | np.int64(data[at >> 3]) >> 7 - (at & 7) & 1
+        value = min(value << 1 | byte_at(data, at >> 3) >> 7 - (at & 7) & 1, _ABSURD)
     return value
 
 
@@ -36,20 +38,25 @@ def longest(data: np.ndarray) -> int:
             base_size, patch_width = _number(data, 8 * at + 16, 3) + 1, _WIDTHS[_number(data, 8 * at + 19, 5)]
             gap_width, patches = _number(data, 8 * at + 24, 3) + 1, _number(data, 8 * at + 27, 5)
             base = _number(data, 8 * at + 32, 8 * base_size)
-            at += 4 + base_size + (count * width + 7) // 8
+            at += 4 + base_size
+            for index in range(count):
+                most = max(most, base + _number(data, 8 * at + index * width, width))
+            at += (count * width + 7) // 8
             pair = 64
             for index in range(len(_WIDTHS)):
                 if gap_width + patch_width <= _WIDTHS[index] < pair:
                     pair = _WIDTHS[index]
             for index in range(1, patches + 1):
-                most = max(most, base + (_number(data, 8 * at + index * pair - patch_width, patch_width) << width))
+                patch = _number(data, 8 * at + index * pair - patch_width, patch_width)
+                most = max(most, base + int(min(patch * 2.0**width, _ABSURD)))
             at += (patches * pair + 7) // 8
         else:  # Each number is above the one before, or each is below it.
             first, at = varint(data, at + 2)
             step, at = varint(data, at)
-            rise = (step >> 1) * (1 if code else count - 1)
+            rise = min(step + 1 >> 1, _ABSURD) * (1 if code else count - 1)
             for index in range(count - 2 if code else 0):
                 rise += _number(data, 8 * at + index * width, width)
-            most = max(most, first if step & 1 else first + rise)
+            last = first - rise if step & 1 else first + rise
+            most = max(most, first, last if last >= 0 else _ABSURD)
             at += (max(count - 2, 0) * width + 7) // 8 if code else 0
     return most

@@ -88,6 +88,8 @@ class Stripes:
         from pyarrow import dataset
 
         longest = self._longest(stripe, {column for some in nested.values() for column in some})
+        if max(longest.values(), default=0) > size * len(self.rows):  # The library would crash on it.
+            raise OSError("a value is longer than all the values together")
         for name, some in nested.items():
             if max(longest.get(column, 0) for column in some) > MAX_CELL_BYTES:
                 raise cell_too_large(f"{self._path}, row {sum(self.rows[:stripe]) + 1} or later", name)

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.parquet as pq
-from numpy.typing import ArrayLike
 
 from recprep.pipelines.sources.base import CHUNK_BYTES
 from recprep.pipelines.sources.files.faults import ignoring_damage
@@ -57,8 +56,8 @@ class Batches(NamedTuple):
 class _Growth(NamedTuple):
     """A column's first `rows[i]` rows decode to `size[i]` bytes. Between these points it grows evenly."""
 
-    rows: ArrayLike
-    size: ArrayLike
+    rows: np.ndarray
+    size: np.ndarray
 
 
 class _Column:
@@ -85,7 +84,7 @@ class _Column:
     def growth(self) -> _Growth:
         stored, encodings, size = self.stored, self.stored.encodings, self.plain_bytes()
         if not (self.is_text or self.leaf.max_repetition_level):
-            return _Growth([0, self.rows], [0, size])
+            return _Growth(np.array([0, self.rows]), np.array([0, size]))
         with ignoring_damage(), contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
             if self.is_text and not self.is_coded:
                 first = next(parquet_pages.pages(self.stream, stored), None)
@@ -98,7 +97,7 @@ class _Column:
             is_narrow &= not self.is_text or stored.total_uncompressed_size <= _EVEN_BYTES
             if "DELTA_BYTE_ARRAY" in encodings or not (is_narrow or size <= _EVEN_BYTES):
                 return self._by_page()
-        return _Growth([0, self.rows], [0, size])
+        return _Growth(np.array([0, self.rows]), np.array([0, size]))
 
     def _by_page(self) -> _Growth:
         pages = list(parquet_pages.pages(self.stream, self.stored))

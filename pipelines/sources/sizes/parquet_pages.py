@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from recprep.pipelines.sources.sizes.bits import varint
+from recprep.pipelines.sources.sizes.bits import byte_at, varint
 from recprep.transforms.core.compiled import kernel
 
 DATA, DICTIONARY, DATA_V2 = 0, 2, 3
@@ -145,8 +145,8 @@ def _decompressed(stored: bytes, size: int, column: pq.ColumnChunkMetaData) -> n
 def _longest(texts: np.ndarray) -> int:
     at = longest = 0
     while at + 4 <= len(texts):
-        length = np.int64(texts[at]) | np.int64(texts[at + 1]) << 8
-        length |= np.int64(texts[at + 2]) << 16 | np.int64(texts[at + 3]) << 24
+        length = byte_at(texts, at) | byte_at(texts, at + 1) << 8
+        length |= byte_at(texts, at + 2) << 16 | byte_at(texts, at + 3) << 24
         at += 4 + length
         if at <= len(texts):
             longest = max(longest, length)
@@ -158,7 +158,7 @@ def _packed(data: np.ndarray, bit: int, width: int) -> int:
     """The number of up to 32 bits that starts at `bit`."""
     word = 0
     for byte in range(bit >> 3, min((bit + width + 7) >> 3, len(data))):
-        word |= np.int64(data[byte]) << 8 * (byte - (bit >> 3))
+        word |= byte_at(data, byte) << 8 * (byte - (bit >> 3))
     return word >> (bit & 7) & (1 << width) - 1
 
 
@@ -195,7 +195,7 @@ def _sum_of_deltas(data: np.ndarray, most: int) -> int:
         least, widths = varint(data, at)
         at = widths + groups
         for group in range(min(groups, len(data) - widths)):
-            width, size = min(np.int64(data[widths + group]), 32), min(block // groups, left)
+            width, size = min(byte_at(data, widths + group), 32), min(block // groups, left)
             for index in range(size):
                 value += (least >> 1 ^ -(least & 1)) + _packed(data, 8 * at + index * width, width)
                 total += value
