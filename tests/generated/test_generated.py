@@ -17,6 +17,7 @@ from recprep.tools.check import check_heads
 from tests.generated import reference, running
 from tests.generated.cases import MARKED, POOLS, SPAN, generate
 from tests.generated.changes import mutated, renamed, with_other_outcome
+from tests.large_jobs import as_a_large_job
 
 QUICK, LONG = range(6), range(6, 40)
 SEEDS = [*QUICK, *(pytest.param(seed, marks=pytest.mark.long) for seed in LONG)]
@@ -50,6 +51,8 @@ def test_a_generated_config(seed, tmp_path, record_property, monkeypatch):
         monkeypatch.setattr("recprep.pipelines.sources.columns.repeats.FEWEST_NUMBERS", 0)
         monkeypatch.setattr("recprep.pipelines.sources.parquet._FEWEST_CODED_ROWS", 0)
         monkeypatch.setattr("recprep.pipelines.sources.parquet._BYTES_A_CODE", 1000)
+    if seed % 5 == 4:
+        as_a_large_job(1500, monkeypatch.setattr)
     case, chance = generate(seed), random.Random(seed)
     days = running.days_of(case)
     config = running.write(case, case.logs, tmp_path / "checked")

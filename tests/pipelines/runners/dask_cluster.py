@@ -12,8 +12,10 @@ from functools import partial
 from recprep.pipelines.job import locks
 from recprep.pipelines.job.output_folder import OutputFolder
 from recprep.pipelines.runners import own_process
+from recprep.pipelines.runners.attempt import Attempt
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.storage import objects
+from tests.large_jobs import as_a_large_job, sizes_of_a_large_job
 from tests.pipelines.runners.hosts import listens, server
 from tests.pipelines.runners.processes import Started, wait_for
 
@@ -21,6 +23,8 @@ REAL_TIMES = bool(os.environ.get("REAL_TIMES"))
 """Set it to wait out the real lease and time-outs, where the tests take a tenth."""
 SCALE = 1 if REAL_TIMES else 0.1
 PORT = 8786
+UNIT_BYTES = 4000
+"""For the workers, after the order "large job"."""
 
 
 def scale_times():
@@ -137,6 +141,16 @@ def _obey(orders, host):
         finally:
             note("ended", name)
 
-    once, move = Job.once, OutputFolder._move
+    def sized(attempt, last=False):
+        if (orders / "large job").exists():
+            as_a_large_job(UNIT_BYTES)
+        else:
+            for module, name, value in usual_sizes:
+                setattr(module, name, value)
+        return task(attempt, last)
+
+    usual_sizes = [(module, name, getattr(module, name)) for module, name, _ in sizes_of_a_large_job(UNIT_BYTES)]
+    once, move, task = Job.once, OutputFolder._move, Attempt.task
+    Attempt.task = sized
     Job.once = lambda job, name, task, *arguments: once(job, name, partial(obeying, name, task), *arguments)
     OutputFolder._move = lambda folder, paths: obeying(f"commit:{paths[0]}", move, folder, paths)

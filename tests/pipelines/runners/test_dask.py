@@ -1,8 +1,10 @@
 """Jobs on Dask across hosts that share no disk. Every fault ends in the bytes of a clean local run."""
 
 import errno
+import importlib
 import os
 import pathlib
+import re
 import signal
 import subprocess
 import sys
@@ -25,11 +27,14 @@ from pyiceberg.catalog.sql import SqlCatalog
 
 from recprep.pipelines import storage
 from recprep.pipelines.runners import versions
-from tests.pipelines.runners.dask_cluster import SCALE, Cluster, buckets, scale_times
+from tests.docs.test_recipes import RECIPES
+from tests.large_jobs import as_a_large_job
+from tests.pipelines.runners.dask_cluster import SCALE, UNIT_BYTES, Cluster, buckets, scale_times
 from tests.pipelines.runners.hosts import network
 from tests.pipelines.runners.jobs import a_unit_for_each_file, clicks, events, files, on_path, recap, results
 from tests.pipelines.runners.processes import command, start, wait_for
 from tests.pipelines.sources.reading import declare, write
+from tests.support import ROOT
 
 on_both_stores = pytest.mark.parametrize("place", ["gs", "s3"], indirect=True)
 on_s3 = pytest.mark.parametrize("place", ["s3"], indirect=True)
@@ -175,6 +180,56 @@ def test_joins_from_one_day_to_the_next(tmp_path, cluster, place):
         assert results(files(f"{there}/out")) == expected
     assert expected["rows"]["resumed"]
     refused(on_dask(cluster, job, place, *local).wait(), "0/out is on this machine")
+
+
+def as_locally_but_large(cluster, place, folder, config, fatal, flag=None):
+    """Runs a config of the files in `folder` here and on Dask, where the `fatal` tasks kill a worker."""
+    storage.copy_tree(str(folder / "in"), f"{place}/{folder.name}/in")
+    text, large = yaml.safe_dump(config, sort_keys=False), [partial(as_a_large_job, UNIT_BYTES)]
+    local, remote = ([flag, f"{root}/first/out"] if flag else [] for root in (folder.parent, place))
+    expected = locally(write(folder / "local.yaml", text), folder / "out", *local, before=large)
+    cluster.order("large", "job")
+    for task in fatal:
+        cluster.order("die", task)
+    job = write(folder / "remote.yaml", text.replace(str(folder.parent), place))
+    driver = on_dask(cluster, job, f"{place}/{folder.name}", *remote, before=large)
+    wait_for(lambda: cluster.revive() or not driver.process.is_alive())
+    succeeds(driver.wait())
+    assert results(files(f"{place}/{folder.name}/out")) == expected
+    assert {name for _, name in cluster.log("died")} >= set(fatal)
+    return expected
+
+
+def recipe(name, folder, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    (folder / "in").mkdir(parents=True)
+    importlib.import_module("views").write(folder / "in", requests=60)
+    return yaml.safe_load(re.sub(r"(\w+\.csv)", rf"{folder}/in/\1", RECIPES[name].replace("${ROWS}", "views.csv")))
+
+
+def test_groups_expressions_and_joins_by_a_list_in_a_large_job(tmp_path, cluster, place, monkeypatch):
+    config = recipe("DIN", tmp_path / "first", monkeypatch)
+    config["input_fields"] = [*config["input_fields"], {"input_name": "request"}]
+    config["preprocess"] |= {"passthrough": ["request"], "k_core": {"item": 2}}
+    config |= {"groups": {"by": "request", "size": 4}, "serving": {"tables": ["items"]}}
+    fatal = ["transform/from-1.all", "transform-round-1.all", "commit:report.html"]
+    assert as_locally_but_large(cluster, place, tmp_path / "first", config, fatal)["rows"]["written"]
+
+
+@on_s3
+def test_a_sampler_of_the_rows_in_a_large_job(tmp_path, cluster, place, monkeypatch):
+    config = recipe("Two-tower", tmp_path / "first", monkeypatch)
+    assert "sampler/index.json" in as_locally_but_large(cluster, place, tmp_path / "first", config, ["pass-1.all"])
+
+
+def test_a_state_is_kept_and_scored_from_in_a_large_job(tmp_path, cluster, place, monkeypatch):
+    for name, fatal, flag in (("first", ["transform/from-1/2"], None), ("second", [], "--score-from")):
+        config = recipe("Batch scoring", tmp_path / name, monkeypatch)
+        config["joins"][0] |= {"refresh": "1d"}
+        config["preprocess"]["features"]["item"] = [{"vocabulary": {"capacity": 50, "expire": 3}}]
+        config["preprocess"]["passthrough"] = ["user"]
+        config |= {"unique": {"by": ["user", "item", "time"]}, "max_lateness": "30d", "expect": {"rows": {"min": 9}}}
+        assert as_locally_but_large(cluster, place, tmp_path / name, config, fatal, flag)["rows"]["written"]
 
 
 def test_a_bad_row_is_reported_as_it_is_locally(tmp_path, cluster, place):

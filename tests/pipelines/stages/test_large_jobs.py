@@ -2,6 +2,7 @@
 
 import gzip
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -83,14 +84,14 @@ def test_large_files_are_shared_out_also_beside_many_others(tmp_path, monkeypatc
         text = "id,note\n" + "".join(f'{total + n},"{random.integers(10**9)}\n"\n' for n in range(rows))
         (logs / name).write_bytes(gzip.compress(text.encode()) if name.endswith("gz") else text.encode())
         total += rows
-    tasks, cut = [], cuts._cut
-    monkeypatch.setattr(cuts, "_cut", lambda job, large: tasks.append(large) or cut(job, large))
+    monkeypatch.setattr(cuts, "cut_copy", copy := mock.Mock(wraps=cuts.cut_copy))
+    monkeypatch.setattr(cuts, "scan_stretch", scan := mock.Mock(wraps=cuts.scan_stretch))
     config = {"inputs": str(logs), "input_fields": [{"input_name": "id", "input_type": "INT64"}]}
     run(config | {"output": {"shuffle": False}}, tmp_path / "out")
     ids = np.concatenate([features["id"] for features, _, _ in recprep.arrays(tmp_path / "out")])
     assert sorted(ids.ravel()) == list(range(total))
-    assert [task.is_copied for task in tasks if task.file.key == "packed.csv.gz"] == [True]
-    assert sum(task.stretch is not None for task in tasks) > 4
+    assert "packed.csv.gz" in [call.args[1].key for call in copy.call_args_list]
+    assert sum(call.args[0].key == "plain.csv" for call in scan.call_args_list) > 4
 
 
 def vocabularies(folder):
