@@ -63,7 +63,7 @@ def _measure(files: int, shrunk: int, users: int) -> scaled_job.Spent:
 
 
 def _at_full_size(name: str, whole: scaled_job.Spent, sizes: list[int], shrunk: list[scaled_job.Spent]) -> Stage:
-    """What grows with the number of files comes from the shrunk jobs, and what grows with their bytes from the whole."""
+    """The shrunk jobs tell what grows with the number of files, and the whole one what grows with their bytes."""
 
     def grown(values: list[float]) -> float:
         return max(np.polyfit(sizes, values, 1)[0], 0) * _FILES
