@@ -118,7 +118,7 @@ def resolve(path: str, folder: str) -> ResolvedPath:
     """An absolute path or URL for `path`, which starts at `folder` if it is relative."""
     if not path:
         raise ValueError("the path is empty")
-    path = os.path.expanduser(path.removeprefix("file://"))
+    path = os.path.expanduser(re.sub(r"^file:(//|(?=/))", "", path))  # Hadoop writes `file:/logs`.
     if "://" in path:
         return ResolvedPath(path)
     if "://" in folder and not os.path.isabs(path):

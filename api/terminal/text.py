@@ -76,7 +76,12 @@ def heads(heads: "Heads") -> str:
 
 def skipped(paths: Sequence[str]) -> list[str]:
     more = [f"skipped {len(paths) - _SHOWN_VALUES:,} more such files"] if len(paths) > _SHOWN_VALUES else []
-    return [f"skipped, since a name that starts with _ or . hides it: {path}" for path in paths[:_SHOWN_VALUES]] + more
+    return [f"skipped, since {_why_skipped(path)}: {path}" for path in paths[:_SHOWN_VALUES]] + more
+
+
+def _why_skipped(path: str) -> str:
+    is_hidden = any(name.startswith(("_", ".")) and "=" not in name for name in path.split("/"))
+    return "a name that starts with _ or . hides it" if is_hidden else "its folder's commit log leaves it out"
 
 
 def _vocabularies(uses: Mapping[str, VocabularyUse], tasks: Collection[str]) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from recprep.pipelines.sources.base import InputFile, Source
+from recprep.schemas.errors import DataError
 from recprep.schemas.features import Field
 from recprep.schemas.inputs import Table
 
@@ -39,6 +40,8 @@ def open_source(
     from recprep.pipelines.sources.detect import detect_format
     from recprep.pipelines.sources.files.required import require_somewhere
 
+    for file in (file for file in files if file.refusal):
+        raise DataError(file.refusal)
     name = (files and files[0].source) or config.input_type or detect_format(config, files)
     source = pkgutil.resolve_name(f"{__name__}.{SOURCES[name]}").open(config, fields, files)
     require_somewhere(source, files)

@@ -39,6 +39,8 @@ class InputFile(NamedTuple):
     """JSON: the columns that its partition gives it, in place of its folders."""
     spans: str = "{}"
     """JSON: for time columns that its partition bounds, the first and last millisecond that they can have."""
+    refusal: str = ""
+    """Why a table's file cannot be read. That is an error unless a filter leaves its partition out."""
 
     @property
     def partition(self) -> str | None:

@@ -8,6 +8,7 @@ from pyarrow import orc
 
 from recprep.pipelines.sources.base import InputFile, Piece
 from recprep.pipelines.sources.detect import ORC
+from recprep.pipelines.sources.instants.orc_times import OrcTimes
 from recprep.pipelines.sources.tables import DAMAGE, Matcher, Part, TableSource, damage, open_file
 from recprep.schemas.errors import DataError
 from recprep.schemas.manifest import UnreadRest
@@ -50,12 +51,14 @@ class OrcSource(TableSource):
                 if not reader.nrows:  # Hive writes such files without columns.
                     return
                 columns = sorted({route[0] for route in matcher.match(file, reader.schema).values()})
+                times = OrcTimes(file.path, stream, reader, columns)
+                reader = times.reader
                 stripes = range(reader.nstripes)[piece.start : piece.stop]
                 for stripe in stripes:
                     left = reader.nrows * (stripes.stop - stripe) // reader.nstripes
                     batch = reader.read_stripe(stripe, columns or reader.schema.names[:1])
                     batch.validate()
-                    yield Part(batch, row, file.size // reader.nstripes)
+                    yield Part(times.corrected(batch, stripe), row, file.size // reader.nstripes)
                     row += len(batch)
             except DAMAGE as error:
                 if "out of range for nanosecond" in str(error):  # The file is sound, so its rest must not be skipped.

@@ -12,6 +12,7 @@ from recprep.pipelines.sources.base import CHUNK_BYTES, InputFile, Piece
 from recprep.pipelines.sources.columns.nested import Route
 from recprep.pipelines.sources.columns.values import is_text
 from recprep.pipelines.sources.detect import PARQUET
+from recprep.pipelines.sources.instants.int96 import int96_in_utc
 from recprep.pipelines.sources.tables import DAMAGE, Matcher, Part, TableSource, damage, open_file
 from recprep.schemas.errors import DataError
 from recprep.schemas.manifest import UnreadRest
@@ -71,6 +72,7 @@ class ParquetSource(TableSource):
             texts = {each.name for each in schema if is_text(each.type)}.intersection(columns)
             if coded := _coded_texts(reader.metadata, texts):
                 reader = open_parquet(stream, metadata=reader.metadata, read_dictionary=coded)
+            in_utc = int96_in_utc(reader, self.fields.values())
             counts = _group_rows(reader.metadata)
             stop, row_bytes = sum(counts) if piece.stop is None else piece.stop, file.size / max(sum(counts), 1)
             for group, (row, end) in enumerate(itertools.pairwise([0, *itertools.accumulate(counts)])):
@@ -81,7 +83,7 @@ class ParquetSource(TableSource):
                 try:
                     for batch in reader.iter_batches(size, [group], columns, use_threads=False):
                         if row + len(batch) > start:
-                            kept = batch[max(start - row, 0) : end - row]
+                            kept = in_utc(batch)[max(start - row, 0) : end - row]
                             yield Part(kept, max(row, start), int(len(kept) * row_bytes))
                         row += len(batch)
                         if row >= end:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from recprep.pipelines import storage
 from recprep.pipelines.sources.base import CHUNK_BYTES, Chunk, InputFile, Origins, Piece, Source, TableChunk
 from recprep.pipelines.sources.columns.conform import Entries, conform, conform_all
 from recprep.pipelines.sources.columns.nested import Route, find_routes, follow, leaves
 from recprep.pipelines.sources.columns.values import WrongType
+from recprep.pipelines.sources.files.listed import open_as_listed
 from recprep.pipelines.sources.files.partitions import fill_from_folders
 from recprep.pipelines.sources.files.required import require_columns
 from recprep.schemas.errors import DataError
@@ -34,7 +34,7 @@ class Part(NamedTuple):
 @contextlib.contextmanager
 def open_file(file: InputFile) -> Iterator[Any]:
     """A file for Arrow's readers. A small one is fetched whole, which saves a round trip for each of its parts."""
-    with storage.open_read(file.path) as stored:
+    with open_as_listed(file) as stored:
         yield pa.BufferReader(stored.read()) if file.size <= _SMALL_FILE else pa.PythonFile(stored, "r")
 
 

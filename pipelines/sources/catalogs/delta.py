@@ -9,7 +9,9 @@ import pyarrow as pa
 
 from recprep.pipelines import storage
 from recprep.pipelines.sources.base import InputFile
-from recprep.pipelines.sources.catalogs.source import CatalogSource, Wanted, local, table_fields, table_file
+from recprep.pipelines.sources.catalogs.delta_times import wall_clock_values
+from recprep.pipelines.sources.catalogs.locations import local
+from recprep.pipelines.sources.catalogs.source import CatalogSource, Wanted, table_fields, table_file
 from recprep.pipelines.sources.extras import client
 from recprep.pipelines.sources.parquet import ParquetSource
 from recprep.schemas.errors import DataError
@@ -33,39 +35,47 @@ def _opened(folder: str, version: int | None) -> Iterator[Any]:
 def list_table(folder: str, config: Table, wanted: Wanted) -> list[InputFile]:
     with _opened(folder, config.snapshot) as table:
         _refuse_features(folder, table)
-        adds = pa.table(table.get_add_actions())
-        columns = [name for name in ("path", "size_bytes", "partition") if name in adds.schema.names]
-        files, about = [], {"source": "delta", "table": folder, "version": str(table.version())}
-        for add in adds.select(columns).to_pylist():
-            values = {name: _text(folder, value) for name, value in (add.get("partition") or {}).items()}
-            if wanted(values):
-                path = local(unquote(add["path"]))
-                path = storage.join(folder, path) if storage.is_local(path) else path
-                files.append(table_file(path, add["size_bytes"], values, values, **about))
+        adds, version = pa.table(table.get_add_actions()), str(table.version())
+        kinds = pa.schema(table.schema().to_arrow())
+        instants = [name for name in table.metadata().partition_columns if getattr(kinds.field(name).type, "tz", None)]
+    columns = [name for name in ("path", "size_bytes", "partition", "deletion_vector") if name in adds.schema.names]
+    chosen = {}
+    for add in adds.select(columns).to_pylist():
+        folders = {name: _text(folder, value) for name, value in (add.get("partition") or {}).items()}
+        if wanted(folders):
+            chosen[unquote(add["path"])] = add, folders
+    by_wall_clock = wall_clock_values(folder, chosen, instants) if instants and chosen else {}
+    files = []
+    for logged, (add, folders) in chosen.items():
+        path = local(logged)
+        path = storage.join(folder, path) if storage.is_local(path) else path
+        about = {"source": "delta", "table": folder, "version": version}
+        if (add.get("deletion_vector") or {}).get("cardinality"):
+            about["refusal"] = (
+                f"{folder}: recprep does not read the deletion vectors of a Delta table, and {logged} has one. "
+                f"Apply them in Spark, with: REORG TABLE delta.`{folder}` APPLY (PURGE)"
+            )
+        files.append(table_file(path, add["size_bytes"], folders, folders | by_wall_clock.get(logged, {}), **about))
     return files
 
 
 def _text(folder: str, value: Any) -> str | None:
     if isinstance(value, bytes):  # Writers escape them in different ways.
-        raise DataError(f"{folder}: recprep does not read a Delta table that is partitioned by a binary column")
+        raise DataError(
+            f"{folder}: recprep does not read a Delta table that is partitioned by a binary column. "
+            "Copy its rows to a table that is not."
+        )
     return None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _refuse_features(folder: str, table: Any) -> None:
-    features = set(table.protocol().reader_features or ())
+    features = {name.removesuffix("-preview") for name in table.protocol().reader_features or ()}
     refused = sorted(features - _HARMLESS - _CHECKED)
     if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
         refused.append("column mapping")
     if refused:
         raise DataError(
             f"{folder}: recprep does not read Delta tables with {refused[0]}. Copy its rows to a table without that."
-        )
-    if "deletionVectors" in features and any(
-        len(batch) for batch in pa.RecordBatchReader.from_stream(table.deletion_vectors())
-    ):
-        raise DataError(
-            f"{folder}: recprep does not read the deletion vectors of a Delta table. "
-            "Apply them with `REORG TABLE ... APPLY (PURGE)`."
         )
 
 

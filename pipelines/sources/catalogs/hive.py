@@ -13,10 +13,13 @@ import pyarrow as pa
 
 from recprep.pipelines.sources.avro import AvroSource
 from recprep.pipelines.sources.base import InputFile, Source
-from recprep.pipelines.sources.catalogs import delta, iceberg
-from recprep.pipelines.sources.catalogs.source import CatalogSource, Values, Wanted, local, table_fields
+from recprep.pipelines.sources.catalogs import delta, hive_storage, iceberg
+from recprep.pipelines.sources.catalogs.hive_storage import TEXT, delimiter, layout
+from recprep.pipelines.sources.catalogs.locations import local
+from recprep.pipelines.sources.catalogs.source import CatalogSource, Values, Wanted, table_fields
 from recprep.pipelines.sources.delimited import CsvSource
 from recprep.pipelines.sources.extras import client
+from recprep.pipelines.sources.files.commits import CommitLogs
 from recprep.pipelines.sources.files.lakes import refuse_table_files
 from recprep.pipelines.sources.files.partitions import folder_values
 from recprep.pipelines.sources.files.patterns import FilePattern
@@ -26,18 +29,19 @@ from recprep.pipelines.sources.parquet import ParquetSource
 from recprep.pipelines.sources.remote.ranges import PATIENCE
 from recprep.schemas.errors import ConfigError, DataError
 from recprep.schemas.features import Field
+from recprep.schemas.formats import Format
 from recprep.schemas.inputs import InputField, Table
 
 _URL = re.compile(r"hive://([^/:@]+)(?::(\d+))?/([^/]+)/([^/?]+)")
-_FORMATS: dict[str, Any] = {"ParquetHiveSerDe": ParquetSource, "OrcSerde": OrcSource, "AvroSerDe": AvroSource}
-_TEXT = "LazySimpleSerDe"
+_FORMATS: dict[str, Any] = {"parquet": ParquetSource, "orc": OrcSource, "avro": AvroSource}
 _PAGE = 500
+_UNREAD_OPTIONS = ("escape.delim", "skip.footer.line.count", "serialization.last.column.takes.rest")
 _TYPES = {
-    **dict.fromkeys(("tinyint", "smallint", "int", "bigint"), pa.int64()),
+    **dict.fromkeys(("tinyint", "smallint", "int", "bigint", "byte", "short", "integer", "long"), pa.int64()),
     **dict.fromkeys(("float", "double", "decimal"), pa.float64()),
     "boolean": pa.bool_(),
     "date": pa.date32(),
-    "timestamp": pa.timestamp("us"),
+    **dict.fromkeys(("timestamp", "timestamp_ntz"), pa.timestamp("us")),
 }
 
 
@@ -69,46 +73,44 @@ def list_table(url: str, config: Table, wanted: Wanted) -> list[InputFile]:
     with _connected(url) as (metastore, table):
         if location := table.parameters.get("metadata_location"):
             return iceberg.list_table(local(location), config, wanted)
-        if table.parameters.get("spark.sql.sources.provider", "").lower() == "delta":
-            return delta.list_table(local(table.sd.serdeInfo.parameters.get("path", table.sd.location)), config, wanted)
-        if table.parameters.get("transactional", "").lower() == "true" or "VIEW" in table.tableType:
-            what = "a view" if "VIEW" in table.tableType else "transactional, so its files also hold deleted rows"
-            raise DataError(f"{url} is {what}. Copy its rows to an external table.")
+        if hive_storage.spark_format(table) == "delta":
+            return delta.list_table(local(hive_storage.location(table)), config, wanted)
+        hive_storage.refuse_unreadable(url, table)
         if config.snapshot is not None:
             raise ConfigError(f"snapshot: {url} keeps no earlier versions")
         columns = [column.name for column in table.partitionKeys]
-        folders: dict[str, tuple[Values, Any]] = {} if columns or not wanted({}) else {"": ({}, table.sd)}
+        folders: dict[str, tuple[Values, str]] = {}
+        if not columns and wanted({}):
+            folders[""] = {}, hive_storage.location(table)
         names = metastore.get_partition_names(table.dbName, table.tableName, -1) if columns else []
         by_values = {tuple(unquote(part.partition("=")[2]) for part in name.split("/")): name for name in names}
         names = [name for name in names if wanted(folder_values(name))]
         for start in range(0, len(names), _PAGE):
             for each in metastore.get_partitions_by_names(table.dbName, table.tableName, names[start : start + _PAGE]):
                 name = by_values[tuple(each.values)]
-                folders[f"{name}/"] = folder_values(name), each.sd
-    files = []
-    for name, (values, stored) in folders.items():
-        if _layout(stored) != _layout(table.sd):
-            raise DataError(f"{url}: partition {name} is stored in another way than the table. Rewrite it.")
-        pattern = FilePattern(local(stored.location))
-        for file in filter(lambda file: file.size, pattern.files()):
+                if layout(table, each.sd) != layout(table, table.sd):
+                    raise DataError(
+                        f"{url}: partition {name} is stored in another way than the table. "
+                        "Copy the table's rows to a new one, or leave it out with `partitions`."
+                    )
+                folders[f"{name}/"] = folder_values(name), each.sd.location
+    files, logs = [], CommitLogs()
+    for name, (values, location) in folders.items():
+        pattern = FilePattern(local(location))
+        for file in logs.committed(pattern, [file for file in pattern.files() if file.size]):
             key = name + file.path[len(pattern.root) + 1 :]
             files.append(InputFile(*file, key, source="hive", table=url, values=json.dumps(values)))
     if len(once := each_once(files)) < len(files):  # type: ignore[arg-type]
-        raise DataError(f"{url}: two of its partitions share a folder, so those rows would be read twice")
+        raise DataError(
+            f"{url}: two of its partitions share a folder, so those rows would be read twice. "
+            "Drop one of them, or choose one with `partitions`."
+        )
     refuse_table_files(once)
     return files
 
 
-def _layout(stored: Any) -> tuple[str, dict[str, str]]:
-    """The format, and the options of text."""
-    serde = stored.serdeInfo.serializationLib.rpartition(".")[2]
-    serde = stored.inputFormat.rpartition(".")[2] if serde == _TEXT and "Text" not in stored.inputFormat else serde
-    options = stored.serdeInfo.parameters if serde == _TEXT else {}
-    return serde, {key: value for key, value in options.items() if re.search("delim|serialization", key)}
-
-
 def _arrow_type(hive: str) -> pa.DataType:
-    """Enough of a text table's type to propose a field."""
+    """Enough of a type, by Hive's name or Spark's, to propose a field."""
     if hive.startswith("array<"):
         return pa.list_(_arrow_type(hive[6:-1]))
     return _TYPES.get(hive.partition("(")[0], pa.string())
@@ -117,30 +119,34 @@ def _arrow_type(hive: str) -> pa.DataType:
 @dataclass(frozen=True)
 class HiveSource(CatalogSource):
     stored_order: Sequence[str]
+    by_position: bool
 
     @classmethod
     def open(cls, config: Table, fields: Mapping[str, Field], files: Sequence[InputFile]) -> Any:
         with _connected(url := files[0].table) as (_, table):
-            (serde, options), columns = _layout(table.sd), [*table.sd.cols, *table.partitionKeys]
-        kinds = {column.name: _arrow_type(column.type) for column in columns}
-        if serde == _TEXT:
+            (name, options, by_position), columns = layout(table, table.sd), hive_storage.stored_columns(table)
+        declared = columns | {column.name: column.type for column in table.partitionKeys}
+        kinds = {column: _arrow_type(kind) for column, kind in declared.items()}
+        if name == TEXT:
             fields = table_fields(files[0], schema := pa.schema(kinds), fields)
-            return _text_source(url, table, table.parameters | options, config, fields, schema)
-        if serde not in _FORMATS:
-            raise DataError(f"{url}: recprep reads Hive tables of text, Parquet, ORC or Avro, not of {serde}")
-        stored, order = _FORMATS[serde](config, fields), [column.name for column in table.sd.cols]
+            return _text_source(url, table, options, config, fields, schema)
+        stored, order = _FORMATS[name](config, fields), list(columns)
         # The files know the members of nested columns, and the spelling that Hive folds to lower case.
         for file in (files[0], files[-1]):
             schema = stored.schema(file)
-            kinds |= {name: each.type for name, each in zip(_by_hive(order, schema), schema, strict=True) if name}
-        return cls(config, table_fields(files[0], pa.schema(kinds), fields), stored, pa.schema(kinds), order)
+            names = _by_hive(order, by_position, schema)
+            kinds |= {column: each.type for column, each in zip(names, schema, strict=True) if column}
+        schema = pa.schema(kinds)
+        return cls(config, table_fields(files[0], schema, fields), stored, schema, order, by_position)
 
     def current_names(self, schema: pa.Schema) -> list[str | None]:
-        return _by_hive(self.stored_order, schema)
+        return _by_hive(self.stored_order, self.by_position, schema)
 
 
-def _by_hive(columns: Sequence[str], schema: pa.Schema) -> list[str | None]:
+def _by_hive(columns: Sequence[str], by_position: bool, schema: pa.Schema) -> list[str | None]:
     """Hive matches names in any case. Its older ORC files number their columns."""
+    if by_position:
+        return [columns[index] if index < len(columns) else None for index in range(len(schema))]
     known = {name: name for name in columns} | {f"_col{number}": name for number, name in enumerate(columns)}
     return [known.get(name.lower()) for name in schema.names]
 
@@ -165,24 +171,24 @@ def _text_source(
 ) -> Source:
     named = {name.partition(".")[0] for name in fields}
     nested = [c.type for c in table.sd.cols if c.name in named and re.search("map<|struct<|<array|binary", c.type)]
-    refused = [key for key in ("escape.delim", "skip.footer.line.count") if options.get(key, "0") != "0"] + nested
+    refused = [key for key in _UNREAD_OPTIONS if options.get(key, "0").lower() not in ("0", "false")] + nested
     if refused:
-        raise DataError(f"{url}: recprep does not read text tables with {refused[0]}. Store it as Parquet or ORC.")
+        raise DataError(
+            f"{url}: recprep does not read text tables with {refused[0]}. "
+            "Copy its rows to a table that is `STORED AS PARQUET`."
+        )
     null = options.get("serialization.null.format", "\\N")
-    items = _delimiter(options.get("collection.delim") or options.get("colelction.delim") or "2")  # Hive 2's spelling.
+    items = delimiter(options.get("collection.delim") or options.get("colelction.delim") or "2")  # Hive 2's spelling.
     update = {
-        "separator": _delimiter(options.get("field.delim") or options.get("serialization.format") or "1"),
+        "separator": delimiter(options.get("field.delim") or options.get("serialization.format") or "1"),
         "with_header": False,
         "quoting": False,
         "skip_rows": int(options.get("skip.header.line.count", 0)),
         "null_values": [*config.null_values, null],
         "input_fields": [InputField.model_construct(input_name=column.name) for column in table.sd.cols],
     }
+    if encoding := options.get("serialization.encoding"):
+        update["encoding"] = Format.parse({"encoding": encoding}).encoding
     lists = {column.name for column in schema if pa.types.is_list(column.type)}
     fields = {name: replace(each, separator=items) if name in lists else each for name, each in fields.items()}
     return _HiveText(config.model_copy(update=update), fields, schema)
-
-
-def _delimiter(text: str) -> str:
-    """A number is the character's code."""
-    return chr(int(text)) if text.isdecimal() else text[0]

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -14,7 +13,9 @@ import pyarrow as pa
 
 from recprep.pipelines import storage
 from recprep.pipelines.sources.base import InputFile
-from recprep.pipelines.sources.catalogs.source import CatalogSource, Wanted, local, table_fields, table_file
+from recprep.pipelines.sources.catalogs.iceberg_folder import current_metadata
+from recprep.pipelines.sources.catalogs.locations import local
+from recprep.pipelines.sources.catalogs.source import CatalogSource, Wanted, table_fields, table_file
 from recprep.pipelines.sources.extras import client
 from recprep.pipelines.sources.parquet import ParquetSource
 from recprep.schemas.errors import DataError, RecprepError
@@ -22,21 +23,8 @@ from recprep.schemas.features import Field
 from recprep.schemas.inputs import Table
 
 _PERIODS = {"year": "Y", "month": "M", "day": "D", "hour": "h"}
-_METADATA = re.compile(r"/v?(\d+)(-[^/]*)?(\.gz)?\.metadata\.json(\.gz)?$")
-
-
-def _latest_metadata(folder: str) -> str:
-    found: dict[int, list[str]] = {}
-    for file in storage.walk(storage.join(folder, "metadata"), lambda _: False):
-        if match := _METADATA.search(file.path):
-            found.setdefault(int(match[1]), []).append(file.path)
-    # A commit that lost a race, or a table that was dropped and made again, leaves a rival with the same number.
-    if not found or len(found[max(found)]) > 1 or len(found.get(0, ())) > 1:
-        raise DataError(
-            f"{folder}: its files do not tell which metadata is the Iceberg table's current one. "
-            "Give the catalog's `metadata_location`, a file that ends in .metadata.json, as `inputs`."
-        )
-    return found[max(found)][0]
+_REWRITE = "CALL CATALOG.system.rewrite_data_files(table => 'DATABASE.TABLE', options => map('rewrite-all', 'true'))"
+_AS_PARQUET = "ALTER TABLE CATALOG.DATABASE.TABLE SET TBLPROPERTIES ('write.format.default' = 'parquet')"
 
 
 class _StoredFile(NamedTuple):
@@ -61,7 +49,7 @@ def _opened(metadata: str) -> Iterator[Any]:
 
 
 def list_table(path: str, config: Table, wanted: Wanted) -> list[InputFile]:
-    metadata, files = path if path.endswith(".metadata.json") else _latest_metadata(path), []
+    metadata, files = path if path.endswith(".metadata.json") else current_metadata(path), []
     with _opened(metadata) as table:
         if config.snapshot is not None and not table.snapshot_by_id(config.snapshot):
             known = ", ".join(str(each.snapshot_id) for each in table.snapshots()[-5:])
@@ -74,18 +62,23 @@ def list_table(path: str, config: Table, wanted: Wanted) -> list[InputFile]:
             folders, values = _partition(task.file, specs[task.file.spec_id], names, current)
             if not wanted(folders | values):
                 continue
-            if task.delete_files or task.file.file_format.name != "PARQUET":
-                what = "delete files" if task.delete_files else f"{task.file.file_format.name} data files"
-                raise DataError(
-                    f"{path}: recprep does not read an Iceberg table's {what}. "
-                    "Rewrite the table as plain Parquet, in Spark with `CALL system.rewrite_data_files`."
-                )
             about = {"source": "iceberg", "table": metadata, "version": str(scan.snapshot().snapshot_id)}
+            about["refusal"] = _refusal(path, task)
             about["spans"] = json.dumps(dict(_spans(task.file, specs[task.file.spec_id], current)))
             files.append(
                 table_file(local(task.file.file_path), task.file.file_size_in_bytes, folders | values, values, **about)
             )
     return files
+
+
+def _refusal(path: str, task: Any) -> str:
+    if (stored := task.file.file_format.name) != "PARQUET":
+        what, remedy = f"{stored} data files", f"{_AS_PARQUET}; {_REWRITE}"
+    elif task.delete_files:
+        what, remedy = "delete files", _REWRITE
+    else:
+        return ""
+    return f"{path}: recprep does not read an Iceberg table's {what}. Rewrite the table in Spark, with: {remedy}"
 
 
 def _partition(
@@ -138,7 +131,12 @@ class IcebergSource(CatalogSource):
     def current_names(self, schema: pa.Schema) -> list[str | None]:
         ids = [(each.metadata or {}).get(b"PARQUET:field_id", self.first_ids.get(each.name, -1)) for each in schema]
         if set(ids) == {-1}:
-            raise DataError("inputs: a file of the Iceberg table has no column ids. Set `schema.name-mapping.default`")
+            example = [{"field-id": number, "names": [name]} for number, name in list(self.names_by_id.items())[:2]]
+            raise DataError(
+                "inputs: a file of the Iceberg table has no column ids. Set the table's property "
+                f"`schema.name-mapping.default` to each column's id and its names in such files, "
+                f"as in {json.dumps(example)}"
+            )
         return [self.names_by_id.get(int(number)) for number in ids]
 
     def spelling(self, member: str) -> str:

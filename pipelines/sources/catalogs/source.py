@@ -28,13 +28,6 @@ def table_file(path: str, size: int, folders: Values, values: Values, **table: s
     return InputFile(path, size, 0, key + path.rpartition("/")[2], values=json.dumps(values), **table)
 
 
-def local(location: str) -> str:
-    """A location as Hadoop spells it, as `storage` does."""
-    if location.startswith("file:"):
-        return "/" + location.removeprefix("file:").lstrip("/")
-    return location.replace("s3a://", "s3://", 1).replace("s3n://", "s3://", 1)
-
-
 def table_fields(file: InputFile, schema: pa.Schema, fields: Mapping[str, Field]) -> dict[str, Field]:
     """The table must have each field. Its older files need not, since columns are added."""
     required = {name: replace(field, default=None) for name, field in fields.items()}

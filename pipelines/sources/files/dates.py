@@ -48,9 +48,10 @@ def window_folders(period: Period, timezone: str) -> dict[str, datetime]:
         starts = [at for at in starts if at.replace(tzinfo=local).astimezone(UTC).astimezone(local).hour == at.hour]
     folders = {start.strftime(period.path_format): start for start in starts}
     if len(folders) < len(starts):
+        example = "dt=%Y-%m-%d" if period.step.days else "dt=%Y-%m-%d/hour=%H"
         raise ConfigError(
             f"path_format: {period.path_format!r} gives several parts of the window the same folder. "
-            "Write the year, month, day and hour as %Y, %m, %d and %H, as in 'dt=%Y-%m-%d'."
+            f"Write the year, month, day and hour as %Y, %m, %d and %H, as in {example!r}."
         )
     return folders
 

@@ -3,7 +3,7 @@
 import contextlib
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from recprep.pipelines import storage
 from recprep.schemas.errors import DataError
@@ -12,7 +12,9 @@ _MARKS = {
     "Delta": ("_delta_log", r"\.(json|parquet)$"),
     "Iceberg": ("metadata", r"\.metadata\.json(\.gz)?$"),
     "Hudi": (".hoodie", r"/hoodie\.properties$"),
+    "Paimon": ("snapshot", r"/snapshot-\d+$"),
 }
+_HIVE_TRANSACTION = re.compile(r"/(base_\d{7,}|(delete_)?delta_\d{7,}_\d{7,})(_\w+)?/[^/]*$")
 _PARTITION = re.compile(r"/([^/]+=[^/]*|[\d-]+)$")
 
 
@@ -26,14 +28,20 @@ def table_format(folder: str) -> str | None:
     return None
 
 
-def refuse_table_files(paths: Iterable[str]) -> None:
+def refuse_table_files(paths: Collection[str]) -> None:
+    for path in filter(_HIVE_TRANSACTION.search, paths):
+        raise DataError(
+            f"{path} belongs to a transactional Hive table, whose files also hold rows that were replaced or never "
+            "committed. Copy its current rows to an external table."
+        )
     folders = {posixpath.dirname(path) for path in paths if path.endswith((".parquet", ".orc", ".avro"))}
     above = {folder[: cut.start()] for folder in folders for cut in re.finditer(r"(?<=[^:/])(/|$)", folder)}
     # A store charges a request for each look, and its partitions are too many.
     for folder in sorted(each for each in above if storage.is_local(each) or not _PARTITION.search(each)):
         if name := table_format(folder):
-            remedy = "Give that folder alone as `inputs`, and choose rows with `partitions`."
-            remedy = "Export its current rows as Parquet to another folder." if name == "Hudi" else remedy
+            remedy = "Export its current rows as Parquet to another folder."
+            if name in ("Delta", "Iceberg"):
+                remedy = "Give that folder alone as `inputs`, and choose rows with `partitions` or a `filter`."
             raise DataError(
                 f"{folder} is a table in the {name} format. Its files also hold rows that were replaced or deleted, "
                 f"so they cannot be read as plain files. {remedy}"

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from recprep.pipelines import storage
 from recprep.pipelines.dataset.folder import read_manifest
 from recprep.pipelines.sources.base import InputFile
+from recprep.pipelines.sources.files.commits import CommitLogs
 from recprep.pipelines.sources.files.dates import window_folders
 from recprep.pipelines.sources.files.lakes import refuse_table_files
 from recprep.pipelines.sources.files.patterns import FilePattern, is_hidden
@@ -25,7 +26,7 @@ from recprep.schemas.names import listed, suggest
 class Listing(NamedTuple):
     files: list[InputFile]
     skipped: list[str]
-    """The paths of files that may hold rows, but were left out for a name that starts with `_` or `.`."""
+    """The paths of files that may hold rows, but were left out for a name that starts with `_` or `.`, or by a log."""
     missing: Sequence[str] = ()
     """The folders of the window that have no data."""
 
@@ -90,7 +91,7 @@ def list_files(
         ]
     found = each_once(files)
     refuse_table_files(found)
-    skipped = sorted({path for path in lister.hidden if canonical(path) not in found})
+    skipped = sorted({path for path in (*lister.hidden, *lister.logs.left_out) if canonical(path) not in found})
     found = dict(list(found.items())[: config.num_files_to_keep])
     if by_files and by_files.files:
         splits = _split_by_files(by_files.files, found)
@@ -139,19 +140,23 @@ class _Lister:
     def __init__(self, output: str | None) -> None:
         self._own = _dataset_paths(output) if output else set()
         self.hidden: list[str] = []
+        self.logs = CommitLogs()
 
     def data(self, pattern: FilePattern) -> list[File]:
         files = pattern.files()
         below = {storage.parent(file.path) for file in (*files, *pattern.beside) if file.path.endswith(f"/{MANIFEST}")}
         written = self._own.union(*map(_dataset_paths, below - {pattern.root}))
         self.hidden += [file.path for file in pattern.hidden if file.size]
-        return [file for file in files if file.size and not (written and canonical(file.path) in written)]
+        files = [file for file in files if file.size and not (written and canonical(file.path) in written)]
+        return self.logs.committed(pattern, files)
 
     def some(self, text: str, pattern: FilePattern) -> list[File]:
         if files := self.data(pattern):
             return files
         own = any(canonical(file.path) in self._own for file in pattern.files())
         reason = "it holds only this job's own output" if own else _absence(pattern.root) or "no file with content"
+        if not {file.path for file in pattern.files()}.isdisjoint(self.logs.left_out):
+            reason = "the commit log of Spark Structured Streaming or Databricks leaves out all of its files"
         if pattern.hidden:
             reason += f". Names that start with _ or . are read only if spelled out, such as {pattern.hidden[0].path}"
         raise DataError(f"No data at {text}: {reason}")

@@ -3,8 +3,9 @@
 import functools
 import json
 import posixpath
+import re
 import urllib.parse
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +13,12 @@ import pyarrow.compute as pc
 
 from recprep.pipelines.sources.base import InputFile, TableChunk
 from recprep.pipelines.sources.columns.conform import Entries, conform
+from recprep.schemas.errors import BadRow
 from recprep.schemas.features import Field
 from recprep.transforms.core.coded import decoded, has_nulls
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
+_FRACTION = re.compile(r"[+-]?\d*\.\d+([eE][+-]?\d+)?")
 
 
 def partitions(file: InputFile) -> Mapping[str, str | None]:
@@ -37,6 +40,13 @@ def folder_values(folder: str) -> Mapping[str, str | None]:
     return {key: None if value == _NULL else value for key, value in pairs}
 
 
+def partition_column(texts: Sequence[str | None], field: Field) -> tuple[pa.Array, dict[int, BadRow]]:
+    """Partitions' values as the field has them. A number there has a point, whatever the files' `decimal` is."""
+    if field.decimal != "." and field.dtype != "bytes" and not (field.clock and field.clock.format):
+        texts = [text.replace(".", field.decimal) if text and _FRACTION.fullmatch(text) else text for text in texts]
+    return conform(Entries(pa.array(texts, pa.string())), field, field.null_values)
+
+
 def fill_from_folders(
     chunk: TableChunk, fields: Mapping[str, Field], own: Callable[[int], Collection[str]]
 ) -> TableChunk:
@@ -51,8 +61,7 @@ def fill_from_folders(
     columns, keys = dict(chunk.columns), set().union(*folders)
     for name in filter(keys.__contains__, gaps):
         files = numbers.searchsorted(chunk.origins.file)
-        texts = pa.array([folder.get(name) for folder in folders], pa.string())
-        values, problems = conform(Entries(texts), fields[name], fields[name].null_values)
+        values, problems = partition_column([folder.get(name) for folder in folders], fields[name])
         column = decoded(columns[name])
         gap = column.is_null()
         for row in np.flatnonzero(np.isin(files, list(problems)) & np.asarray(gap)).tolist():

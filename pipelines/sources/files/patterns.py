@@ -45,19 +45,30 @@ class FilePattern:
         """The files that `files` came across but that do not match."""
         self.hidden: list[File] = []
         """Those of them that are no markers, and would match but for a name that starts with `_` or `.`."""
+        self.folders: set[str] = set()
+        """The folders that `files` came across, hidden ones too."""
+
+    @property
+    def is_file(self) -> bool:
+        return self._file is not None
 
     def files(self) -> list[File]:
         if self._file:
             return [self._file]
         found: list[File] = []
-        for file in storage.walk(self.root or "/", lambda folder: self._matches(folder, is_marker, partly=True)):
+        for file in storage.walk(self.root or "/", self._descends):
             data = not file.path.endswith(self._left_out)
             if data and self._matches(file.path, is_hidden):
                 found.append(file)
             else:
                 self.beside.append(file)
+                self.folders.add(storage.parent(file.path))  # Some file systems list all that is below at once.
                 self.hidden += [file] * (data and self._matches(file.path, is_marker))
         return found
+
+    def _descends(self, folder: str) -> bool:
+        self.folders.add(folder)
+        return self._matches(folder, is_marker, partly=True)
 
     def _matches(self, path: str, hides: Callable[[str], bool], partly: bool = False) -> bool:
         def match(parts: Sequence[str], names: Sequence[str]) -> bool:

@@ -4,11 +4,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import pyarrow as pa
-
 from recprep.pipelines.sources.base import InputFile
-from recprep.pipelines.sources.columns.conform import Entries, conform
-from recprep.pipelines.sources.files.partitions import partitions
+from recprep.pipelines.sources.files.partitions import partition_column, partitions
 from recprep.schemas.conditions import Condition
 from recprep.schemas.features import Field
 from recprep.schemas.times import Clock
@@ -26,8 +23,7 @@ def pruned(files: Sequence[InputFile], fields: Mapping[str, Field], conditions: 
             continue
         if any(needs_milliseconds(text, field) for text in condition.value):  # The job checks the field's unit.
             continue
-        texts = pa.array([partitions(file).get(field.name) for file in kept], pa.string())
-        values, bad = conform(Entries(texts), field, field.null_values)
+        values, bad = partition_column([partitions(file).get(field.name) for file in kept], field)
         listed = [literal("filter", text, field) for text in condition.value]
         default_meets = field.default is not None and _meets(field.default, condition.op, listed)
         if field.clock and condition.op in ORDERINGS and not default_meets:  # It replaces ignored times too.

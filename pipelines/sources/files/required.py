@@ -14,7 +14,8 @@ from recprep.schemas.names import suggest
 
 _ADVICE = (
     " Correct the name, or leave the file out if it belongs to another log."
-    " Only if this log may lack the column, set `optional: true` on the field."
+    " Only if this log may lack the column, set `optional: true` on the field,"
+    " or list it under `optional` in `seg_dense_schema`."
 )
 
 

@@ -28,7 +28,7 @@ def kind_of(config: Table, places: Sequence[str]) -> str | None:
             raise ConfigError(f"{key}: it goes only with inputs of the kinds {', '.join(takers)}")
     if config.input_type in _LISTERS and kind != config.input_type:
         raise ConfigError(
-            f"inputs: with this input_type, give the top folder or the address of a {config.input_type} table"
+            f"input_type: remove it, or give the top folder or the address of a {config.input_type} table as `inputs`"
         )
     return kind
 
@@ -55,7 +55,10 @@ def list_named(
     else:
         files = sorted(module.list_table(place.rstrip("/"), config, selection), key=lambda file: (file.key, file.path))
     if config.snapshot is not None and not all(storage.each(storage.stat, [file.path for file in files])):
-        raise DataError(f"snapshot: files of {selection.place} at {config.snapshot} have been removed, as by VACUUM")
+        raise DataError(
+            f"snapshot: files of {selection.place} at {config.snapshot} have been removed, as by VACUUM. "
+            "Choose a later one, or remove this key."
+        )
     found = [folder_values(folder) for folder in {storage.parent(file.key) for file in files}]
     if found or not may_be_empty:
         selection.require_listed(found)
@@ -73,7 +76,9 @@ class Selection:
         self._listed = {name: set(values) for name, values in listed.items()}
         self._seen: dict[str, set[str | None]] = {}
         if window and not all("=" in part for part in window[0].split("/")):
-            raise ConfigError("path_format: for a table, name its partition columns, as in 'dt=%Y-%m-%d'")
+            raise ConfigError(
+                "path_format: for a table, name its partition columns, as in 'dt=%Y-%m-%d' or 'dt=%Y-%m-%d/hour=%H'"
+            )
         pairs = {folder: dict(part.split("=", 1) for part in folder.split("/")) for folder in window}
         self._dated = list(pairs[window[0]]) if window else []
         self._window = {tuple(map(_plain, values.values())): folder for folder, values in pairs.items()}

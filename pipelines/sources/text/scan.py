@@ -15,7 +15,7 @@ LF, CR, TAB, SPACE, QUOTE, BACKSLASH = b'\n\r\t "\\'
 
 
 def as_bytes(text: str) -> np.ndarray:
-    return np.frombuffer(text.encode(), np.uint8)
+    return np.frombuffer(text.encode(errors="surrogateescape"), np.uint8)
 
 
 def separator_bytes(separator: str) -> np.ndarray:

@@ -22,12 +22,17 @@ _DEPENDENCY = """<dependency><groupId>{}</groupId><artifactId>{}</artifactId><ve
 <exclusions><exclusion><groupId>jdk.tools</groupId><artifactId>*</artifactId></exclusion></exclusions></dependency>"""
 
 
-def java(folder, *artifacts):
-    """The start of a command that runs a class of the artifacts."""
+def jars(folder, *artifacts):
+    """The class path of the artifacts."""
     (folder / "pom.xml").write_text(_POM.format("".join(_DEPENDENCY.format(*each.split(":")) for each in artifacts)))
     subprocess.run(["mvn", "-q", "-B", "dependency:build-classpath", "-Dmdep.outputFile=jars"], cwd=folder, check=True)
+    return (folder / "jars").read_text()
+
+
+def java(folder, *artifacts):
+    """The start of a command that runs a class of the artifacts."""
     options = ["-Xmx512m", "-XX:TieredStopAtLevel=1", "-Djava.net.preferIPv4Stack=true"]
-    return ["java", *options, "-cp", f"{folder}:{(folder / 'jars').read_text()}"]
+    return ["java", *options, "-cp", f"{folder}:{jars(folder, *artifacts)}"]
 
 
 def free_port():
@@ -97,7 +102,8 @@ def hive_metastore(folder):
     properties = (f"<property><name>{key}</name><value>{value}</value></property>" for key, value in settings.items())
     (folder / "metastore-site.xml").write_text(f"<configuration>{''.join(properties)}</configuration>")
     hadoop = (f"org.apache.hadoop:hadoop-{part}:3.3.5" for part in ("client-api", "client-runtime", "hdfs"))
-    command = java(folder, *hadoop, "org.apache.hive:hive-standalone-metastore-server:4.0.1")
+    # This is the last version that answers the Hive 2 client in Spark 3.5.
+    command = java(folder, *hadoop, "org.apache.hive:hive-standalone-metastore-server:4.0.0")
     return Server([*command, "org.apache.hadoop.hive.metastore.HiveMetaStore", "-p", str(port)], folder, port)
 
 

@@ -1,9 +1,11 @@
 import datetime
 import json
 import os
+import re
 import shutil
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import deltalake
 import pyarrow as pa
@@ -220,9 +222,54 @@ def test_iceberg_columns_are_followed_by_id(tmp_path):
     lake.table.update_schema().rename_column("user.age", "years").commit()
     with pytest.raises(DataError, match="'user' has a member that was renamed"):
         read(None, "user.years", inputs=lake.path)
-    pq.write_table(rows(0), next((tmp_path / "db").rglob("*.parquet")))
-    with pytest.raises(DataError, match="has no column ids"):
-        read(None, "old:INT64", inputs=lake.path)
+
+
+def test_the_advice_for_a_file_without_column_ids_works(tmp_path):
+    lake = Iceberg(tmp_path).table.catalog.create_table("db.added", pa.schema({"n": pa.int64()}))
+    pq.write_table(pa.table({"n": [7]}), tmp_path / "a.parquet")
+    lake.add_files([str(tmp_path / "a.parquet")])
+    lake.transaction().remove_properties("schema.name-mapping.default").commit_transaction()
+    with pytest.raises(DataError, match="has no column ids") as error:
+        read(None, "n:INT64", inputs=lake.metadata_location)
+    mapping = {"schema.name-mapping.default": str(error.value).partition("as in ")[2]}
+    lake.transaction().set_properties(mapping).commit_transaction()
+    assert read(None, "n:INT64", inputs=lake.metadata_location).rows == [[7]]
+
+
+def test_a_file_that_is_not_as_the_table_lists_it_is_refused(table):
+    path = next(Path(table.path).rglob("dt=*/*/*.parquet"))
+    pq.write_table(rows(0, 50), path)
+    with pytest.raises(DataError, match=r"lists this file with [\d,]+ bytes, and it has"):
+        numbers(table, tolerant=True)
+    path.unlink()
+    with pytest.raises(DataError, match="and it is missing"):
+        numbers(table, tolerant=True)
+
+
+@pytest.mark.parametrize(("old", "new"), [(5, 1), (3, 1), (2, 2), (1, 4)])
+@pytest.mark.parametrize("deletes", ["true", "false"])
+def test_an_iceberg_table_that_was_dropped_and_made_again(tmp_path, old, new, deletes):
+    catalog = SqlCatalog("test", uri="sqlite://", warehouse=f"file://{tmp_path}")
+    catalog.create_namespace("db")
+    keeps = {"write.metadata.delete-after-commit.enabled": deletes, "write.metadata.previous-versions-max": "1"}
+    for n, commits in enumerate((old, new)):
+        lake = catalog.create_table("db.t", pa.schema({"n": pa.int64()}), properties=keeps)
+        lake.append(pa.table({"n": [n]}))
+        for commit in range(1, commits):
+            lake.transaction().set_properties(commit=str(commit)).commit_transaction()
+        catalog.rename_table("db.t", f"db.was{n}")
+    assert read(None, "n:INT64", inputs=str(tmp_path / "db/t")).rows == [[1]]
+    if deletes == "false":
+        catalog.load_table("db.was0").append(pa.table({"n": [2]}))  # So the first is alive too.
+        with pytest.raises(DataError, match="do not tell which metadata"):
+            read(None, "n:INT64", inputs=str(tmp_path / "db/t"))
+
+
+def test_deltalakes_own_partitions_by_time_are_utc(tmp_path):
+    at = [datetime.datetime(1970, 1, 1, 0, 0, 0, each, datetime.UTC) for each in (0, 1001)]
+    deltalake.write_deltalake(tmp_path, pa.table({"n": [0, 1], "at": at}), partition_by=["at"])
+    fields = [each | {"timezone": "Asia/Tokyo"} for each in declare("at:TIME")]
+    assert sorted(read(None, fields, inputs=str(tmp_path)).rows) == [[0], [1]]
 
 
 def test_iceberg_delete_files_and_rival_metadata_are_refused(tmp_path, monkeypatch):
@@ -234,7 +281,7 @@ def test_iceberg_delete_files_and_rival_metadata_are_refused(tmp_path, monkeypat
         numbers(lake)
     latest = lake.table.metadata_location.removeprefix("file://")
     shutil.copy(latest, latest.replace(".metadata.json", "b.metadata.json"))
-    with pytest.raises(DataError, match="metadata_location"):
+    with pytest.raises(DataError, match="metadata_log_entries"):
         numbers(lake)
 
 
@@ -255,6 +302,11 @@ def test_delta_deletion_vectors_and_column_mapping_are_refused(tmp_path):
     )
     with pytest.raises(DataError, match="deletion vectors"):
         numbers(lake)
+    others = sorted({"2024-01-01", "2024-01-02", "2024-01-03"} - {add["partitionValues"]["dt"]})
+    job = {"inputs": lake.path, "input_fields": declare("n:INT64 dt")}
+    job["preprocess"] = {"filter": [{"field": "dt", "op": "in", "value": others}]}
+    assert len(numbers(lake, partitions={"dt": others})) == 4
+    assert recprep.run(job, tmp_path / "out", workers=1).rows.written == 4
     metadata["configuration"] = {"delta.columnMapping.mode": "name"}
     write(log / f"{2:020}.json", json.dumps({"metaData": metadata}))
     with pytest.raises(DataError, match="(?i)column mapping"):
@@ -296,6 +348,8 @@ def test_a_delta_file_is_read_with_the_tables_case_and_zone(tmp_path):
     stored = pa.table({"at": [at], "user": [{"age": 7, "seen": [at]}]})
     # Spark's default, which names no zone.
     pq.write_table(stored, *tmp_path.glob("*.parquet"), use_deprecated_int96_timestamps=True, store_schema=False)
+    (log,), (file,) = tmp_path.glob("_delta_log/*.json"), tmp_path.glob("*.parquet")
+    write(log, re.sub(r'"size":\d+', f'"size":{file.stat().st_size}', log.read_text()))
     fields = [each | {"timezone": "Asia/Tokyo"} for each in declare("at:TIME user.seen:TIME:-1")]
     assert read(None, fields, inputs=str(tmp_path)).rows == [[0, [0]]]
     assert read(None, "user.Age:INT64", inputs=str(tmp_path)).rows == [[7]]

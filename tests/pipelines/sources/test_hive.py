@@ -12,7 +12,7 @@ import recprep
 from recprep.schemas.errors import ConfigError, DataError
 from recprep.tools.init import draft_config
 from tests.pipelines.sources.reading import declare, joined, read, write
-from tests.pipelines.sources.servers import SERDES, Metastore, free_port, hive_metastore
+from tests.pipelines.sources.servers import SERDES, Metastore, free_port
 from tests.pipelines.sources.test_delta_iceberg import Iceberg
 
 COLUMNS = {"userid": "bigint", "city": "string", "tags": "array<int>"}
@@ -20,9 +20,8 @@ FIELDS = "tags:INT64:-1 userid:INT64 city dt"
 
 
 @pytest.fixture(scope="module")
-def metastore(tmp_path_factory):
-    with hive_metastore(tmp_path_factory.mktemp("hive")) as server:
-        yield Metastore(server.port, COLUMNS)
+def metastore(metastore_port):
+    return Metastore(metastore_port, COLUMNS)
 
 
 def save(kind, folder, user):
@@ -125,12 +124,12 @@ def test_an_unreachable_metastore():
         read(None, "userid", inputs="hive://127.0.0.1/t")
 
 
-def described(monkeypatch, kind, folder, columns):
+def described(monkeypatch, kind, folder, columns, properties=None):
     """The address of a table without partitions, for which no metastore is asked."""
     serde = hive.SerDeInfo(serializationLib=SERDES[kind], parameters={})
     columns = [hive.FieldSchema(*each) for each in columns.items()]
     stored = hive.StorageDescriptor(columns, str(folder), "TextInputFormat", serdeInfo=serde)
-    table = hive.Table(sd=stored, partitionKeys=[], parameters={}, tableType="EXTERNAL_TABLE")
+    table = hive.Table(sd=stored, partitionKeys=[], parameters=properties or {}, tableType="EXTERNAL_TABLE")
     monkeypatch.setattr("recprep.pipelines.sources.catalogs.hive._connected", lambda _: nullcontext((None, table)))
     return "hive://127.0.0.1/default/t"
 
@@ -148,3 +147,33 @@ def test_an_optional_member_of_a_struct_in_text_is_refused(tmp_path, monkeypatch
     url = described(monkeypatch, "text", tmp_path, {"n": "int", "user": "struct<age:int,size:int>"})
     with pytest.raises(DataError, match="text tables with struct<"):
         read(None, [*declare("n"), {"input_name": "user.age", "optional": True}], inputs=url)
+
+
+def test_the_advice_for_a_table_on_hdfs_works(tmp_path, monkeypatch):
+    write(tmp_path / "warehouse/t/0", "1\n")
+    url = described(monkeypatch, "text", "hdfs://namenode:8020/warehouse/t", {"n": "int"})
+    with pytest.raises(DataError, match="RECPREP_MOUNTS='hdfs://namenode:8020=/its/mount/point'"):
+        read(None, "n:INT64", inputs=url)
+    monkeypatch.setenv("RECPREP_MOUNTS", f"hdfs://namenode:8020/ware=/elsewhere,hdfs://namenode:8020={tmp_path}")
+    assert read(None, "n:INT64", inputs=url).rows == [[1]]
+
+
+def test_text_in_the_tables_own_encoding_or_with_a_delimiter_beyond_ascii(tmp_path, monkeypatch):
+    columns = {"city": "string", "tags": "array<int>"}
+    for content, properties in {
+        "Zürich".encode() + b"\xfe1\xfd2\n": {"field.delim": "-2", "collection.delim": "ý"},
+        "Zürich\x011\x022\n".encode("latin-1"): {"serialization.encoding": "ISO-8859-1"},
+    }.items():
+        write(tmp_path / "0", content)
+        url = described(monkeypatch, "text", tmp_path, columns, properties)
+        assert read(None, "city tags:INT64:-1", inputs=url).rows == [["Zürich".encode(), [1, 2]]]
+
+
+@pytest.mark.parametrize(
+    ("kind", "writer", "key"),
+    [("parquet", pq, "parquet.column.index.access"), ("orc", orc, "orc.force.positional.evolution")],
+)
+def test_columns_by_position(tmp_path, monkeypatch, kind, writer, key):
+    writer.write_table(pa.table({"b": [1], "a": [2], "c": [3]}), tmp_path / "0")
+    url = described(monkeypatch, kind, tmp_path, {"a": "bigint", "b": "bigint"}, {key: "true"})
+    assert read(None, "a:INT64 b:INT64", inputs=url).rows == [[1, 2]]

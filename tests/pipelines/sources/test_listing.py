@@ -140,7 +140,7 @@ def test_a_file_beside_its_compressed_copy_is_refused(keys, one, other):
 @pytest.mark.parametrize("inputs", [".", "t/*", "t/data/*/*.parquet", "t/data/dt=1/a.parquet"])
 def test_the_files_of_a_table_with_a_log_are_refused(keys, tmp_path, inputs):
     marks = {"Delta": "_delta_log/0.json", "Iceberg": "metadata/v1.metadata.json", "Hudi": ".hoodie/hoodie.properties"}
-    for name, mark in marks.items():
+    for name, mark in (marks | {"Paimon": "snapshot/snapshot-1"}).items():
         with pytest.raises(recprep.DataError, match=f"/t is a table in the {name} format"):
             keys(f"t/data/dt=1/a.parquet t/{mark}", inputs=inputs)
         (tmp_path / "t" / mark).unlink()

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import orc
 
 from recprep.pipelines.sources.columns.conform import Entries, conform
 from recprep.schemas.errors import ConfigError
@@ -161,3 +162,14 @@ def test_durations():
     for text in (60, "1M", "-1h", "0.0001s", "99999999999d"):
         with pytest.raises(ConfigError, match="duration"):
             Window.parse({"size": text})
+
+
+def test_only_a_zone_that_orc_does_not_state_is_the_fields(tmp_path):
+    noon = datetime(2024, 1, 31, 12)
+    data = pa.table({"wall": [[noon], None], "instant": [noon.replace(tzinfo=UTC), None]})
+    orc.write_table(data, tmp_path / "a.orc")
+    fields = [
+        declared(input_name="wall", input_dim=-1, timezone="+01:00"),
+        declared(input_name="instant", timezone="+01:00"),
+    ]
+    assert read(tmp_path / "a.orc", fields).rows == [[[NOON - 3_600_000], NOON], [None, None]]

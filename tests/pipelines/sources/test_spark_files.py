@@ -1,0 +1,57 @@
+"""Files that Spark 3.5 wrote in Los Angeles, with the rows that it read back. `test_spark.py` makes the archive."""
+
+import contextlib
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import deltalake
+import pytest
+
+from recprep.schemas.errors import DataError
+from tests.pipelines.sources.awkward import as_recprep_reads
+from tests.pipelines.sources.reading import read
+
+ARCHIVE = Path(__file__).with_name("spark_files.tar.xz")
+
+
+def check(path, case):
+    """A case with a `timezone` is one whose files do not tell the zone of their instants."""
+    for options in ({"timezone": zone} | case["options"] for zone in ("UTC", "Asia/Tokyo")):
+        assert as_recprep_reads(path, case["rows"], **options) == case["rows"], (path, options)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    with tarfile.open(ARCHIVE) as archive:
+        archive.extractall(folder := tmp_path_factory.mktemp("spark"), filter="data")
+    return folder
+
+
+def test_each_gives_what_spark_read(folder, monkeypatch):
+    written = json.loads((folder / "cases.json").read_text())
+    monkeypatch.setenv("RECPREP_MOUNTS", f"{written['folder']}={folder}")  # Iceberg's paths are absolute.
+    for name, case in written["cases"].items():
+        check(folder / name, case)
+
+
+def test_a_delta_partition_by_the_wall_clock_is_found_in_a_checkpoint(folder, tmp_path):
+    table = shutil.copytree(folder / "delta_by_wall_clock", tmp_path / "t")
+    deltalake.DeltaTable(table).create_checkpoint()
+    next(table.glob("_delta_log/0*.json")).unlink()
+    check(table, json.loads((folder / "cases.json").read_text())["cases"]["delta_by_wall_clock"])
+
+
+def test_only_the_timestamps_of_orc_with_lzo_are_refused(folder):
+    assert len(read(None, "n:INT64 wall:TIME", inputs=str(folder / "orc_lzo")).rows) == 8
+    with pytest.raises(DataError, match="compressed with LZO"):
+        read(None, "at:TIME", inputs=str(folder / "orc_lzo"))
+
+
+def test_a_changed_bit_in_orc_with_timestamps_gives_no_traceback(folder, tmp_path):
+    content = next(folder.glob("orc_lz4/*.orc")).read_bytes()
+    for at in range(len(content) - 1, len(content) // 2, -41):
+        (tmp_path / "a.orc").write_bytes(content[:at] + bytes([content[at] ^ 16]) + content[at + 1 :])
+        with contextlib.suppress(DataError):
+            read(tmp_path / "a.orc", "at:TIME")
