@@ -8,7 +8,7 @@ from pyarrow import orc
 
 from recprep.pipelines.sources.base import InputFile, Piece
 from recprep.pipelines.sources.detect import ORC
-from recprep.pipelines.sources.instants.orc_times import OrcTimes
+from recprep.pipelines.sources.instants.orc_times import OrcTimes, orc_schema
 from recprep.pipelines.sources.tables import DAMAGE, Matcher, Part, TableSource, damage, open_file
 from recprep.schemas.errors import DataError
 from recprep.schemas.manifest import UnreadRest
@@ -20,7 +20,7 @@ _BYTES_A_ROW = 100  # A guess, for a file whose footer is lost.
 class OrcSource(TableSource):
     def schema(self, file: InputFile) -> pa.Schema:
         with open_file(file) as stream, contextlib.suppress(*DAMAGE):
-            return orc.ORCFile(stream).schema
+            return orc_schema(orc.ORCFile(stream))
         return pa.schema([])
 
     def cut(self, file: InputFile, size: int) -> Sequence[Piece]:
@@ -43,15 +43,16 @@ class OrcSource(TableSource):
             left = file.size // _BYTES_A_ROW
             try:
                 reader = orc.ORCFile(stream)
-                if reader.schema.names == _TRANSACTIONAL:
+                schema = orc_schema(reader)
+                if schema.names == _TRANSACTIONAL:
                     raise DataError(
                         f"{file.path} belongs to a transactional Hive table, whose files also hold deleted rows. "
                         "Copy its current rows to an external table."
                     )
                 if not reader.nrows:  # Hive writes such files without columns.
                     return
-                columns = sorted({route[0] for route in matcher.match(file, reader.schema).values()})
-                times = OrcTimes(file.path, stream, reader, columns)
+                columns = sorted({route[0] for route in matcher.match(file, schema).values()})
+                times = OrcTimes(file.path, stream, reader, schema, columns)
                 reader = times.reader
                 stripes = range(reader.nstripes)[piece.start : piece.stop]
                 for stripe in stripes:

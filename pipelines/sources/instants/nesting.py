@@ -1,11 +1,18 @@
 """Reaches the flat arrays of a batch, at any depth, to give them the type that they are meant to have."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import pyarrow as pa
 
 Rewrite = Callable[[pa.Array, pa.Field], pa.Array]
 """From a flat array and what the file says of it, to the array as it is meant."""
+
+
+def with_timestamps(schema: pa.Schema) -> list[pa.Field]:
+    """The columns that may hold any. A file can have thousands of columns, but has few types."""
+    kinds = schema.types
+    wanted = {kind for kind in set(kinds) if "timestamp[" in str(kind)}
+    return [schema.field(index) for index, kind in enumerate(kinds) if kind in wanted] if wanted else []
 
 
 def flat_fields(column: pa.Field) -> list[pa.Field]:
@@ -15,11 +22,11 @@ def flat_fields(column: pa.Field) -> list[pa.Field]:
     return inside or [column]
 
 
-def rewritten(batch: pa.RecordBatch, described: pa.Schema, rewrite: Rewrite) -> pa.RecordBatch:
-    """The batch may have fewer columns, and its structs fewer members, than are `described`."""
-    for index, name in enumerate(batch.schema.names):
-        column = batch.column(index)
-        if (new := _rewritten(column, described.field(name), rewrite)) is not column:
+def rewritten(batch: pa.RecordBatch, described: Iterable[pa.Field], rewrite: Rewrite) -> pa.RecordBatch:
+    """Only the `described` columns change. The batch may lack some of them, or members of their structs."""
+    for column in described:
+        if (index := batch.schema.get_field_index(column.name)) >= 0:
+            new = _rewritten(batch.column(index), column, rewrite)
             batch = batch.set_column(index, batch.schema.field(index).with_type(new.type), new)
     return batch
 

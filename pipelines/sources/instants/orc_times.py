@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import orc
 
-from recprep.pipelines.sources.instants.nesting import flat_fields, rewritten
+from recprep.pipelines.sources.instants.nesting import flat_fields, rewritten, with_flat_fields, with_timestamps
 from recprep.pipelines.sources.instants.orc_footers import LZO, Footers
 from recprep.schemas.errors import DataError
 from recprep.schemas.times import zone
@@ -21,17 +21,30 @@ _TIMESTAMP, _TIMESTAMP_INSTANT = 9, 18
 _ORIGIN = datetime(2015, 1, 1)
 _NO_ZONE = ("", "UTC", "GMT")
 """What Hive and Arrow state for times that have no zone."""
-_SPARK = b"org.apache.spark.version"
+_SPARK, _NTZ = b"org.apache.spark.version", b"timestamp_ntz"
+
+
+def orc_schema(reader: orc.ORCFile) -> pa.Schema:
+    """Spark stores a `timestamp_ntz` as a number of microseconds, and notes its type beside that."""
+    schema = reader.schema
+    if _NTZ not in schema.serialize().to_pybytes():
+        return schema
+
+    def typed(column: pa.Field) -> pa.Field:
+        return column.with_type(pa.timestamp("us")) if _is_ntz(column) else column
+
+    return pa.schema([with_flat_fields(column, typed) for column in schema], schema.metadata)
 
 
 class OrcTimes:
     """`reader` is the one to read `columns` with, and `corrected` gives what it read the true times."""
 
-    def __init__(self, path: str, stream: pa.NativeFile, reader: orc.ORCFile, columns: Collection[str]) -> None:
-        self._path, self._schema, self._is_sparks = path, reader.schema, _SPARK in reader.metadata
-        flat = [each for column in self._schema if column.name in columns for each in flat_fields(column)]
-        self._has_local, self._has_ntz = any(map(_is_local, flat)), any(map(_is_sparks_ntz, flat))
-        self.reader = reader
+    def __init__(
+        self, path: str, stream: pa.NativeFile, reader: orc.ORCFile, schema: pa.Schema, columns: Collection[str]
+    ) -> None:
+        self._path, self._is_sparks, self.reader = path, _SPARK in (schema.metadata or {}), reader
+        self._columns = [column for column in with_timestamps(schema) if column.name in columns]
+        self._has_local = any(_is_local(flat) for column in self._columns for flat in flat_fields(column))
         if self._has_local:
             self._footers = Footers(stream)
             if self._footers.codec == LZO:
@@ -42,14 +55,12 @@ class OrcTimes:
             self.reader = orc.ORCFile(self._footers.with_kind(_TIMESTAMP, _TIMESTAMP_INSTANT))
 
     def corrected(self, batch: pa.RecordBatch, stripe: int) -> pa.RecordBatch:
-        if not (self._has_local or self._has_ntz):
-            return batch
         writer_zone = self._footers.writer_zone(stripe) if self._has_local else ""
-        return rewritten(batch, self._schema, functools.partial(self._corrected, writer_zone))
+        return rewritten(batch, self._columns, functools.partial(self._corrected, writer_zone))
 
     def _corrected(self, writer_zone: str, array: pa.Array, column: pa.Field) -> pa.Array:
-        if _is_sparks_ntz(column):
-            return array.view(pa.timestamp("us"))
+        if _is_ntz(column):
+            return array.view(column.type)
         if not _is_local(column):
             return array
         if writer_zone in _NO_ZONE:
@@ -69,12 +80,11 @@ class OrcTimes:
 
 
 def _is_local(column: pa.Field) -> bool:
-    return pa.types.is_timestamp(column.type) and not column.type.tz
+    return pa.types.is_timestamp(column.type) and not column.type.tz and not _is_ntz(column)
 
 
-def _is_sparks_ntz(column: pa.Field) -> bool:
-    """Spark stores a `timestamp_ntz` as a number of microseconds."""
-    return (column.metadata or {}).get(b"spark.sql.catalyst.type") == b"timestamp_ntz"
+def _is_ntz(column: pa.Field) -> bool:
+    return (column.metadata or {}).get(b"spark.sql.catalyst.type") == _NTZ
 
 
 def _moved(times: pa.Array, milliseconds: int) -> pa.Array:

@@ -49,6 +49,11 @@ def test_only_the_timestamps_of_orc_with_lzo_are_refused(folder):
         read(None, "at:TIME", inputs=str(folder / "orc_lzo"))
 
 
+def test_a_timestamp_ntz_in_orc_is_no_text(folder):
+    with pytest.raises(DataError, match="Declare `input_type: TIME`"):
+        read(None, "wall", inputs=str(folder / "orc"))
+
+
 def test_a_changed_bit_in_orc_with_timestamps_gives_no_traceback(folder, tmp_path):
     content = next(folder.glob("orc_lz4/*.orc")).read_bytes()
     for at in range(len(content) - 1, len(content) // 2, -41):
