@@ -62,11 +62,12 @@ def spark_session(folder, metastore_port):
 
         builder = SparkSession.builder.master("local[1]").enableHiveSupport()
         spark = builder.config(map={key: str(value) for key, value in settings.items()}).getOrCreate()
-        jvm = spark.sparkContext._gateway.proc
+        gateway = spark.sparkContext._gateway
         try:
             spark.sparkContext.setLogLevel("ERROR")
             yield spark
         finally:
             spark.stop()
-            jvm.terminate()
-            jvm.wait()
+            gateway.shutdown()
+            gateway.proc.terminate()
+            gateway.proc.wait()
