@@ -3,15 +3,17 @@
 import math
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
 from benchmarks import contenders, scaled_job
 from benchmarks.slow_store import Account, SlowStore
+from recprep.pipelines.stages import phase
 
-_LATENCY, _THREADS = 0.05, 48
-_FILES, _SHRUNK, _SIZES = 100_000, 8192, (1400, 2100, 2800)
-"""With these sizes each phase has several crews."""
+_FILES, _SHRUNK, _SIZES = 100_000, 8192, (600, 1200, 1800)
+_CREW = 32
+"""The shrunk jobs' crews are smaller, so that each of their phases has several."""
 _WHOLE_FILES, _USERS = 2, 2_000_000
 
 
@@ -53,9 +55,9 @@ def main(scale: float, workdir: Path) -> None:
 
 
 def _measure(files: int, shrunk: int, users: int) -> scaled_job.Spent:
-    store = SlowStore(_LATENCY)
-    with store.in_use(), scaled_job.as_a_large_job(shrunk):
-        spent = scaled_job.run(scaled_job.write_logs(store, files, shrunk, users), _THREADS if shrunk == _SHRUNK else 2)
+    store, crew = SlowStore(), _CREW if shrunk == _SHRUNK else phase.CREW
+    with store.in_use(), scaled_job.as_a_large_job(shrunk), mock.patch.object(phase, "CREW", crew):
+        spent = scaled_job.run(scaled_job.write_logs(store, files, shrunk, users), workers=1)
     tasks = [account for some in spent.tasks.values() for account in some]
     serial, requests = sum(account.seconds for account in spent.serial.values()), sum(each.requests for each in tasks)
     print(f"{files:,} files: {len(tasks):,} tasks, {requests:,} requests, {serial:.1f} s serial", flush=True)
@@ -66,7 +68,8 @@ def _at_full_size(name: str, whole: scaled_job.Spent, sizes: list[int], shrunk: 
     """The shrunk jobs tell what grows with the number of files, and the whole one what grows with their bytes."""
 
     def grown(values: list[float]) -> float:
-        return max(np.polyfit(sizes, values, 1)[0], 0) * _FILES
+        fewer = _CREW / phase.CREW if name == scaled_job.OF_CREWS else 1
+        return max(np.polyfit(sizes, values, 1)[0], 0) * _FILES * fewer
 
     serial = [spent.serial.get(name, Account()).seconds for spent in (whole, *shrunk)]
     tasks, times = shrunk[-1].tasks.get(name, []), _FILES / sizes[-1]

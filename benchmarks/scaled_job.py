@@ -18,6 +18,7 @@ from benchmarks.slow_store import ROOT, Account, SlowStore, charging
 from recprep.pipelines.job import commit
 from recprep.pipelines.job.driver import run_job
 from recprep.pipelines.job.spec import JobSpec
+from recprep.pipelines.report import observe
 from recprep.pipelines.runners.beam_internals import LocalRunner
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.stages import phase
@@ -28,6 +29,7 @@ from recprep.pipelines.stages.shuffle import merge, regroup, runs, used_up
 from recprep.schemas.manifest import Manifest
 
 FILE_BYTES = 100_000_000
+OF_CREWS = "adding up the crews"
 OUTPUT = f"{ROOT}/out"
 _ROW_BYTES, _ITEMS, _FILES_A_FOLDER, _VIEWS_A_CLICK = 34, 1000, 100, 10
 _SHARD_BYTES = 512 << 20
@@ -39,6 +41,7 @@ _SIZES = [
     (answer, "PART_BYTES"),
     (builtin, "_PART_BYTES"),
     (broadcast, "_FILTERED_BYTES"),
+    (observe, "_SMALL_UNIT_BYTES"),
 ]
 
 
@@ -157,10 +160,15 @@ def run(config: dict[str, Any], workers: int, **options: Any) -> Spent:
     def shared(job: Job, name: str, make: Callable[[], Any]) -> Any:
         return make_shared(job, name, charged(make, lambda: serial["loading by each worker"]))
 
-    folder, make_shared = commit.OutputFolder, Job.shared
+    def total(each: phase.Phase, read: Callable[[Any], Any], parts: Any) -> Any:
+        is_of_crews = read.__name__ == "of_crew"
+        with charging(serial[OF_CREWS]) if is_of_crews else contextlib.nullcontext():
+            return add_up(each, read, parts)
+
+    folder, make_shared, add_up = commit.OutputFolder, Job.shared, phase._total
     replaced = [
         (phase, "_do", lambda job, each, task: of_task(each.name)),
-        (used_up, "delete_page", lambda *_: of_task("deleting")),
+        (used_up, "delete", lambda *_: of_task("deleting")),
         (folder, "do_share", lambda *_: of_task("moving shards")),
         (commit, "_stage_dataset", lambda *_: serial["export and report"]),
         *((folder, name, lambda *_: serial["commit"]) for name in ("begin_commit", "finish_interrupted_commit")),
@@ -170,9 +178,10 @@ def run(config: dict[str, Any], workers: int, **options: Any) -> Spent:
             stack.enter_context(mock.patch.object(owner, name, charged(getattr(owner, name), account_of)))
         stack.enter_context(mock.patch.object(phase._Step, "process", of_step))
         stack.enter_context(mock.patch.object(Job, "shared", shared))
+        stack.enter_context(mock.patch.object(phase, "_total", total))
         gc.collect()
-        gc.freeze()  # A collection would charge one task for the objects of all.
-        stack.callback(gc.unfreeze)
+        gc.disable()  # A collection would charge one task for the objects of all.
+        stack.callback(gc.enable)
         with charging(serial["driver"]):
             spec = JobSpec.of(config, None).with_files(OUTPUT)
             manifest = run_job(spec, OUTPUT, cluster, **{"overwrite": False} | options, rows=None, listener=None)

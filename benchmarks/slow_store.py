@@ -1,12 +1,12 @@
-"""A bucket in memory whose every request takes time, and the accounts of what each task spends."""
+"""A bucket in memory that adds 50 ms to each request, on the clock of the task that makes it."""
 
 import bisect
 import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, BinaryIO
 from unittest import mock
 
@@ -16,6 +16,7 @@ from recprep.pipelines.storage.base import File
 from recprep.pipelines.storage.objects import ObjectStore, Page, Version
 
 ROOT = "gs://model"
+LATENCY = 0.05
 _CLIENT_SECONDS, _SECONDS_A_LISTED_NAME, _BYTES_A_SECOND = 0.001, 0.0001, 100e6
 """What a real client adds: CPU time for each request and for each name that it lists, and the transfer."""
 _PAGE = 1000
@@ -53,28 +54,32 @@ def _switch(account: Account | None) -> Account | None:
     return before
 
 
-class _ChargingPool(ThreadPoolExecutor):
-    """Its threads wait side by side, but share a core."""
+class _ChargingPool(contextlib.ExitStack):
+    """Stands for threads that wait side by side, but share a core."""
 
-    def map(self, function: Callable[..., Any], items: Iterable[Any]) -> Iterator[Any]:
-        def charged(item: Any) -> tuple[Any, Account]:
-            with charging(own := Account()):
-                return function(item), own
+    def __init__(self, threads: int) -> None:
+        super().__init__()
+        self._threads = threads
 
-        done = list(super().map(charged, items))
-        if done and (account := getattr(_thread, "account", None)):
-            waits = [own.waited for _, own in done]
-            account.cpu += sum(own.cpu for _, own in done)
-            account.requests += sum(own.requests for _, own in done)
-            account.waited += max(*waits, sum(waits) / self._max_workers)
-        return (result for result, _ in done)
+    def map(self, function: Callable[..., Any], items: Iterable[Any]) -> list[Any]:
+        account, results, waits = _account(), [], [0.0]
+        before = account.waited
+        for item in items:
+            results.append(function(item))
+            waits.append(account.waited - before)
+            account.waited = before
+        account.waited += max(*waits, sum(waits) / self._threads)
+        return results
+
+
+def _account() -> Account:
+    return getattr(_thread, "account", None) or Account()
 
 
 class SlowStore(ObjectStore):
     name = "The model's store"
 
-    def __init__(self, latency: float) -> None:
-        self.latency = latency
+    def __init__(self) -> None:
         self._objects: dict[str, tuple[bytes, Version]] = {}
         self._paths: list[str] = []
         self._lock = threading.Lock()
@@ -86,6 +91,7 @@ class SlowStore(ObjectStore):
         with (
             mock.patch.object(storage, "_system", lambda path: self if path.startswith(ROOT) else system(path)),
             mock.patch.object(storage, "ThreadPoolExecutor", _ChargingPool),
+            mock.patch.object(storage, "time", SimpleNamespace(monotonic=lambda: _account().waited)),
             mock.patch.object(objects, "ThreadPoolExecutor", _ChargingPool),
         ):
             yield
@@ -98,11 +104,10 @@ class SlowStore(ObjectStore):
             self._objects[path] = content, Version(File(path, len(content), time.time()), object(), str(hash(content)))
 
     def _spend(self, size: int = 0, names: int = 0) -> None:
-        time.sleep(self.latency)
-        if account := getattr(_thread, "account", None):
-            account.requests += 1
-            account.cpu += _CLIENT_SECONDS + _SECONDS_A_LISTED_NAME * names + size / _BYTES_A_SECOND
-            account.waited += self.latency
+        account = _account()
+        account.requests += 1
+        account.cpu += _CLIENT_SECONDS + _SECONDS_A_LISTED_NAME * names + size / _BYTES_A_SECOND
+        account.waited += LATENCY
 
     def _held(self, path: str, tag: Any = None) -> tuple[bytes, Version]:
         if not (found := self._objects.get(path)) or (tag and found[1].tag is not tag):

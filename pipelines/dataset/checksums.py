@@ -25,8 +25,9 @@ def size_and_crc32c(path: str, copy: BinaryIO | None = None) -> tuple[int, int]:
 
 def checksums_of(files: Mapping[str, str]) -> dict[str, tuple[int, int]]:
     """`files` gives each one's path by its name in the dataset. Hidden ones, and those for people, are left out."""
-    covered = (name for name in files if not name.startswith(("rejects/", CHECKSUMS, "report.")))
-    return {name: size_and_crc32c(files[name]) for name in covered if "/." not in f"/{name}"}
+    shown = (name for name in files if "/." not in f"/{name}")
+    covered = [name for name in shown if not name.startswith(("rejects/", CHECKSUMS, "report."))]
+    return dict(zip(covered, storage.each_brief(size_and_crc32c, [files[name] for name in covered]), strict=True))
 
 
 def write_checksums(folder: str, found: Mapping[str, tuple[int, int]]) -> None:

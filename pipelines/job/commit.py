@@ -34,7 +34,6 @@ from recprep.pipelines.stages.phase import result_of
 from recprep.pipelines.stages.read.tally import Tally
 from recprep.pipelines.stages.read.verdict import usual_run
 from recprep.pipelines.stages.shuffle import used_up
-from recprep.pipelines.stages.shuffle.pages import Page
 from recprep.pipelines.stages.shuffle.regroup import rounds_of
 from recprep.pipelines.stages.transform import TRANSFORM
 from recprep.pipelines.stages.write.shards import SHARDS
@@ -68,7 +67,8 @@ def Commit(shards: beam.PCollection, job: Job, output: str, overwrite: bool, acc
 
 class _Chore(NamedTuple):
     attempt: Attempt
-    work: Share | Page
+    share: Share = ()
+    deletion: used_up.Deletion | None = None
 
 
 def _prepare(_: Any, job: Any, output: Any, accept: Any) -> Any:
@@ -90,13 +90,14 @@ def _prepare(_: Any, job: Any, output: Any, accept: Any) -> Any:
 
 def _begin(waited: Any, output: Any, overwrite: Any, keys: Any) -> Any:
     prepared = attempt, manifest, moves = next(iter(waited[1]))
-    folder, chores = OutputFolder(output, attempt.require_running), list[Share | Page]()
+    folder, chores = OutputFolder(output, attempt.require_running), list[_Chore]()
     with contextlib.suppress(JobFailed), attempt.task(last=True):  # The last task tells whether the job has ended well.
         if not folder.finish_interrupted_commit():
             folder.check_writable(overwrite)
-            chores += folder.begin_commit(posixpath.basename(attempt.work), moves, manifest)
-            chores += used_up.waiting(attempt)[1]
-    for number, each in enumerate([prepared, *(_Chore(attempt, work) for work in chores)]):
+            shares = folder.begin_commit(posixpath.basename(attempt.work), moves, manifest)
+            chores += [_Chore(attempt, share) for share in shares]
+            chores += [_Chore(attempt, deletion=each) for each in used_up.waiting(attempt)[1]]
+    for number, each in enumerate([prepared, *chores]):
         yield keys[number % len(keys)] if keys else number, each
 
 
@@ -106,10 +107,8 @@ def _do_shares(assigned: Any, output: Any) -> Any:
             yield 0, each
             continue
         with contextlib.suppress(JobFailed), each.attempt.task(last=True):
-            if isinstance(each.work, Page):
-                used_up.delete_page(each.attempt, each.work)
-            else:
-                OutputFolder(output, each.attempt.require_running).do_share(each.work)
+            OutputFolder(output, each.attempt.require_running).do_share(each.share)
+            used_up.delete(each.attempt, each.deletion or [])
 
 
 def _commit(prepared: Any, output: Any, overwrite: Any) -> Any:

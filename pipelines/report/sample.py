@@ -67,5 +67,5 @@ def write_batches(path: str, batches: Sequence[pa.RecordBatch]) -> None:
 
 
 def read_sample(paths: Sequence[str]) -> Sample:
-    batches = [batch for path in paths for batch in pa.ipc.open_stream(storage.read(path))]
+    batches = [batch for content in storage.each_brief(storage.read, paths) for batch in pa.ipc.open_stream(content)]
     return Sample.from_batch(pa.concat_batches(batches))

@@ -131,9 +131,9 @@ def _tasks_of(job: Job, phases: Stage, counts: list[int]) -> Iterator[_Task]:
 
 def _list(_: Any, job: Any, phases: Any, keys: Any) -> Any:
     with job.attempt.task():
-        lists, pages = used_up.waiting(job.attempt)
+        lists, deletions = used_up.waiting(job.attempt)
         listed = _Listed([], lists)
-        yield from lanes.assign(job, phases[0].name, chain(pages, _tasks_of(job, phases, listed.counts)), keys)
+        yield from lanes.assign(job, phases[0].name, chain(deletions, _tasks_of(job, phases, listed.counts)), keys)
         yield from ((key, listed) for key in keys or [0])
 
 
@@ -146,7 +146,7 @@ def _work(assigned: Any, job: Any, phases: Any, is_lane: Any) -> Any:
         elif isinstance(task, _Task):
             _do(job, phases[task.phase], task)
         else:
-            used_up.delete_page(job.attempt, task)
+            used_up.delete(job.attempt, task)
 
     lanes.work_through(job, phases[0].name, assigned[1], is_lane, do)
     return told

@@ -1,4 +1,4 @@
-"""Deletes the runs that nothing will read again. Those on pages are left to the workers of the next stage."""
+"""Deletes the runs that nothing will read again. Where they are many, the workers of the next stage do."""
 
 import contextlib
 from collections.abc import Iterable
@@ -10,30 +10,40 @@ from recprep.pipelines.runners.attempt import Attempt
 from recprep.pipelines.runners.failures import DamagedWork
 from recprep.pipelines.stages.shuffle.pages import Layer, Page, read_page
 
+Deletion = Page | list[str]
+"""A page with its runs, or some paths."""
+
 _FOLDER = "used-up"
-_PAGES = TypeAdapter(list[Page], config={"defer_build": True})
+_FEW = 64
+_DELETIONS = TypeAdapter(list[Deletion], config={"defer_build": True})
 
 
 def discard(attempt: Attempt, name: str, layers: Iterable[Layer]) -> None:
-    """To be called when the phase `name` ends: its tasks all have their records, so none is done again."""
+    """For the end of the last phase that reads them. Its tasks all have their records, so none is done again."""
     listed = [each for layer in layers for each in layer if each.path.startswith(f"{attempt.work}/")]
-    if pages := [each for each in listed if isinstance(each, Page)]:
-        storage.write(storage.join(attempt.work, _FOLDER, name), _PAGES.dump_json(pages))
-    attempt.delete(each.path for each in listed if not isinstance(each, Page))
+    paths = [each.path for each in listed if not isinstance(each, Page)]
+    later: list[Deletion] = [each for each in listed if isinstance(each, Page)]
+    if later or len(paths) > _FEW:
+        later += [paths[at : at + _FEW] for at in range(0, len(paths), _FEW)]
+        storage.write(storage.join(attempt.work, _FOLDER, name), _DELETIONS.dump_json(later))
+    else:
+        attempt.delete(paths)
 
 
-def waiting(attempt: Attempt) -> tuple[list[str], list[Page]]:
-    """The files that `discard` has left, and the pages that they list."""
+def waiting(attempt: Attempt) -> tuple[list[str], list[Deletion]]:
+    """The files that `discard` has left, and the deletions that they list."""
     found = storage.walk(storage.join(attempt.work, _FOLDER))
-    paths, pages = [file.path for file in found if not storage.is_partial(file.path)], []
+    paths, deletions = [file.path for file in found if not storage.is_partial(file.path)], []
     for path in paths:
         with contextlib.suppress(FileNotFoundError):
-            pages += _PAGES.validate_json(storage.read(path))
-    return paths, pages
+            deletions += _DELETIONS.validate_json(storage.read(path))
+    return paths, deletions
 
 
-def delete_page(attempt: Attempt, page: Page) -> None:
-    """With its runs. A page that is gone was deleted by an earlier try."""
-    with contextlib.suppress(DamagedWork):
-        attempt.delete(run.path for layer in read_page(page) for run in layer)
-        storage.delete(page.path)
+def delete(attempt: Attempt, deletion: Deletion) -> None:
+    if not isinstance(deletion, Page):
+        attempt.delete(deletion)
+        return
+    with contextlib.suppress(DamagedWork):  # A page that is gone was deleted by an earlier try.
+        attempt.delete(run.path for layer in read_page(deletion) for run in layer)
+        storage.delete(deletion.path)

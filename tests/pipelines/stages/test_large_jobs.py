@@ -28,7 +28,7 @@ SHRUNK = 40_000
 
 
 def on_a_bucket(count, workers=2, earlier=None):
-    store = SlowStore(0)
+    store = SlowStore()
     with store.in_use(), scaled_job.as_a_large_job(SHRUNK):
         config = scaled_job.write_logs(store, count, SHRUNK, users=300)
         for name, content in (earlier or {}).items():
