@@ -117,6 +117,10 @@ class Config(ReaderDefaults):
     repeat_files: bool | None = Field(None, description="Deprecated in recap; has no effect.")
     sampler: Any = Field(None, description="Deprecated in recap; refused.")
 
+    def table(self, name: str) -> JoinedTable:
+        """An entry of `tables`, or one that a path in `negative_sampler` stands for."""
+        return (self.negative_sampler.path_tables | self.tables if self.negative_sampler else self.tables)[name]
+
     @field_validator("sampler")
     @classmethod
     def _no_sampler(cls, _: Any) -> None:

@@ -191,3 +191,13 @@ class Table(Format):
         if self.decimal == "." and not self.null_values:
             return field
         return replace(field, decimal=self.decimal, null_values=(*self.null_values, *field.null_values))
+
+
+class GraphTable(Table):
+    """A table that may also be EasyRec's typed text, whose columns go by position. This says which field is where."""
+
+    ids: list[str]
+    weight: str
+    attributes: list[str]
+    """The fields that are packed into the last column."""
+    attr_delimiter: str

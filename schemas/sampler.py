@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from recprep.schemas.features import Feature, Schema
 from recprep.schemas.formats import Format, Separator
+from recprep.schemas.joins import JoinedTable
 from recprep.schemas.manifest import Shard
 from recprep.schemas.model import Name, Names, Paths, Section
 
@@ -29,11 +30,15 @@ MASK, COUNT = f"{NEGATIVES}mask", "num_negatives"
 Layout = Literal["separate", "appended"]
 Exclude = Literal["row", "batch"]
 
-_SAME_TABLE = (
-    ("item_table", "input_path", "item_input_path"),
-    ("positive_table", "pos_edge_input_path"),
-    ("hard_table", "hard_neg_edge_input_path"),
-)
+ITEMS, USERS, POSITIVES, HARD = "item", "user", "positive-edge", "hard-edge"
+"""The kinds of table."""
+
+_TABLE_KEYS = {
+    ITEMS: ("item_table", "input_path", "item_input_path"),
+    USERS: ("user_input_path",),
+    POSITIVES: ("positive_table", "pos_edge_input_path"),
+    HARD: ("hard_table", "hard_neg_edge_input_path"),
+}
 
 
 class NegativeSampler(Section):
@@ -50,6 +55,7 @@ class NegativeSampler(Section):
         None, description="The field that holds a row's user, whose positives are masked."
     )
     attr_fields: Names = Field(min_length=1, description="The input fields that the item table has for each item.")
+    include_items: bool = Field(True, description="Whether vocabularies give an id to what only the item table has.")
     attr_delimiter: Separator = Field(":", description="EasyRec's tables: what lies between an item's attributes.")
     weight_field: Name = Field("weight", description="Tables with named columns: the column of weights.")
     table_format: Format = Field(Format(), description="How the tables are written, where the files do not show it.")
@@ -72,15 +78,15 @@ class NegativeSampler(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        for keys in _SAME_TABLE:
+        for keys in _TABLE_KEYS.values():
             if len(given := [key for key in keys if getattr(self, key)]) > 1:
                 raise ValueError(f"give only one of `{given[0]}` and `{given[1]}`")
-        given_kinds = self.tables.keys() | self.named_tables.keys()
-        if (self.num_hard_sample is None) == ("hard-edge" in given_kinds):
+        given_kinds = self.tables.keys()
+        if (self.num_hard_sample is None) == (HARD in given_kinds):
             raise ValueError("`num_hard_sample` and `hard_neg_edge_input_path` or `hard_table` go together")
-        if given_kinds - {"item"} and not self.user_id_field:
+        if given_kinds - {ITEMS} and not self.user_id_field:
             raise ValueError("an edge table needs `user_id_field`, the field that holds a row's user")
-        if self.user_input_path and not given_kinds - {"item", "user"}:
+        if self.user_input_path and not given_kinds - {ITEMS, USERS}:
             raise ValueError("users matter only with `pos_edge_input_path` or `hard_neg_edge_input_path`; set one")
         if self.user_id_field == self.item_id_field:
             raise ValueError("`user_id_field` and `item_id_field` must be different fields")
@@ -89,28 +95,33 @@ class NegativeSampler(Section):
         return self
 
     @property
-    def tables(self) -> dict[str, list[str]]:
-        """The paths of each table that is given."""
-        paths = {
-            "item": self.input_path or self.item_input_path,
-            "user": self.user_input_path,
-            "positive-edge": self.pos_edge_input_path,
-            "hard-edge": self.hard_neg_edge_input_path,
-        }
-        return {kind: each for kind, each in paths.items() if each}
+    def tables(self) -> dict[str, str]:
+        """By kind, the name of each table that is given. One that is given by its paths is named after its key."""
+        names = {}
+        for kind, keys in _TABLE_KEYS.items():
+            for key in keys:
+                if given := getattr(self, key):
+                    names[kind] = given if isinstance(given, str) else f"negative_sampler.{key}"
+        return names
 
     @property
-    def named_tables(self) -> dict[str, str]:
-        """The same for those that are among the config's `tables`."""
-        names = {"item": self.item_table, "positive-edge": self.positive_table, "hard-edge": self.hard_table}
-        return {kind: name for kind, name in names.items() if name}
+    def path_tables(self) -> dict[str, JoinedTable]:
+        """By name, the entry of `tables` that each path stands for. Its fields follow from the input's."""
+        keys = self.table_format.model_dump(exclude_unset=True) | {"input_fields": []}
+        paths = {key: getattr(self, key) for same in _TABLE_KEYS.values() for key in same if key.endswith("_path")}
+        return {
+            f"negative_sampler.{key}": JoinedTable.parse(keys | {"inputs": each}) for key, each in paths.items() if each
+        }
+
+    @property
+    def has_edge_table(self) -> bool:
+        return POSITIVES in self.tables or HARD in self.tables
 
     @property
     def of_train_rows(self) -> list[str]:
         """The kinds of table that the train rows stand for."""
-        given = self.tables.keys() | self.named_tables.keys()
-        has_own_edges = self.user_id_field and not given - {"item"}
-        return [*([] if "item" in given else ["item"]), *(["positive-edge"] if has_own_edges else [])]
+        kinds = [] if ITEMS in self.tables else [ITEMS]
+        return [*kinds, POSITIVES] if self.user_id_field and not self.has_edge_table else kinds
 
 
 class Draws(pydantic.BaseModel, frozen=True, defer_build=True):

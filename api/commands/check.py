@@ -34,8 +34,7 @@ def main(args: argparse.Namespace) -> None:
         print(text.heads(check_heads(job.plan, job.files)))
         for name, files in (each for each in job.tables.items() if each[1]):
             print(text.inputs(files, (), f"Table {name}"), text.heads(check_heads(job.plan, files, name)), sep="\n")
-        if job.plan.sampler and job.sampler_files:
-            from recprep.pipelines.stages.sampler.stage import file_tables
+        if job.plan.sampler and job.plan.sampler.tables:
+            from recprep.pipelines.stages.sampler.heads import check_tables
 
-            for table in file_tables(job.plan, job.plan.sampler, job.sampler_files).values():
-                table.read(lambda *_: None, most_chunks=1)
+            check_tables(job.plan, job.plan.sampler, job.tables)

@@ -44,7 +44,7 @@ def check_heads(plan: Plan, files: Sequence[InputFile], table: str | None = None
         readable[list(chunk.bad_rows)] = False
         sound += int(readable.sum())
         absent.update({name: int((rows & readable).sum()) for name, rows in chunk.absent().items()})
-        _add_problems(heads, chunk, _absent_labels(plan, chunk) | chunk.bad_rows)
+        _add_problems(heads, chunk, chunk.bad_rows if table else _absent_labels(plan, chunk) | chunk.bad_rows)
         whole = whole and next(chunks, None) is None
 
     heads.unseen = [name for name, each in fields.items() if not each.optional and absent[name] == sound > 0]
@@ -77,7 +77,7 @@ def _add_problems(heads: Heads, chunk: Chunk, bad_rows: dict[int, BadRow]) -> No
 
 def _absent_labels(plan: Plan, chunk: Chunk) -> dict[int, BadRow]:
     """A row that is filtered or merged needs no label, and a `seg_dense_schema` reads an absent one as 0."""
-    if FILTERED in plan.rows.outputs or plan.logs or plan.config.input.seg_dense_schema:
+    if FILTERED in plan.rows.outputs or (plan.logs and plan.logs[None].rounds) or plan.config.input.seg_dense_schema:
         return {}
     return {
         row: BadRow("absent label", name, "the label is absent")

@@ -33,8 +33,9 @@ def run_job(
     exporter: Exporter | None = None,
 ) -> Manifest:
     """`rows` is None, a PCollection, or a PTransform or function that makes one."""
-    files = chain(spec.files, *spec.tables.values(), *spec.sampler_files.values())
+    files = chain(spec.files, *spec.tables.values())
     states = [spec.earlier.state.folder] if spec.earlier and spec.earlier.state.groups else []
+    states += [spec.earlier_sampler.folder] if spec.earlier_sampler else []
     runner.check(spec.plan, chain((file.path for file in files), states), output, spec.fits)
     folder = OutputFolder(output)
     with _system_errors(output):

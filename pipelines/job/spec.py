@@ -1,6 +1,5 @@
 """All that is settled before a job starts. Nothing here imports Beam or, but for users' functions, TensorFlow."""
 
-import functools
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from recprep.pipelines.job.continuation import Continuation, Dataset
     from recprep.pipelines.sources.base import InputFile
     from recprep.pipelines.sources.files.dates import NamedDates
+    from recprep.pipelines.stages.sampler.earlier import EarlierSampler
     from recprep.pipelines.stages.state.index import State
 
 
@@ -39,6 +39,7 @@ class JobSpec:
     """The dataset that it continues."""
     past: "State | None" = None
     """For rows that are to be scored, the state of the dataset that lends its fit."""
+    earlier_sampler: "EarlierSampler | None" = None
     files: Sequence["InputFile"] = ()
     skipped_files: Sequence[str] = ()
     tables: Mapping[str, Sequence["InputFile"]] = field(default_factory=dict)
@@ -71,10 +72,11 @@ class JobSpec:
         loaded, digest = load_config(source, section, from_files), hashlib.sha256()
         config, lender = loaded.config, None
         for folder in (each for each in (transform_from, continue_from, score_from) if each is not None):
-            from recprep.pipelines.job import continuation, scoring
+            from recprep.pipelines.job import continuation, earlier_sampler, scoring
 
             lender = continuation.Dataset.open(locate(folder), config)
             config = continuation.with_earlier_zones(config, lender.manifest)
+            config = earlier_sampler.with_earlier_inclusion(config, lender.manifest)
 
         def read_file(path: str) -> bytes:
             content = storage.read(path)
@@ -99,27 +101,19 @@ class JobSpec:
                 f"preprocess: features are fitted on the split {TRAIN!r}, which this job does not write. "
                 "Pass --transform-from with the folder of the training dataset"
             )
-        return cls(plan, loaded.config, recorded, digest.hexdigest(), fits, earlier_fit, earlier, past)
-
-    @functools.cached_property
-    def sampler_files(self) -> Mapping[str, Sequence["InputFile"]]:
-        """Listed once, since a second listing might find a later snapshot."""
-        from recprep.pipelines.stages.sampler.listing import list_tables
-
-        return list_tables(self.plan.config)
+        sampler = lender and earlier_sampler.find(lender, plan, recorded.definitions, rebuild)
+        return cls(plan, loaded.config, recorded, digest.hexdigest(), fits, earlier_fit, earlier, past, sampler)
 
     @property
     def files_read_digest(self) -> str:
         """Covers all that the job reads besides its rows: the plan's files, and the tables' as listed."""
-        return hashlib.sha256(f"{self.plan_digest}{self.tables}{self.sampler_files}".encode()).hexdigest()
+        return hashlib.sha256(f"{self.plan_digest}{self.tables}".encode()).hexdigest()
 
     def with_files(self, output: str | None, prunes: bool = True) -> "JobSpec":
         """`prunes` leaves out the partitions that the filter would empty."""
         from recprep.pipelines.sources.files.pruning import pruned
-        from recprep.pipelines.stages.sampler.listing import list_tables
 
         config = self.plan.config
-        list_tables(config)  # A missing table is reported as early as a missing input.
         files, skipped, dates = self._list(None, output, self.earlier.input_versions if self.earlier else None)
         if prunes:
             files = pruned(files, _by_new_name(config.input, self.plan.source_fields), config.preprocess.filter)
@@ -140,9 +134,10 @@ class JobSpec:
             try:
                 files, skipped, dates[name] = self._list(name, output, versions_of(name, recorded))
             except DataError as error:
-                raise type(error)(f"tables.{name}: {error}") from None
+                key = f"tables.{name}" if name in self.plan.config.tables else name
+                raise type(error)(f"{key}: {error}") from None
             log = self.plan.logs[name]
-            tables[name] = pruned(files, _by_new_name(log.table, log.fields), self.plan.config.tables[name].filter)
+            tables[name] = pruned(files, _by_new_name(log.table, log.fields), self.plan.config.table(name).filter)
             skipped_files += skipped
         return replace(self, tables=tables, skipped_files=list(dict.fromkeys(skipped_files)), dates=dates)
 
@@ -155,7 +150,7 @@ class JobSpec:
 
         config, earlier = self.plan.config, self.earlier
         table = self.plan.logs[name].table if name else config.input
-        zone = table.zone_of(config.tables[name].time if name else config.time)
+        zone = table.zone_of(config.table(name).time if name else config.time)
         goes_on = bool(earlier and not earlier.rebuilds and (not name or name in earlier.state.logs))
         files, skipped, missing = list_files(table, output, None if name else config.splits, after, zone, goes_on)
         return files, list(map(storage.without_credentials, skipped)), named_dates(table, zone, files, missing)

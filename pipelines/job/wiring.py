@@ -51,7 +51,7 @@ class OpenJob:
             source = open_source(plan.config.input, plan.source_fields, spec.files, plan.config.ignore_data_errors)
         provenance: dict[str, Any] = {"config": spec.record.config, "skipped_files": list(spec.skipped_files)}
         provenance["definitions"] = spec.record.definitions.model_dump(exclude_defaults=True)
-        provenance["input_versions"] = versions([*chain(*spec.sampler_files.values()), *spec.files])
+        provenance["input_versions"] = versions(spec.files)
         provenance |= {"continues": spec.earlier.digests, "rebuilt": spec.earlier.rebuilds} if spec.earlier else {}
         tables = {}
         for name, files in spec.tables.items():
@@ -59,9 +59,7 @@ class OpenJob:
             provenance["input_versions"] |= versions(files, name)
             opened = open_source(log.table, log.fields, files, plan.config.ignore_data_errors)
             tables[name] = OpenTable(opened, files, sum(file.size for file in files))
-        return cls(
-            spec, Job(plan, source, size, spec.fits, provenance, remote, tables, spec.sampler_files, dict(spec.dates))
-        )
+        return cls(spec, Job(plan, source, size, spec.fits, provenance, remote, tables, dict(spec.dates)))
 
     @classmethod
     def of(cls, config: "ConfigSource | OpenJob", section: str | None, **options: Any) -> "OpenJob":
@@ -91,6 +89,7 @@ class OpenJob:
             spec.earlier and spec.earlier.manifest.model_dump_json(),
             spec.earlier_fit and spec.earlier_fit.manifest.fit_digest,
             spec.past and (spec.past.folder and identity_of(spec.past.folder).content,),
+            spec.earlier_sampler and identity_of(spec.earlier_sampler.folder).content,
         ]
         digest = hashlib.sha256()
         for part in chain(parts, spec.files or [uuid.uuid4()]):
@@ -117,6 +116,8 @@ class OpenJob:
             self.spec.earlier.copy_to(self.job.path(EARLIER))
         if state := self.spec.earlier.state if self.spec.earlier else self.spec.past:
             storage.write(self.job.path(EARLIER_INDEX), state.model_dump_json().encode())
+        if self.spec.earlier_sampler:
+            self.spec.earlier_sampler.give_to(self.job)
         if self.spec.earlier_fit:
             self.spec.earlier_fit.copy_fit(self.job.fit_folder)
 

@@ -71,7 +71,6 @@ class Job:
     """Whether the workers are known to be on other machines."""
     tables: Mapping[str, OpenTable] = field(default_factory=dict)
     """The config's `tables` that joins use."""
-    sampler_files: Mapping[str, Sequence[InputFile]] = field(default_factory=dict)
     dates: dict[str | None, NamedDates] = field(default_factory=dict)
     """What the folders of each table, and under None of the input, say of the time that they cover."""
     identity: str = ""

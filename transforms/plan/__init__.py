@@ -28,7 +28,7 @@ from recprep.transforms.plan.leaks import Doubt, refuse_leaks
 from recprep.transforms.plan.outside import Outside
 from recprep.transforms.plan.passes import FitPass, fitted_columns, schedule_passes
 from recprep.transforms.plan.reading import compared_values, fields_read, used_lengths
-from recprep.transforms.plan.sampler import SamplerPlan, compile_sampler, named_tables
+from recprep.transforms.plan.sampler import SamplerPlan, compile_sampler, with_table_tokens
 from recprep.transforms.plan.scoring import asked_fields, scoring_graph
 from recprep.transforms.plan.serving import ServingPlan, compile_serving
 
@@ -136,8 +136,13 @@ def lower(graph: Graph) -> Plan:
     handed = sources([*rows.columns.values(), *of_features])
     labels = {task: graph.labels[task] for task in config.tasks if task in graph.labels}
     included = included_keys(graph.logs, {entry: each for some in passes for entry, each in some.items()})
-    only_read = [*included.values(), *named_tables(config, graph.logs)]
+    sampler = compile_sampler(config, graph.logs, graph.scope, Program({**made.features, **made.labels}), erasure)
+    if sampler:
+        passes, included = with_table_tokens(sampler, passes, included)
+    only_read = list(included.values())
     logs = compile_logs(config, graph.logs, labels, session_lists(handed), erasure, graph.rows.own_split, only_read)
+    for table in sampler.tables.values() if sampler else ():
+        logs[table.name] = replace(logs[table.name], read_later=[*logs[table.name].read_later, *table.columns.values()])
     of_rows = [*rows.columns.values(), *(logs[None].computed if logs else ())]
     compared = compared_values([*of_rows, *(column for log in logs.values() for column in log.computed)])
     for name, log in logs.items():
@@ -174,7 +179,7 @@ def lower(graph: Graph) -> Plan:
         split_of_key=graph.rows.split_of_key,
         waits_for=graph.rows.waits_for,
         stored_names=expected_fields(graph, {*read, *joined}),
-        sampler=compile_sampler(config, graph.scope, Program({**made.features, **made.labels}), erasure),
+        sampler=sampler,
         serving=serving,
         groups=stored_groups(config, made.features, made.passthrough, serving),
         included=included,

@@ -12,6 +12,7 @@ from recprep.transforms.plan.joins.sessions import as_sessions
 from recprep.transforms.plan.labels import Labels
 from recprep.transforms.plan.outside import Outside
 from recprep.transforms.plan.rows import RowColumns, build_rows
+from recprep.transforms.plan.sampler_tables import declare_path_tables
 from recprep.transforms.plan.scope import Scope
 
 
@@ -39,6 +40,7 @@ def build_graph(config: Config, outside: Outside, splits: Sequence[str], ordered
     withheld = {name for name in scope if scope.named(name).field.name in stored}
     computed = build_features(config, scope, withheld, outside)
     _add_twins(logs, list(rows.columns.values()))
+    logs = declare_path_tables(config, logs, scope)
     return Graph(config, splits, logs, scope, labels, outcomes, rows, computed)
 
 

@@ -1,7 +1,7 @@
 """The part of a plan that makes the tables for negative sampling."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from recprep.schemas.config import Config
 from recprep.schemas.errors import ConfigError
@@ -12,26 +12,31 @@ from recprep.schemas.sampler import (
     HARD_INDICES,
     HARD_NEGATIVES,
     ITEM_KEY,
+    ITEMS,
     LOG_Q,
     MASK,
     NEGATIVES,
+    POSITIVES,
     USER_KEY,
     Draws,
     NegativeSampler,
 )
-from recprep.transforms.core.ancestry import features_of
+from recprep.transforms.core.absent import without_ignored
+from recprep.transforms.core.ancestry import ancestors, features_of, needs, sources, substitute
 from recprep.transforms.core.column import Column, derive, require
 from recprep.transforms.core.program import Program
+from recprep.transforms.core.sources import field_of, source_of
 from recprep.transforms.keyed.kept import Ids
 from recprep.transforms.keyed.measures import OWN
 from recprep.transforms.plan.erasure import Erasure
 from recprep.transforms.plan.joins.declare import Declared
+from recprep.transforms.plan.joins.included import KEYS
 from recprep.transforms.plan.joins.lookups import rules_of
 from recprep.transforms.plan.joins.rounds import Grouping, Side
+from recprep.transforms.plan.passes import Analysis, FitPass, fitted_columns
+from recprep.transforms.plan.sampler_tables import ITEM, KEY, TableColumns, table_columns
 from recprep.transforms.plan.scope import Scope
 from recprep.transforms.rows.sampler_keys import KeepKey
-
-KEY = "negative_sampler"
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,8 @@ class SamplerPlan:
     """The features that depend on attributes and on other fields. Negatives lack them."""
     erased: Ids
     """Under `ITEM_KEY` and `USER_KEY`, the ids that the filter excludes. The tables lose the rows that have one."""
+    tables: Mapping[str, TableColumns]
+    """By kind, those that are given."""
 
     @property
     def keys(self) -> Mapping[str, Field]:
@@ -66,11 +73,11 @@ class SamplerPlan:
             excluded, of_users = "never an item of the batch", " or a positive of one of its users"
         else:
             excluded, of_users = f"{MASK} hides each row's own item", " and its user's positives"
-        kinds = [*config.tables, *config.named_tables, *config.of_train_rows]
+        kinds = [*config.tables, *config.of_train_rows]
         lines = [
             f"{draws.num_sample:,} a batch in train and {draws.num_eval_sample:,} elsewhere, {how}, "
             f"{'with' if draws.replacement else 'without'} replacement",
-            excluded + of_users if "positive-edge" in kinds else excluded,
+            excluded + of_users if POSITIVES in kinds else excluded,
         ]
         if config.of_train_rows:
             lines.append(f"the {listed(config.of_train_rows)} table from the train rows")
@@ -92,26 +99,9 @@ def sampler_keys(config: Config, scope: Scope) -> dict[str, Column]:
     return keys
 
 
-def named_tables(config: Config, logs: Mapping[str | None, Declared]) -> Iterator[Grouping]:
-    """For each of the sampler's tables that is among the config's, a sort that has its fields read and checked."""
-    sampler, rows = config.negative_sampler, logs[None].scope
-    for kind, name in sampler.named_tables.items() if sampler else ():
-        assert sampler
-        key, table = f"{KEY}: in the table {name!r}", logs[name].scope
-        others = sampler.attr_fields if kind == "item" else [sampler.user_id_field or ""]
-        columns = {field: require(key, field, table) for field in [sampler.item_id_field, *others]}
-        for field, column in columns.items():
-            mine = require(KEY, field, rows).type
-            if (column.type.dtype, column.type.length) != (mine.dtype, mine.length):
-                raise ConfigError(f"{key}: {field!r} is {column.type}, but in the input it is {mine}")
-        is_weighted = kind == "item" and sampler.distribution == "weighted"
-        if is_weighted or (kind == "hard-edge" and sampler.weight_field in table):
-            columns[sampler.weight_field] = require(key, sampler.weight_field, table, "float32", "int64", single=True)
-        keys = [(sampler.item_id_field, columns[sampler.item_id_field])]
-        yield Grouping(f"sampler-{kind}", {OWN: Side(None, keys, False, {}), kind: Side(name, keys, False, columns)})
-
-
-def compile_sampler(config: Config, scope: Scope, features: Program, erasure: Erasure) -> SamplerPlan | None:
+def compile_sampler(
+    config: Config, logs: Mapping[str | None, Declared], scope: Scope, features: Program, erasure: Erasure
+) -> SamplerPlan | None:
     if not (sampler := config.negative_sampler):
         return None
     for name in sampler.attr_fields:
@@ -133,4 +123,61 @@ def compile_sampler(config: Config, scope: Scope, features: Program, erasure: Er
     ids = {ITEM_KEY: item} | ({USER_KEY: user} if user else {})
     erased = {key: list(erasure.ids(scope[name])) for key, name in ids.items()}
     user_id = rules_of(scope.named(user)) if user else None
-    return SamplerPlan(sampler, rules_of(scope.named(item)), user_id, attributes, pure, mixed, erased)
+    used = {field_of(source).name for source in sources(features.columns[name] for name in pure)}
+    if ITEMS in sampler.of_train_rows:
+        _refuse_timed(sampler, scope, {name for feature in pure for name in needs(features.columns[feature])})
+    tables = {kind: table_columns(sampler, kind, logs[name], scope, used) for kind, name in sampler.tables.items()}
+    return SamplerPlan(sampler, rules_of(scope.named(item)), user_id, attributes, pure, mixed, erased, tables)
+
+
+def _refuse_timed(sampler: NegativeSampler, scope: Scope, needed: Collection[str]) -> None:
+    """A negative has the attributes of its item's last row, so one that changes with time would give it away."""
+    item = scope.named(sampler.item_id_field).source
+    for name in sampler.attr_fields:
+        named = scope.named(name)
+        made_of = ancestors([named.source], lambda column: () if column == item else column.inputs)
+        joins = (source_of(column) for column in made_of if column != item)
+        is_timed = name == scope.time or any(source and source.horizon is not None for source in joins)
+        if is_timed and rules_of(named).name in needed:
+            raise ConfigError(
+                f"{KEY}.attr_fields: {name!r} depends on a row's time. A negative would have the value of its item's "
+                "last train row, which would tell a model that it is a negative. Leave it out of attr_fields"
+            )
+
+
+def from_logged_values(columns: Mapping[str, Column], attributes: Collection[str]) -> dict[str, Column]:
+    """The columns for an item table, which holds values as they were logged, also those that rows get from a join."""
+    joined = (source for source in sources(columns.values()) if source.inputs and field_of(source).name in attributes)
+    return substitute(columns, {source: without_ignored(source, field_of(source)) for source in joined})
+
+
+def with_table_tokens(
+    sampler: SamplerPlan, passes: Sequence[FitPass], included: Mapping[str, Grouping]
+) -> tuple[list[FitPass], dict[str, Grouping]]:
+    """Has each vocabulary of an item feature `include` the item table, so that no negative is an unknown id.
+
+    With a `min_count`, rows have the unknown id too, so it tells a model nothing about negatives.
+    """
+    table, included = sampler.tables.get(ITEMS), dict(included)
+    if not table or not sampler.config.include_items:
+        return list(passes), included
+    keys, changed = [(sampler.config.item_id_field, table.columns[ITEM])], {}
+    for entry, analysis in (pair for each in passes for pair in each.items()):
+        if analysis.statistic != "vocabulary" or entry in included or analysis.options.min_count > 1:
+            continue
+        if tokens := _tokens_in(table, analysis):
+            sides = {OWN: Side(None, keys, False, {}), KEYS: Side(table.name, keys, False, tokens)}
+            included[entry] = Grouping(f"included-{len(included)}", sides)
+            changed[entry] = replace(analysis, options=analysis.options.model_copy(update={"include": table.name}))
+    return [{entry: changed.get(entry, analysis) for entry, analysis in each.items()} for each in passes], included
+
+
+def _tokens_in(table: TableColumns, analysis: Analysis) -> dict[str, Column]:
+    """Those of a vocabulary's inputs that the item table alone can give before anything is fitted, as its columns."""
+    found = {}
+    for number, column in enumerate(analysis.columns):
+        theirs = {source: table.columns.get(field_of(source).name) for source in sources([column])}
+        fitting = {source: each for source, each in theirs.items() if each and each.type.dtype == source.type.dtype}
+        if len(fitting) == len(theirs) and not fitted_columns([column]):
+            found |= substitute(from_logged_values({f"\0tokens/{number}": column}, table.columns), fitting)
+    return found

@@ -54,13 +54,13 @@ def read_records(folder: str, table: StoredTable) -> Iterator[bytes]:
         at = stop + RECORD_FOOTER
 
 
-def _blocks(folder: str, table: StoredTable) -> Iterator[Block]:
+def read_blocks(folder: str, table: StoredTable) -> Iterator[Block]:
     numbers = array_numbers(table.layout)
     return (Block(record, numbers) for record in read_records(folder, table))
 
 
 def read_items(folder: str, table: StoredTable) -> dict[str, np.ndarray]:
-    blocks = list(_blocks(folder, table))
+    blocks = list(read_blocks(folder, table))
     return {
         name: np.concatenate([block.array(name, "values", each.dtype) for block in blocks], dtype=each.dtype)
         for name, each in table.columns.items()
@@ -95,7 +95,7 @@ def _in_blocks(block: Block, name: str, padding: int) -> tuple[np.ndarray, np.nd
 def read_users(xp: Maths, folder: str, table: StoredTable, unknown: int) -> tuple[np.ndarray, dict[str, ItemLists]]:
     """The users' keys, and their lists by column, which are padded with the `unknown` item."""
     keys, parts = [np.empty(0, np.int64)], {name: list[Any]() for name in _BLOCK_ITEMS if name in table.columns}
-    for block in _blocks(folder, table):
+    for block in read_blocks(folder, table):
         keys.append(block.array("key", "values").astype(np.int64))
         for name, found in parts.items():
             found.append(_in_blocks(block, name, unknown))

@@ -26,6 +26,7 @@ from recprep.schemas.errors import DataError
 from recprep.transforms.analyzers import ANALYZERS
 from recprep.transforms.analyzers.base import Analyzer
 from recprep.transforms.analyzers.vocabulary import Vocabulary
+from recprep.transforms.core import arrow
 from recprep.transforms.core.on_arrow import Computed
 from recprep.transforms.core.program import Program
 from recprep.transforms.core.sources import field_of, source_of
@@ -110,9 +111,11 @@ def _include(number: int, job: Job, part: Included) -> Summaries:
     analyzer = _analyzers(job, number, False)[part.entry]
     assert isinstance(analyzer, Vocabulary)
     writer = RunWriter(job.path("summaries", _name(number), f"included-{part.entry}-{part.number:07}"))
-    for records in merged(table_group(job, job.plan.included[analyzer.entry], KEYS).layers, part.keys):
-        (tokens,) = unpack_key(records[KEY], [analyzer.dtype])
-        analyzer.include(without_values(tokens, job.plan.erased_tokens.get(analyzer.entry, ())))
+    grouping = job.plan.included[analyzer.entry]
+    for records in merged(table_group(job, grouping, KEYS).layers, part.keys):
+        columns = [arrow.flat_values(records[name])[0] for name in grouping.sides[KEYS].columns]
+        for tokens in columns or unpack_key(records[KEY], [analyzer.dtype]):
+            analyzer.include(without_values(tokens, job.plan.erased_tokens.get(analyzer.entry, ())))
         writer.add(_of_entry(analyzer.summarize(0), part.entry))
     return Summaries(runs=writer.finish())
 

@@ -52,7 +52,9 @@ class SentUnit(BaseModel):
 
 
 def list_units(name: str | None, number: int, job: Job) -> Iterable[Unit]:
-    return units_of_log(job, name) if _sides(job, job.plan.logs[name], number) else ()
+    log = job.plan.logs[name]
+    is_counted = number == len(log.rounds)
+    return units_of_log(job, name) if is_counted or _sides(job, log, number) else ()
 
 
 def send_unit(name: str | None, number: int, job: Job, unit: Unit) -> SentUnit:

@@ -1,5 +1,5 @@
-"""The job's side of negative sampling: from item, user and edge tables to the dataset's `sampler` folder.
+"""The job's side of negative sampling: from the rows and the sampler's tables to the dataset's `sampler` folder.
 
-`listing` finds the tables' files, `tables` reads them, `items` and `edges` work out what the reader needs, and `stage`
-writes it. `recprep.pipelines.reader.negatives` draws from it.
+`of_rows`, `tables` and `earlier` turn their sources into runs of items and of pairs, `items` and `edges` reduce those
+by key, and `folder` writes the result. `stage` has the steps in order. `recprep.pipelines.reader.negatives` draws.
 """

@@ -1,78 +1,140 @@
-"""Each user's positives and hard negatives, as lists of rows of the item table."""
+"""Pairs of a user and an item, reduced by user to each one's positives and hard negatives."""
 
-from collections.abc import Mapping
+import enum
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from recprep.pipelines.stages.sampler.of_rows import Pairs
-from recprep.pipelines.stages.sampler.tables import ITEM, USER, WEIGHT, EachChunk, SamplerTable
-from recprep.schemas.errors import DataError
-from recprep.schemas.sampler import MAX_USERS, NegativeSampler
+from recprep.pipelines.stages.sampler.tables import SamplerTable
+from recprep.schemas.sampler import HARD, POSITIVES, USERS
+from recprep.transforms.core.step import ORDER
+from recprep.transforms.keyed.sorting import stable_order
+from recprep.transforms.plan.sampler_tables import USER
+
+LISTS = {POSITIVES: "positives", HARD: "hard"}
+"""The stored column for each kind of edge."""
 
 
-def user_lists(
-    tables: Mapping[str, SamplerTable],
-    items: np.ndarray,
-    of_rows: Pairs,
-    config: NegativeSampler,
-    each_chunk: EachChunk,
-) -> pa.RecordBatch:
-    """`key`, and `positives` and `hard` where there are such edges. `items` are the item table's keys."""
-    edges = {kind: table.read(each_chunk) for kind, table in tables.items() if kind.endswith("-edge")}
-    if "positive-edge" in config.of_train_rows:
-        edges["positive-edge"] = {USER: of_rows.users[of_rows.are_liked], ITEM: of_rows.items[of_rows.are_liked]}
-    if "user" in tables:
-        users = tables["user"].read(each_chunk)[USER]
-        tables["user"].refuse_repeats(USER, users)
+class Mark(enum.IntFlag):
+    """What is known of a pair."""
+
+    HELD_OUT = enum.auto()
+    TRAINED_ON = enum.auto()
+    LIKED = enum.auto()
+    """A train row that has it is positive."""
+    POSITIVE_EDGE = enum.auto()
+    HARD_EDGE = enum.auto()
+    LISTED_USER = enum.auto()
+    """It stands for a row of the user table, and has no item."""
+
+
+OF_TABLE = {POSITIVES: Mark.POSITIVE_EDGE, HARD: Mark.HARD_EDGE, USERS: Mark.LISTED_USER}
+_OF_ROWS = Mark.HELD_OUT | Mark.TRAINED_ON | Mark.LIKED
+_EDGES = Mark.POSITIVE_EDGE | Mark.HARD_EDGE
+_NO_PLACE = np.iinfo(np.int64).max
+
+
+class Pairs(NamedTuple):
+    """By their keys. A hard edge also has its weight, and a number that gives its place in the table's order."""
+
+    users: np.ndarray
+    items: np.ndarray
+    marks: np.ndarray
+    weights: np.ndarray
+    places: np.ndarray
+
+    @classmethod
+    def of(cls, users: np.ndarray, items: np.ndarray, marks: np.ndarray | int) -> "Pairs":
+        """Pairs that are no hard edges."""
+        count = len(users)
+        return cls(users, items, np.full(count, marks, np.uint8), np.full(count, -1, np.float32), np.zeros(count, int))
+
+    @classmethod
+    def from_records(cls, records: pa.RecordBatch) -> "Pairs":
+        users, items, marks, *ranks = (column.to_numpy() for column in records.columns)
+        return cls(users, items, marks, *ranks) if ranks else cls.of(users, items, marks)
+
+    def records(self, with_ranks: bool) -> pa.RecordBatch:
+        """As they are regrouped. Only a job with hard edges needs their weights and places."""
+        count = len(self) if with_ranks else 3
+        return pa.record_batch(list(self[:count]), [ORDER, *self._fields[1:count]])
+
+    def take(self, rows: np.ndarray | slice) -> "Pairs":
+        return Pairs(*(column[rows] for column in self))
+
+    def have(self, marks: Mark) -> np.ndarray:
+        """True for those with any of the marks."""
+        return (self.marks & np.uint8(marks)) != 0
+
+
+def distinct_pairs(batches: Iterable[pa.RecordBatch], tables: Mapping[str, SamplerTable]) -> Iterator[Pairs]:
+    """From records that are sorted by user, each pair once, by user and then item. No user spans two results.
+
+    A user who has more records than a batch holds takes memory only for the distinct ones.
+    """
+    last = None
+    for records in batches:
+        pairs = Pairs.from_records(records)
+        if last:
+            pairs = Pairs(*map(np.concatenate, zip(last, pairs, strict=True)))
+        if USERS in tables:
+            tables[USERS].refuse_repeats(USER, pairs.users[pairs.have(Mark.LISTED_USER)])
+        pairs = _reduced(pairs)
+        cut = int(pairs.users.searchsorted(pairs.users[-1]))
+        if cut:
+            yield pairs.take(slice(cut))
+        last = pairs.take(slice(cut, None))
+    if last:
+        yield last
+
+
+def _reduced(pairs: Pairs) -> Pairs:
+    """A pair has the marks of all its records, and the weight and place of the first among its heaviest."""
+    by_item = stable_order(pairs.items)
+    users, items, marks, weights, places = pairs.take(by_item[stable_order(pairs.users[by_item])])
+    firsts = np.flatnonzero(np.append(True, (users[1:] != users[:-1]) | (items[1:] != items[:-1])))
+    heaviest = np.maximum.reduceat(weights, firsts)
+    places = np.where(weights == heaviest.repeat(np.diff(firsts, append=len(users))), places, _NO_PLACE)
+    marks, places = np.bitwise_or.reduceat(marks, firsts), np.minimum.reduceat(places, firsts)
+    return Pairs(users[firsts], items[firsts], marks, heaviest, places)
+
+
+def user_lists(pairs: Pairs, tables: Mapping[str, SamplerTable]) -> pa.RecordBatch:
+    """Under `ORDER` each user who has an edge, with `LISTS` of item keys: positives ascending, hard ones by rank.
+
+    An edge that a held-out row has is used only if a train row vouches for it: for a positive edge, a positive row.
+    """
+    if USERS in tables:
+        strangers = np.setdiff1d(pairs.users[pairs.have(_EDGES)], pairs.users[pairs.have(Mark.LISTED_USER)])
+        refuse_unlisted(tables, USER, strangers)
+    is_held_out, is_liked = pairs.have(Mark.HELD_OUT), pairs.have(Mark.LIKED)
+    if tables.keys() & LISTS.keys():
+        is_positive = pairs.have(Mark.POSITIVE_EDGE) & (is_liked | ~is_held_out)
     else:
-        users = pc.unique(pa.chunked_array([each[USER] for each in edges.values()])).to_numpy()
-    if len(users) > MAX_USERS:
-        raise DataError(f"negative_sampler: the tables have {len(users):,} users, and the limit is {MAX_USERS:,}")
+        is_positive = is_liked
+    is_hard = pairs.have(Mark.HARD_EDGE) & (pairs.have(Mark.TRAINED_ON) | ~is_held_out) & ~is_positive
+    users, hard = np.unique(pairs.users[is_positive | is_hard]), pairs.take(is_hard)
+    ranked = hard.take(np.lexsort([hard.places, -hard.weights, hard.users]))
 
-    def numbered(user_keys: np.ndarray, item_keys: np.ndarray, table: SamplerTable | None = None) -> np.ndarray:
-        """Each pair as one number, which sorts by user and then by item; or -1 for one that is not known."""
-        of_users = _rows(table, USER, user_keys, users)
-        of_items = _rows(None if "item" in config.of_train_rows else table, ITEM, item_keys, items)
-        return np.where((of_users < 0) | (of_items < 0), -1, of_users.astype(np.int64) * len(items) + of_items)
+    def lists(edges: Pairs) -> pa.Array:
+        return pa.LargeListArray.from_arrays(np.append(edges.users.searchsorted(users), len(edges.users)), edges.items)
 
-    left_out = np.array([-1])
-    if (is_held_out := of_rows.are_held_out).any() and "positive-edge" not in config.of_train_rows:
-        known = numbered(of_rows.users, of_rows.items)
-        left_out = np.append(np.setdiff1d(known[is_held_out], known[~is_held_out]), -1)
-
-    def pairs(kind: str, heaviest_first: bool = False) -> np.ndarray:
-        numbers = numbered(edges[kind].pop(USER), edges[kind].pop(ITEM), tables.get(kind))
-        if heaviest_first and WEIGHT in edges[kind]:
-            numbers = numbers[np.argsort(-edges[kind][WEIGHT], kind="stable")]
-        return numbers[~np.asarray(pc.is_in(pa.array(numbers), pa.array(left_out)))]
-
-    def lists(numbers: np.ndarray) -> pa.Array:
-        splits = np.append(0, np.bincount(numbers // len(items), minlength=len(users)).cumsum())
-        return pa.LargeListArray.from_arrays(splits, numbers % len(items))
-
-    columns, positives = {"key": pa.array(users)}, np.empty(0, np.int64)
-    if "positive-edge" in edges:
-        (positives := pairs("positive-edge")).sort()
-        positives = positives[np.diff(positives, prepend=-1) != 0]
-        columns["positives"] = lists(positives)
-    if "hard-edge" in edges:
-        distinct, ranks = np.unique(pairs("hard-edge", heaviest_first=True), return_index=True)
-        allowed = np.searchsorted(positives, distinct) == np.searchsorted(positives, distinct, "right")
-        distinct, ranks = distinct[allowed], ranks[allowed]
-        columns["hard"] = lists(distinct[np.lexsort([ranks, distinct // len(items)])])
-    return pa.record_batch(columns)
+    return pa.record_batch({ORDER: users, LISTS[POSITIVES]: lists(pairs.take(is_positive)), LISTS[HARD]: lists(ranked)})
 
 
-def _rows(table: SamplerTable | None, role: str, keys: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """A key that is not `known` is an error in a `table`, and else has the row -1."""
-    rows = pc.index_in(pa.array(keys), pa.array(known))
-    if table and rows.null_count:
-        what = "item" if role == ITEM else "user"
-        place, value = table.find(role, rows.is_null().index(True).as_py())
-        raise DataError(
-            f"{place}: the {what} {value} is not in the {what} table ({rows.null_count:,} such edge(s) in all). "
-            f"Add the {what}, or remove the edge"
-        )
-    return rows.fill_null(-1).to_numpy()
+def remembered(pairs: Pairs) -> Pairs:
+    """What the next run of a series must know of today's rows, since its tables may have their pairs.
+
+    Those are the held-out pairs, and the edges that train rows have vouched for.
+    """
+    kept = pairs.take(pairs.have(Mark.HELD_OUT) | (pairs.have(_EDGES) & pairs.have(_OF_ROWS)))
+    return kept._replace(marks=kept.marks & np.uint8(_OF_ROWS))
+
+
+def refuse_unlisted(tables: Mapping[str, SamplerTable], role: str, keys: np.ndarray) -> None:
+    """`keys` are those of edges, and not in the table of their role, `ITEM` or `USER`."""
+    for kind in LISTS:
+        if kind in tables and len(keys):
+            tables[kind].refuse_unlisted(role, keys[0])

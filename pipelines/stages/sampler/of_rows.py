@@ -1,101 +1,63 @@
-"""What the rows tell the sampler: the train rows' items and positives, and the pairs that only held-out rows have."""
-
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+"""What the rows tell the sampler: the train rows' items, and which pairs are liked, trained on or held out."""
 
 import numpy as np
-import pyarrow as pa
 
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.sources.checked import CheckedRows
-from recprep.pipelines.stages.sampler.items import ItemFeatures
-from recprep.pipelines.stages.shuffle.merge import KeyRange, merged, with_whole_keys
-from recprep.pipelines.stages.shuffle.regroup import Group
-from recprep.pipelines.stages.shuffle.runs import Run, RunWriter
+from recprep.pipelines.stages.sampler.earlier import earlier_sampler
+from recprep.pipelines.stages.sampler.edges import Mark, Pairs
+from recprep.pipelines.stages.sampler.items import ItemFeatures, item_records
+from recprep.pipelines.stages.sampler.records import RecordWriter
+from recprep.pipelines.stages.shuffle.group import Grouped
+from recprep.pipelines.stages.state.index import earlier_state
 from recprep.schemas.config import TRAIN
-from recprep.schemas.sampler import ITEM_KEY, USER_KEY
-from recprep.transforms.core.step import ORDER, SPLIT
-
-ITEMS, PAIRS = "items", "pairs"
-COUNT = "\0count"
-_HELD_OUT, _TRAINED_ON, _LIKED = range(3)
+from recprep.schemas.sampler import ITEM_KEY, ITEMS, POSITIVES, USER_KEY
+from recprep.transforms.plan import Plan
 
 
 class RowCollector:
     """For one unit. It does nothing in a job without a sampler."""
 
     def __init__(self, job: Job, unit: str) -> None:
-        plan = self._plan = job.fitted_plan()
-        self._writers = {name: RunWriter(job.path("sampler", name, unit)) for name in (ITEMS, PAIRS)}
-        own_tables = plan.sampler.config.of_train_rows if plan.sampler else []
-        self._features = None
-        if plan.sampler and "item" in own_tables:
-            sampler = plan.sampler
-            self._features = job.shared("item features", lambda: ItemFeatures(plan, sampler))
-        has_users = bool(plan.sampler and plan.sampler.user_id)
-        self._wants_pairs = has_users and (len(plan.splits) > 1 or "positive-edge" in own_tables)
+        self._job, self._writer = job, RecordWriter(job, unit)
 
     def add(self, checked: CheckedRows) -> None:
-        if not (self._features or self._wants_pairs) or not len(
-            rows := np.flatnonzero(checked.good() | checked.awaited())
-        ):
+        plan = self._job.plan
+        if not plan.sampler:
             return
-        items = checked.flag(ITEM_KEY)[rows]
-        trains = np.isin(checked.flag(SPLIT)[rows], [at for at, name in enumerate(self._plan.splits) if name == TRAIN])
-        if self._features and trains.any():
-            keys, lasts, counts = np.unique(items[trains][::-1], return_index=True, return_counts=True)
-            order = np.argsort(-lasts)
-            features = self._features(checked.chunk, rows[trains][::-1][lasts[order]])
-            self._writers[ITEMS].add(
-                features.append_column(ORDER, pa.array(keys[order])).append_column(COUNT, pa.array(counts[order]))
-            )
-        if self._wants_pairs:
-            kinds = trains * np.where(self._is_positive(checked)[rows], _LIKED, _TRAINED_ON)
-            pairs = {USER_KEY: checked.flag(USER_KEY)[rows], ITEM_KEY: items, "kind": kinds.astype(np.uint8)}
-            self._writers[PAIRS].add(pa.record_batch(pairs))
+        config = plan.sampler.config
+        trains = checked.train_rows() if TRAIN in plan.splits else np.empty(0, int)
+        # As in the fit, a pending row counts on its own day. Its label is known only on a later one.
+        is_counted = not (checked.resumed and earlier_state(self._job).fitted_pending)
+        if ITEMS in config.of_train_rows and is_counted and len(trains):
+            self._add_items(checked, trains)
+        if POSITIVES in config.of_train_rows or (config.has_edge_table and _may_hold_out(self._job)):
+            marks = np.where(checked.good() | checked.awaited(), Mark.HELD_OUT, 0)
+            marks[trains] = np.where(_is_positive(plan, checked)[trains], Mark.TRAINED_ON | Mark.LIKED, Mark.TRAINED_ON)
+            rows = np.flatnonzero(marks if config.has_edge_table else marks & Mark.LIKED)
+            if len(rows):
+                users, items = checked.flag(USER_KEY)[rows], checked.flag(ITEM_KEY)[rows]
+                self._writer.add_pairs(Pairs.of(users, items, marks[rows]))
 
-    def _is_positive(self, checked: CheckedRows) -> np.ndarray:
-        """As downsampling has it. Where no label is logged, each row is one."""
-        labels = [checked.outputs[task] for task in self._plan.config.tasks if task in checked.outputs]
-        positives = [(label > 0).reshape(len(label), -1).any(axis=1) for label in labels]
-        return checked.good() & np.any(positives, axis=0) if labels else np.ones(len(checked.chunk), bool)
+    def _add_items(self, checked: CheckedRows, rows: np.ndarray) -> None:
+        """Each item's last row, weighted by the number of all."""
+        keys, from_end, counts = np.unique(checked.flag(ITEM_KEY)[rows][::-1], return_index=True, return_counts=True)
+        order, features = np.argsort(-from_end), ItemFeatures.of(self._job)
+        lasts = rows[::-1][from_end[order]]
+        computed = features(checked.chunk, lasts, checked.chunk.load(features.inputs, lasts))
+        self._writer.add_items(item_records(computed, keys[order], counts[order]))
 
-    def finish(self) -> dict[str, list[Run]]:
-        return {name: writer.finish() for name, writer in self._writers.items()}
-
-
-def train_items(groups: Mapping[str, Group]) -> Iterator[pa.RecordBatch]:
-    """Each item once, under `ORDER`, with the features of its last row and the `COUNT` of all."""
-    for rows in with_whole_keys(merged(groups.get(ITEMS, Group()).layers, KeyRange())):
-        keys = rows[ORDER].to_numpy()
-        firsts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
-        counts = np.add.reduceat(rows[COUNT].to_numpy(), firsts)
-        lasts = rows.take(np.append(firsts[1:], len(rows)) - 1)
-        yield lasts.drop_columns(COUNT).append_column(COUNT, pa.array(counts))
+    def finish(self) -> Grouped:
+        return self._writer.finish()
 
 
-class Pairs(NamedTuple):
-    """Of users and items, by their keys."""
+def _may_hold_out(job: Job) -> bool:
+    """Whether the job, or an earlier run of its series, can have rows that are not for training."""
+    return list(job.plan.splits) != [TRAIN] or bool(earlier_sampler(job).held_out.runs)
 
-    users: np.ndarray
-    items: np.ndarray
-    kinds: np.ndarray
 
-    @classmethod
-    def of(cls, groups: Mapping[str, Group]) -> "Pairs":
-        batches = list(merged(groups.get(PAIRS, Group()).layers, KeyRange()))
-        names = (USER_KEY, np.int64), (ITEM_KEY, np.int64), ("kind", np.uint8)
-        return cls(
-            *(
-                np.concatenate([np.empty(0, dtype), *(each[name].to_numpy() for each in batches)])
-                for name, dtype in names
-            )
-        )
-
-    @property
-    def are_liked(self) -> np.ndarray:
-        return self.kinds == _LIKED
-
-    @property
-    def are_held_out(self) -> np.ndarray:
-        return self.kinds == _HELD_OUT
+def _is_positive(plan: Plan, checked: CheckedRows) -> np.ndarray:
+    """As downsampling has it. Where no label is logged, each row is one."""
+    labels = [checked.outputs[task] for task in plan.config.tasks if task in checked.outputs]
+    positives = [(label > 0).reshape(len(label), -1).any(axis=1) for label in labels]
+    return checked.good() & np.any(positives, axis=0) if labels else np.ones(len(checked.chunk), bool)

@@ -193,7 +193,8 @@ def test_a_samplers_table_is_read_at_the_snapshot_of_the_start(tmp_path, monkeyp
     job["negative_sampler"] = {"input_path": items, "item_id_field": "n", "attr_fields": ["n"], "num_sample": 1}
     begin = OpenJob.begin
     monkeypatch.setattr(OpenJob, "begin", lambda *args: (begin(*args), deltalake.DeltaTable(items).delete("n = 3")))
-    assert recprep.run(job | {"tasks": {"y": {}}}, tmp_path / "out", workers=1).input_versions == {items: "0"}
+    manifest = recprep.run(job | {"tasks": {"y": {}}}, tmp_path / "out", workers=1)
+    assert manifest.input_versions == {f"tables.negative_sampler.input_path: {items}": "0"}
     assert json.loads((tmp_path / "out" / INDEX).read_text())["items"]["shard"]["rows"] == 4
 
 

@@ -2,6 +2,8 @@
 
 import gzip
 import pathlib
+import random
+import re
 import subprocess
 import sys
 
@@ -11,18 +13,26 @@ import yaml
 
 import recprep
 from recprep.pipelines.job.spec import JobSpec
-from recprep.pipelines.runners.job import Job
-from recprep.pipelines.stages.sampler import stage, tables
-from recprep.pipelines.stages.sampler.listing import list_tables
+from recprep.pipelines.stages.sampler import stage
+from recprep.pipelines.stages.sampler.edges import Mark, Pairs, distinct_pairs, user_lists
+from recprep.schemas.sampler import HARD, INDEX, POSITIVES
 from tests import support
 from tests.pipelines.reader.negatives import shop
+from tests.pipelines.report.logs import command
 
 
-def write_tables(config, folder):
-    """The stage's task without the job around it. Returns the index."""
-    plan = JobSpec.of(config).plan
-    (job := Job(plan, None, 0, True, {})).begin(str(folder))
-    return stage.write_tables(job, plan.sampler, list_tables(plan.config))
+def refused(config, folder, capsys, message):
+    """`check` and `run` both fail with the message."""
+    (folder / "job.yaml").write_text(yaml.safe_dump(config))
+    status, _, printed = command(capsys, "check", folder / "job.yaml")
+    assert status == 1 and re.search(message, printed), printed
+    with pytest.raises(recprep.DataError, match=message):
+        support.run(config, folder / "out")
+
+
+def written_tables(config, folder):
+    support.run(config, folder)
+    return (folder / INDEX).read_text()
 
 
 def with_line(config, key, number, line):
@@ -44,6 +54,7 @@ def with_line(config, key, number, line):
         ("input_path", "900\t1\t900:g:1", "found 3 attributes split by ':', not 4"),
         ("input_path", "900\t1\t900:a:b:1:", "found 5 attributes"),
         ("input_path", "900\t1\t900:g:cheap:", "'price'.*cheap"),
+        ("input_path", "900\t1\t901:g:1:", "another id than the first column"),
         ("input_path", "900\t1", "found 2 cells"),
         ("user_input_path", "0\t1", "user 0 is listed twice"),
         ("pos_edge_input_path", "1\t900\t1", "item 900 is not in the item table"),
@@ -52,11 +63,10 @@ def with_line(config, key, number, line):
         ("hard_neg_edge_input_path", "1\t1\t-0.5", "weight is -0.5"),
     ],
 )
-def test_a_bad_line_is_named(tmp_path, key, line, message):
+def test_a_bad_line_is_named(tmp_path, capsys, key, line, message):
     config = shop.full_config(tmp_path)
     path = with_line(config, key, 9, line)
-    with pytest.raises(recprep.DataError, match=f"{path}, line 9.*{message}"):
-        write_tables(config, tmp_path / "work")
+    refused(config, tmp_path, capsys, f"{path}, line 9.*{message}")
 
 
 def test_a_bad_table_fails_the_job_even_where_bad_rows_are_ignored(tmp_path):
@@ -71,33 +81,75 @@ def test_a_bad_table_fails_the_job_even_where_bad_rows_are_ignored(tmp_path):
     ("lines", "settings", "message"),
     [
         (["id:int64\tattrs:string\tweight:float", "1\t1\t1"], {}, "needs one like"),
-        (["id:int64\tweight:float\tattrs:string"], {}, "has no rows"),
+        (["id:int64\tweight:float\tattrs:string"], {}, "holds? ?(.s.)? no rows"),
         (["item,weight", "1,0", "2,0"], {}, "every weight is 0"),
         (["item,wieght", "1,1"], {}, "no column 'weight'"),
         (["item,weight", "1,1", "2,0"], {"replacement": False, "num_sample": 2}, "only 1 item"),
-        (["item,weight", *(f"{item},1" for item in range(4))], {}, "more rows than the limit of 3"),
-        ([], {}, "item table: No data"),
+        ([], {}, "negative_sampler.input_path: No data"),
     ],
 )
-def test_a_table_that_cannot_serve(tmp_path, monkeypatch, lines, settings, message):
-    monkeypatch.setattr(tables, "MAX_ITEMS", 3)
+def test_a_table_that_cannot_serve(tmp_path, capsys, lines, settings, message):
     sampler = {"input_path": shop.write_lines(tmp_path / "items", lines), "attr_fields": ["item"]}
-    with pytest.raises(recprep.DataError, match=message):
-        write_tables(shop.config(tmp_path, sampler | settings), tmp_path / "work")
+    refused(shop.config(tmp_path, sampler | settings), tmp_path, capsys, message)
+
+
+def test_too_many_items_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(stage, "MAX_ITEMS", 3)
+    with pytest.raises(recprep.DataError, match="there are 200 items, and the limit is 3"):
+        support.run(shop.full_config(tmp_path), tmp_path / "out")
+
+
+def test_a_path_is_counted_as_a_table_is(tmp_path):
+    config = shop.full_config(tmp_path, ignore_data_errors=True)
+    with_line(config, "pos_edge_input_path", 2, "1\tseven\t1")
+    counted = support.run(config, tmp_path / "out").tables
+    assert counted["negative_sampler.input_path"].read == shop.ITEMS
+    assert counted["negative_sampler.pos_edge_input_path"].rejected == 1
+
+
+def test_the_tables_do_not_depend_on_the_number_of_tasks(tmp_path, monkeypatch):
+    config = shop.full_config(tmp_path, splits={"fractions": {"train": 0.7, "test": 0.3}})
+    expected = written_tables(config, tmp_path / "few")
+    monkeypatch.setattr(stage, "_PART_BYTES", 2000)
+    assert written_tables(config, tmp_path / "many") == expected
+
+
+@pytest.mark.parametrize("batch_rows", [1, 7, 1000])
+def test_pairs_are_reduced_alike_wherever_a_users_records_are_cut(batch_rows):
+    draw, trained = random.Random(1), Mark.TRAINED_ON
+    marks = [Mark.HELD_OUT, trained, trained | Mark.LIKED, Mark.POSITIVE_EDGE, Mark.HARD_EDGE, Mark.HARD_EDGE]
+    rows = [(draw.randrange(-2, 3), draw.randrange(-20, 20), draw.choice(marks), draw.randrange(3)) for _ in range(400)]
+    rows = [(*row[:3], row[3] if row[2] == Mark.HARD_EDGE else -1, place) for place, row in enumerate(rows)]
+    columns = zip(*sorted(rows, key=lambda row: row[0]), strict=True)
+    pairs = Pairs(*map(np.array, columns, (np.int64, np.int64, np.uint8, np.float32, np.int64))).records(True)
+    batches = [pairs[at : at + batch_rows] for at in range(0, len(pairs), batch_rows)]
+    lists = (user_lists(each, dict.fromkeys([POSITIVES, HARD])) for each in distinct_pairs(batches, {}))
+    found = [list(row.values()) for each in lists for row in each.to_pylist()]
+
+    def having(user, mark):
+        return {row[1] for row in rows if row[0] == user and row[2] & mark}
+
+    for user, positives, hard in found:
+        held_out = having(user, Mark.HELD_OUT)
+        assert positives == sorted(having(user, Mark.POSITIVE_EDGE) - (held_out - having(user, Mark.LIKED)))
+        allowed = having(user, Mark.HARD_EDGE) - (held_out - having(user, trained)) - {*positives}
+        ranked = sorted((row for row in rows if row[0] == user and row[1] in allowed), key=lambda row: -row[3])
+        assert hard == list(dict.fromkeys(row[1] for row in ranked))
+    assert [user for user, _, _ in found] == [-2, -1, 0, 1, 2]
 
 
 def test_the_tables_do_not_depend_on_how_the_files_are_written(tmp_path):
     config = shop.config(tmp_path, {"input_path": shop.easyrec_tables(tmp_path)["input_path"]})
-    expected, sampler = write_tables(config, tmp_path / "work"), config["negative_sampler"]
+    expected, sampler = written_tables(config, tmp_path / "one"), config["negative_sampler"]
     header, *lines = pathlib.Path(sampler["input_path"]).read_text().splitlines()
     (tmp_path / "part-0").write_bytes("\r\n".join(["\ufeff" + header, *lines[:70], ""]).encode())
     (tmp_path / "part-1").write_bytes(gzip.compress("\n".join([header, *lines[70:]]).encode()))
     sampler["input_path"] = str(tmp_path / "part-*")
-    assert write_tables(config, tmp_path / "work") == expected
+    assert written_tables(config, tmp_path / "two") == expected
     cells = [line.replace(":", "\t").split("\t") for line in lines]
     sampler["input_path"] = shop.write_lines(tmp_path / "plain", [";".join(row[:2] + row[3:]) for row in cells])
     sampler["table_format"] = {"with_header": False}
-    assert write_tables(config, tmp_path / "work") == expected
+    assert written_tables(config, tmp_path / "headless") == expected
 
 
 def two_items(folder, lines, items=(1, 2), item=None, price=None, sampler=None, **more):
@@ -136,18 +188,36 @@ def test_a_row_masks_its_own_item_however_the_id_is_read(tmp_path, item):
     assert features["negatives/mask"].tolist() == (features["price"] != features["negatives/price"].T).tolist()
 
 
-def test_an_attribute_that_is_the_weight_must_be_a_number(tmp_path):
+def test_an_attribute_that_is_the_weight_must_be_a_number(tmp_path, capsys):
     config = two_items(tmp_path, ["1;1;1"], price={"input_type": "STRING"}, sampler={"weight_field": "price"})
-    with pytest.raises(recprep.DataError, match="'price' is both its `weight_field` and an attribute"):
-        write_tables(config, tmp_path / "work")
+    refused(config, tmp_path, capsys, "'price'.* both the `weight_field` and an attribute")
+
+
+@pytest.mark.parametrize(
+    ("lines", "chances"),
+    [
+        (["item;price", "1;1", "2;3"], [0.25, 0.75]),
+        (["id:int64\tweight:float\tattrs:string", "1\t4\t1", "2\t1\t3"], [0.8, 0.2]),
+    ],
+)
+def test_an_attribute_is_the_weight_only_where_columns_have_names(tmp_path, lines, chances):
+    sampler = {"weight_field": "price", "replacement": True, "num_sample": 64}
+    config = two_items(tmp_path, [], sampler=sampler)
+    shop.write_lines(tmp_path / "items.csv", lines)
+    support.run(config, tmp_path / "out")
+    features = support.read_all(tmp_path / "out")[0]
+    assert set(features["negatives/price"].flat) == {1, 3} and np.exp(features["log_q"]) == pytest.approx(chances)
 
 
 def test_a_changed_table_is_another_job(tmp_path):
+    def digest():
+        return JobSpec.of(config).with_files(None).files_read_digest
+
     config = shop.full_config(tmp_path)
-    before = JobSpec.of(config).files_read_digest
-    assert JobSpec.of(config).files_read_digest == before
+    before = digest()
+    assert digest() == before
     with_line(config, "pos_edge_input_path", 2, "1\t1\t1.00")
-    assert JobSpec.of(config).files_read_digest != before
+    assert digest() != before
 
 
 @pytest.mark.parametrize(

@@ -213,7 +213,8 @@ def _tables_in_order(config: Config) -> list[str]:
     waiting = joined("", config.joins)
     waiting |= {f"tasks.{name}.events.table": task.events.table for name, task in config.tasks.items() if task.events}
     if sampler := config.negative_sampler:
-        waiting |= {f"negative_sampler, its {kind} table": name for kind, name in sampler.named_tables.items()}
+        named = {kind: name for kind, name in sampler.tables.items() if name not in sampler.path_tables}
+        waiting |= {f"negative_sampler, its {kind} table": name for kind, name in named.items()}
     for name, chain in config.preprocess.features.items():
         stated = (link.get("vocabulary") for link in chain.operations if isinstance(link, Mapping))
         tables = (each.get("include") for each in stated if isinstance(each, Mapping))

@@ -49,6 +49,8 @@ class Log:
     """For a table: the other logs' sorts, with its side in each."""
     fields: Mapping[str, Field] = field(default_factory=dict)
     """What the sorts need from its files."""
+    read_later: Sequence[Column] = ()
+    """For a table: the columns that a stage after the joins reads from it."""
 
     def __str__(self) -> str:
         return self.table.name
@@ -71,7 +73,7 @@ class Log:
     def computed(self) -> list[Column]:
         """Every column that the joins ask of it."""
         sides = (each.sides[side] for number in range(len(self.rounds) + 1) for each, side in self.sent_in(number))
-        return [*self.verdicts.values(), *self.fates.values(), *columns_of(sides).values()]
+        return [*self.verdicts.values(), *self.fates.values(), *columns_of(sides).values(), *self.read_later]
 
 
 def columns_of(sides: Iterable[Side]) -> dict[str, Column]:
@@ -104,7 +106,7 @@ def compile_logs(
     are `only_read`, by which a table gives its records to another stage.
     """
     rows = declared[None]
-    if not (rows.lookups or rows.checked_time or rows.unique or rows.core or own_split or only_read):
+    if not (rows.lookups or rows.checked_time or rows.unique or rows.core or own_split or len(declared) > 1):
         return {}
     logs = {}
     for number, (name, each) in enumerate(declared.items()):

@@ -12,7 +12,7 @@ from recprep.transforms.plan.joins.rounds import Grouping, Side, key_column
 
 def is_carried(config: Config, table: str | None) -> bool:
     """Whether a run reads only the new rows of a table, or of the input."""
-    section = config.tables[table] if table else config
+    section = config.table(table) if table else config
     return bool(config.keep_state and section.keep_state and section.time)
 
 

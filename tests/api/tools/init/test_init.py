@@ -261,7 +261,7 @@ def test_each_easyrec_sampler(tmp_path, printed, name, settings, tables, draws):
                 attr_delimiter: ";" field_delimiter: "," }} }}"""
     text, plan = printed(write(tmp_path / "pipeline.config", pipeline))
     config = plan.sampler.config
-    paths = [path for each in config.tables.values() for path in each]
+    paths = [path for name in config.tables.values() for path in config.path_tables[name].input.inputs]
     assert paths == [f"{tmp_path}/{table}" for table in ("a", "b", *tables)]
     assert (config.distribution, config.replacement, config.num_hard_sample) == draws
     assert (plan.sampler.draws.num_eval_sample, config.attr_delimiter, config.layout) == (9, ";", "appended")

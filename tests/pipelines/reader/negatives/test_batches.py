@@ -234,7 +234,7 @@ def test_string_ids_in_named_columns_with_fitted_features(tmp_path):
     served = tf.saved_model.load(str(tmp_path / "out/serving")).signatures["serving_default"](examples=tf.constant(raw))
     for feature in ("genre", "scaled"):
         assert batch[f"negatives/{feature}"] == served[feature].numpy()[:, 0].tolist()
-    assert batch["negatives/genre"][batch["negatives/price"].index(-1)] == 2
+    assert min(batch["negatives/genre"]) > 2 and -1 in batch["negatives/price"]
 
     allowed = [each for each in items if each["views"]]
     counts, chances = [drawn.count(each) for each in allowed], np.sqrt([each["views"] for each in allowed])
