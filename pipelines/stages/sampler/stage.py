@@ -65,7 +65,7 @@ def writing_sampler(job: Job) -> list[Stage]:
     if not job.plan.sampler:
         return []
     reducing = regrouping(job, _RECORDS, _REDUCED, _count_parts, _reduce, Reduced, _within_limits)
-    return [*reducing, [Phase(_WRITTEN, _one_task, _write)]]
+    return [*reducing, [Phase(_WRITTEN, _one_task, _write, is_light=True)]]
 
 
 def _list_sources(job: Job) -> Iterator[_TableUnit | _HeldOutRun]:
