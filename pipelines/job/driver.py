@@ -35,7 +35,8 @@ def run_job(
     """`rows` is None, a PCollection, or a PTransform or function that makes one."""
     files = chain(spec.files, *spec.tables.values())
     states = [spec.earlier.state.folder] if spec.earlier and spec.earlier.state.groups else []
-    states += [spec.earlier_sampler.folder] if spec.earlier_sampler else []
+    if spec.earlier_sampler and spec.earlier_sampler.held_out.runs:
+        states.append(spec.earlier_sampler.folder)
     runner.check(spec.plan, chain((file.path for file in files), states), output, spec.fits)
     folder = OutputFolder(output)
     with _system_errors(output):

@@ -165,19 +165,19 @@ def with_table_tokens(
     for entry, analysis in (pair for each in passes for pair in each.items()):
         if analysis.statistic != "vocabulary" or entry in included or analysis.options.min_count > 1:
             continue
-        if tokens := _tokens_in(table, analysis):
+        if tokens := _tokens_in(table, entry, analysis):
             sides = {OWN: Side(None, keys, False, {}), KEYS: Side(table.name, keys, False, tokens)}
             included[entry] = Grouping(f"included-{len(included)}", sides)
             changed[entry] = replace(analysis, options=analysis.options.model_copy(update={"include": table.name}))
     return [{entry: changed.get(entry, analysis) for entry, analysis in each.items()} for each in passes], included
 
 
-def _tokens_in(table: TableColumns, analysis: Analysis) -> dict[str, Column]:
+def _tokens_in(table: TableColumns, entry: str, analysis: Analysis) -> dict[str, Column]:
     """Those of a vocabulary's inputs that the item table alone can give before anything is fitted, as its columns."""
     found = {}
     for number, column in enumerate(analysis.columns):
         theirs = {source: table.columns.get(field_of(source).name) for source in sources([column])}
         fitting = {source: each for source, each in theirs.items() if each and each.type.dtype == source.type.dtype}
         if len(fitting) == len(theirs) and not fitted_columns([column]):
-            found |= substitute(from_logged_values({f"\0tokens/{number}": column}, table.columns), fitting)
+            found |= substitute(from_logged_values({f"\0tokens/{entry}/{number}": column}, table.columns), fitting)
     return found

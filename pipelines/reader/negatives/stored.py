@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import google_crc32c
 import numpy as np
@@ -94,7 +93,9 @@ def _in_blocks(block: Block, name: str, padding: int) -> tuple[np.ndarray, np.nd
 
 def read_users(xp: Maths, folder: str, table: StoredTable, unknown: int) -> tuple[np.ndarray, dict[str, ItemLists]]:
     """The users' keys, and their lists by column, which are padded with the `unknown` item."""
-    keys, parts = [np.empty(0, np.int64)], {name: list[Any]() for name in _BLOCK_ITEMS if name in table.columns}
+    keys, parts = [np.empty(0, np.int64)], {}
+    for name in filter(table.columns.__contains__, _BLOCK_ITEMS):  # The table may have no block at all.
+        parts[name] = [(np.empty(0, np.int64), np.empty((0, _BLOCK_ITEMS[name]), np.int32))]
     for block in read_blocks(folder, table):
         keys.append(block.array("key", "values").astype(np.int64))
         for name, found in parts.items():

@@ -230,7 +230,7 @@ def test_a_changed_table_is_another_job(tmp_path):
         ({"attr_fields": ["genre"]}, {"preprocess": {"drop_features": ["genre"]}}, "no feature is computed from"),
         ({}, {"preprocess": {"features": {"log_q": {"from": "price", "operations": ["log1p"]}}}}, "name 'log_q'"),
         ({"pos_edge_input_path": "edges"}, {}, "needs `user_id_field`"),
-        ({"user_id_field": "user"}, {}, "users matter only with"),
+        ({"user_id_field": "user", "user_input_path": "users"}, {}, "users matter only with"),
         ({"num_hard_sample": 2}, {}, "go together"),
         ({"distribution": "uniform", "exponent": 0.75}, {}, "`exponent` applies to weights"),
         ({"num_sample": 0}, {}, "num_sample"),

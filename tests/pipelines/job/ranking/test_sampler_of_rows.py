@@ -93,7 +93,7 @@ def clicks(folder, rows, sampler=None, **more):
 
 def masked_items(folder, split="train"):
     """By user, for the rows of a split, the items that are masked; and all that are drawn."""
-    ((features, _, _),) = recprep.arrays(folder, split, batch_size=100, last_batch="keep")
+    ((features, _, _),) = recprep.arrays(folder, split, batch_size=100, last_batch="short")
     items, found = features["negatives/item"].ravel(), {}
     for user, allowed in zip(features["user"].ravel(), features["negatives/mask"], strict=True):
         found.setdefault(user.decode(), set()).update(items[~allowed].tolist())
@@ -120,7 +120,7 @@ def test_an_unclicked_train_row_does_not_keep_the_edge_of_a_held_out_click(tmp_p
     edges = table(tmp_path / "edges", user=["ann"], item=[1])["inputs"]
     rows = [("ann", 1, 0, 0), ("bob", 2, 1, 0), ("ann", 1, 1, 1), ("ann", 2, 0, 1)]
     run(clicks(tmp_path / "in", rows, {"pos_edge_input_path": edges}), tmp_path / "out")
-    ((features, _, _),) = recprep.arrays(tmp_path / "out", "test", last_batch="keep")
+    ((features, _, _),) = recprep.arrays(tmp_path / "out", "test", last_batch="short")
     assert (features["negatives/mask"] == (features["item"] != features["negatives/item"].T)).all()
 
 
@@ -131,7 +131,7 @@ def test_a_job_without_train_rows_takes_the_earlier_tables_less_what_is_erased(t
     later["preprocess"] = {"filter": {"field": "item", "op": "!=", "value": 4}}
     run(later, tmp_path / "1", transform_from=tmp_path / "0")
     assert masked_items(tmp_path / "1", "test") == ({"ann": {1, 2}, "bob": {3}}, {1, 2, 3})
-    ((features, _, _),) = recprep.arrays(tmp_path / "1", "test", last_batch="keep")
+    ((features, _, _),) = recprep.arrays(tmp_path / "1", "test", last_batch="short")
     chances = dict(zip(features["negatives/item"].flat, np.exp(features["negatives/log_q"]), strict=True))
     assert chances == pytest.approx({1: 0.25, 2: 0.5, 3: 0.25})
     later["preprocess"] = {"features": {"item": [{"hash": {"buckets": 9}}]}}
@@ -172,7 +172,7 @@ def test_a_pending_row_weighs_on_its_own_day_alone(tmp_path):
 
 @pytest.mark.parametrize("name", ["views", "time"])
 def test_an_attribute_that_changes_with_time_is_refused(tmp_path, name):
-    config = next_item(tmp_path, attr_fields=["item", name])
+    config = next_item(tmp_path, attr_fields=["item", name]) | {"tasks": {}}
     config["joins"].append({"by": "item", "aggregates": {"views": {"op": "count"}}})
     with pytest.raises(recprep.ConfigError, match=f"attr_fields: '{name}' depends on a row's time"):
         run(config, tmp_path / "out")
