@@ -1,6 +1,6 @@
 """Negative sampling: its config section, and the index of the tables that a dataset holds for it."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import pydantic
 from pydantic import Field, model_validator
@@ -107,7 +107,7 @@ class NegativeSampler(Section):
     @property
     def path_tables(self) -> dict[str, JoinedTable]:
         """By name, the entry of `tables` that each path stands for. Its fields follow from the input's."""
-        keys = self.table_format.model_dump(exclude_unset=True) | {"input_fields": []}
+        keys: dict[str, Any] = self.table_format.model_dump(exclude_unset=True) | {"input_fields": []}
         paths = {key: getattr(self, key) for same in _TABLE_KEYS.values() for key in same if key.endswith("_path")}
         return {
             f"negative_sampler.{key}": JoinedTable.parse(keys | {"inputs": each}) for key, each in paths.items() if each

@@ -101,7 +101,7 @@ class JobSpec:
                 f"preprocess: features are fitted on the split {TRAIN!r}, which this job does not write. "
                 "Pass --transform-from with the folder of the training dataset"
             )
-        sampler = lender and earlier_sampler.find(lender, plan, recorded.definitions, rebuild)
+        sampler = earlier_sampler.find(lender, plan, recorded.definitions, rebuild) if lender else None
         return cls(plan, loaded.config, recorded, digest.hexdigest(), fits, earlier_fit, earlier, past, sampler)
 
     @property

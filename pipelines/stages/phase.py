@@ -54,9 +54,11 @@ def light(stages: Iterable[Stage]) -> list[Stage]:
 
 def ending_together(*chains: Sequence[Stage]) -> list[Stage]:
     """Independent chains of stages as one, in which their last stages share a barrier, and so on backwards."""
-    length = max(map(len, chains))
-    padded = ([[]] * (length - len(stages)) + list(stages) for stages in chains)
-    return [list(chain.from_iterable(together)) for together in zip(*padded, strict=True)]
+    stages: list[list[Phase]] = [[] for _ in range(max(map(len, chains)))]
+    for own in chains:
+        for at, phases in enumerate(own, len(stages) - len(own)):
+            stages[at] += phases
+    return [*stages]
 
 
 @beam.ptransform_fn

@@ -174,7 +174,7 @@ def with_table_tokens(
 
 def _tokens_in(table: TableColumns, entry: str, analysis: Analysis) -> dict[str, Column]:
     """Those of a vocabulary's inputs that the item table alone can give before anything is fitted, as its columns."""
-    found = {}
+    found: dict[str, Column] = {}
     for number, column in enumerate(analysis.columns):
         theirs = {source: table.columns.get(field_of(source).name) for source in sources([column])}
         fitting = {source: each for source, each in theirs.items() if each and each.type.dtype == source.type.dtype}

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from recprep.schemas.config import Config
 from recprep.schemas.errors import ConfigError
@@ -34,7 +35,7 @@ class TableColumns:
 
 def declare_path_tables(config: Config, logs: Mapping[str | None, Declared], rows: Scope) -> dict[str | None, Declared]:
     """The logs, with one for each table that the sampler gives by its paths. The input stays last."""
-    declared = {name: log for name, log in logs.items() if name}
+    declared: dict[str | None, Declared] = {name: log for name, log in logs.items() if name}
     if sampler := config.negative_sampler:
         entries = sampler.path_tables
         for kind, name in sampler.tables.items():
@@ -58,7 +59,8 @@ def _declare(sampler: NegativeSampler, kind: str, given: Table, rows: Scope) -> 
 
     id_names, packed = [field.name for field in ids.values()], [field.name for field in attributes.values()]
     in_order = dict.fromkeys([*id_names, sampler.weight_field, *packed])
-    keys = dict(given) | {"name": f"the {kind} table", "input_fields": [InputField(input_name=n) for n in in_order]}
+    keys: dict[str, Any] = dict(given)
+    keys |= {"name": f"the {kind} table", "input_fields": [InputField(input_name=n) for n in in_order]}
     keys |= {"ids": id_names, "weight": weight, "attributes": packed, "attr_delimiter": sampler.attr_delimiter}
     table = GraphTable.model_construct(given.model_fields_set, **keys)
     stored = {field.name: field for field in named.values()}

@@ -193,6 +193,26 @@ def test_what_only_the_item_table_has_gets_an_id(tmp_path):
     }
 
 
+@pytest.mark.parametrize("is_named", [False, True])
+def test_an_attribute_may_be_joined_to_the_rows_and_to_the_item_table(tmp_path, is_named):
+    genres = table(tmp_path / "genres", item=[1, 2, 3], genre=["pop", "n/a", "jazz"])
+    genres["input_fields"][1] |= {"ignore_val": "n/a", "default_val": "other"}
+    join = {"table": "genres", "by": "item", "fields": ["genre"]}
+    items = table(tmp_path / "items", item=[1, 2, 3], **{} if is_named else {"genre": ["pop", "n/a", "jazz"]})
+    sampler = {"item_id_field": "item", "attr_fields": ["item", "genre"], "distribution": "uniform", "num_sample": 60}
+    config = table_config(
+        tmp_path / "in", {"item": [1]}, joins=[join], preprocess={"features": {"genre": ["vocabulary"]}}
+    )
+    config["tables"] = {"genres": genres} | ({"items": items | {"joins": [join]}} if is_named else {})
+    config["negative_sampler"] = sampler | ({"item_table": "items"} if is_named else {"input_path": items["inputs"]})
+    run(config, tmp_path / "out")
+    tokens = {row["id"]: row["token"] for row in recprep.vocabulary(tmp_path / "out", "genre").to_pylist()}
+    features = read_all(tmp_path / "out")[0]
+    found = zip(features["negatives/item"].flat, features["negatives/genre"].flat, strict=True)
+    assert {item: tokens[genre] for item, genre in found} == {1: "pop", 2: "other", 3: "jazz"}
+
+
+@pytest.mark.long
 def test_a_series_of_the_first_release_includes_the_item_table_only_when_told(tmp_path):
     case = ROOT / "tests" / "cases" / "version1"
     with tarfile.open(case / "datasets.tar.xz") as archive:
