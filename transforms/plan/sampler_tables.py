@@ -70,8 +70,9 @@ def _declare(sampler: NegativeSampler, kind: str, given: Table, rows: Scope) -> 
 
 def _spelt(field: Field, table: Table) -> Field:
     """An attribute is written as in the rows, unless `table_format` says otherwise."""
-    decimal = table.decimal if "decimal" in table.model_fields_set else field.decimal
-    return replace(field, decimal=decimal, null_values=(*table.null_values, *field.null_values))
+    if "decimal" in table.model_fields_set:
+        field = replace(field, decimal=table.decimal, point_stated=table.decimal == ".")
+    return replace(field, null_values=(*table.null_values, *field.null_values))
 
 
 def _id_fields(sampler: NegativeSampler, kind: str) -> dict[str, str]:
