@@ -6,6 +6,7 @@ from recprep.pipelines import storage
 from recprep.pipelines.dataset.checksums import checksums_of
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.stages.phase import Phase, result_of
+from recprep.pipelines.stages.sampler.stage import REDUCED
 from recprep.pipelines.stages.shuffle.regroup import rounds_of
 from recprep.pipelines.stages.sums import Sum
 from recprep.pipelines.stages.transform import TRANSFORM
@@ -16,7 +17,7 @@ class Checked(Sum):
 
 
 def checking_staged(job: Job) -> list[Phase]:
-    """Only a state grows with the data, so any other job leaves the reading to its commit."""
+    """Only a state and the held-out pairs grow with the data, so any other job leaves the reading to its commit."""
     return [Phase(_name(job), _tasks, _check, Checked)] if _has_phase(job) else []
 
 
@@ -32,7 +33,9 @@ def staged_checksums(job: Job, files: Mapping[str, str]) -> dict[str, tuple[int,
 
 
 def _has_phase(job: Job) -> bool:
-    return job.plan.config.keep_state and bool(rounds_of(job))
+    config = job.plan.config
+    grows = config.keep_state or bool(config.negative_sampler and config.negative_sampler.has_edge_table)
+    return grows and bool(rounds_of(job))
 
 
 def _name(job: Job) -> str:
@@ -41,8 +44,8 @@ def _name(job: Job) -> str:
 
 
 def _tasks(job: Job) -> list[str]:
-    """Those of the joins and the transform. Others may still be staging, and tasks must be the same each time."""
-    return sorted(task for task in job.staged_records() if task.startswith(("join-", TRANSFORM)))
+    """Those of the stages before. Others may still be staging, and tasks must be the same each time."""
+    return sorted(task for task in job.staged_records() if task.startswith(("join-", TRANSFORM, REDUCED)))
 
 
 def _check(job: Job, task: str) -> Checked:

@@ -32,7 +32,7 @@ from recprep.schemas.sampler import HARD, ITEMS, MAX_EDGES, MAX_ITEMS, MAX_USERS
 from recprep.transforms.core import arrow
 from recprep.transforms.plan.sampler_tables import ITEM, USER
 
-_RECORDS, _REDUCED, _WRITTEN = "sampler-records", "sampler-reduced", "sampler"
+_RECORDS, REDUCED, _WRITTEN = "sampler-records", "sampler-reduced", "sampler"
 _PART_BYTES = 32 << 20
 
 
@@ -64,7 +64,7 @@ def reading_tables(job: Job, transform: str) -> list[Phase]:
 def writing_sampler(job: Job) -> list[Stage]:
     if not job.plan.sampler:
         return []
-    reducing = regrouping(job, _RECORDS, _REDUCED, _count_parts, _reduce, Reduced, _within_limits)
+    reducing = regrouping(job, _RECORDS, REDUCED, _count_parts, _reduce, Reduced, _within_limits)
     return [*reducing, [Phase(_WRITTEN, _one_task, _write, is_light=True)]]
 
 
@@ -152,7 +152,7 @@ def _one_task(job: Job) -> list[None]:
 
 
 def _write(job: Job, _: None) -> None:
-    reduced = result_of(job, _REDUCED)
+    reduced = result_of(job, REDUCED)
     write_folder(job, reduced.items, reduced.users)
     if runs := [replace(run, path=run.path.removeprefix(job.staged(""))) for run in reduced.held_out]:
         storage.write(job.staged(earlier.HELD_OUT_INDEX), earlier.HeldOut(runs=runs).model_dump_json().encode())

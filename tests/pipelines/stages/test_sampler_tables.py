@@ -15,6 +15,7 @@ import recprep
 from recprep.pipelines.job.spec import JobSpec
 from recprep.pipelines.stages.sampler import stage
 from recprep.pipelines.stages.sampler.edges import Mark, Pairs, distinct_pairs, user_lists
+from recprep.pipelines.stages.shuffle import regroup
 from recprep.schemas.sampler import HARD, INDEX, POSITIVES
 from tests import support
 from tests.pipelines.reader.negatives import shop
@@ -111,6 +112,7 @@ def test_the_tables_do_not_depend_on_the_number_of_tasks(tmp_path, monkeypatch):
     config = shop.full_config(tmp_path, splits={"fractions": {"train": 0.7, "test": 0.3}})
     expected = written_tables(config, tmp_path / "few")
     monkeypatch.setattr(stage, "_PART_BYTES", 2000)
+    monkeypatch.setattr(regroup, "_SMALL_JOB_BYTES", 1000)
     assert written_tables(config, tmp_path / "many") == expected
 
 
