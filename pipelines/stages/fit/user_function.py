@@ -17,7 +17,7 @@ from recprep.pipelines.runners.job import Job
 from recprep.pipelines.serving.tft_metadata import representation
 from recprep.pipelines.stages.fit.earlier import EARLIER, earlier_statistics
 from recprep.pipelines.stages.fit.train_rows import train_rows
-from recprep.pipelines.stages.read.units import units_of
+from recprep.pipelines.stages.read.cuts import units_of
 from recprep.schemas.features import VARIABLE
 from recprep.transforms.core import arrow
 from recprep.transforms.core.on_arrow import Computed

@@ -100,6 +100,7 @@ def masked_items(folder, split="train"):
     return found, set(items.tolist())
 
 
+@pytest.mark.long
 def test_a_held_out_click_needs_a_train_click_also_on_later_days(tmp_path):
     edges = table(tmp_path / "edges", user=["ann"] * 4, item=[1, 2, 3, 4])["inputs"]
     items = table(tmp_path / "items", item=[1, 2, 3, 4, 5], weight=[1] * 5)["inputs"]
@@ -158,6 +159,7 @@ def test_rows_that_like_nothing_mask_only_their_own_items(tmp_path):
     assert next(iter(recprep.load(tmp_path / "out", batch_size=2)))[0]["negatives/mask"].shape == (2, 200)
 
 
+@pytest.mark.long
 def test_a_pending_row_weighs_on_its_own_day_alone(tmp_path):
     def day(number, items):
         times = [1_700_000_000_000 + number * 86_400_000 + at * 7_200_000 for at in range(len(items))]
