@@ -193,3 +193,13 @@ class Table(Format):
             return field
         null_values = (*self.null_values, *field.null_values)
         return replace(field, decimal=self.decimal, point_stated=point_stated, null_values=null_values)
+
+
+class GraphTable(Table):
+    """A table that may also be EasyRec's typed text, whose columns go by position. This says which field is where."""
+
+    ids: list[str]
+    weight: str
+    attributes: list[str]
+    """The fields that are packed into the last column."""
+    attr_delimiter: str

@@ -52,6 +52,15 @@ def light(stages: Iterable[Stage]) -> list[Stage]:
     return [[replace(phase, is_light=True) for phase in phases] for phases in stages]
 
 
+def ending_together(*chains: Sequence[Stage]) -> list[Stage]:
+    """Independent chains of stages as one, in which their last stages share a barrier, and so on backwards."""
+    stages: list[list[Phase]] = [[] for _ in range(max(map(len, chains)))]
+    for own in chains:
+        for at, phases in enumerate(own, len(stages) - len(own)):
+            stages[at] += phases
+    return [*stages]
+
+
 @beam.ptransform_fn
 def Start(pipeline: beam.Pipeline, job: Job) -> beam.PCollection:
     """The one element that a chain of stages starts with. Dask runs a chain as wide as its first `Create`."""

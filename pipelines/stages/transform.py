@@ -26,8 +26,8 @@ from recprep.pipelines.stages.read.units import Unit, input_units
 from recprep.pipelines.stages.read.verdict import check_totals
 from recprep.pipelines.stages.rows import check_rows
 from recprep.pipelines.stages.sampler.of_rows import RowCollector
-from recprep.pipelines.stages.sampler.stage import write_sampler
-from recprep.pipelines.stages.shuffle.group import Group, Grouped, groups_of
+from recprep.pipelines.stages.sampler.stage import reading_tables
+from recprep.pipelines.stages.shuffle.group import Group, Grouped
 from recprep.pipelines.stages.shuffle.regroup import discard_groups
 from recprep.pipelines.stages.shuffle.runs import RunWriter
 from recprep.pipelines.stages.state.index import PENDING_ROWS, STATE, earlier_state
@@ -53,7 +53,8 @@ class Transformed(Grouped, WroteShards):
 
 @beam.ptransform_fn
 def TransformUnits(fitted: beam.PCollection, job: Job) -> beam.PCollection:
-    return fitted | InTurn(job, [[Phase(TRANSFORM, _units, _transform, Transformed, _gather)]])
+    transforming = Phase(TRANSFORM, _units, _transform, Transformed, _gather)
+    return fitted | InTurn(job, [[transforming, *reading_tables(job, TRANSFORM)]])
 
 
 def _units(job: Job) -> Iterator[Unit]:
@@ -71,8 +72,6 @@ def _gather(job: Job, total: Transformed) -> Transformed:
         whole.tally.joins.changed = {key: count for each in sweeps for key, count in each.changed.items()}
     files = (unit.pieces[0].file for unit in units_of(job) if not unit.resumed)
     check_totals(whole.tally, job, lambda: job.source.names(next(files)) if job.source else [])
-    if job.plan.sampler:
-        write_sampler(job, whole.for_sampler.groups)
     for number in range(len(log.rounds) if log else 0):
         discard_groups(job, swept(job.plan.logs[None], number))
     return whole.model_copy(update={"used_ids": PackedIds()})
@@ -122,7 +121,7 @@ def _transform(job: Job, unit: Unit) -> Transformed:
         Group.of(pending.finish()),
         used.packed(),
     )
-    result.for_sampler = Grouped(groups=groups_of(collector.finish()))
+    result.for_sampler = collector.finish()
     return result
 
 
