@@ -83,7 +83,7 @@ class _Topic:
 
 
 def list_topic(url: str, config: Table, after: Mapping[str, str]) -> list[InputFile]:
-    topic, files = _Topic(url), []
+    topic, parts = _Topic(url), []
     created = str(topic.ask("get_topic").create_time)
 
     def first_from(shard: str, oldest: Any, latest: Any, milliseconds: int) -> int:
@@ -94,9 +94,8 @@ def list_topic(url: str, config: Table, after: Mapping[str, str]) -> list[InputF
     for shard in sorted((each.shard_id for each in topic.ask("list_shard").shards), key=int):
         oldest, latest = topic.cursor(shard, "OLDEST"), topic.cursor(shard, "LATEST")
         by_time = functools.partial(first_from, shard, oldest, latest)
-        part = Partition(url, int(shard), max(oldest.sequence, 0), latest.sequence + 1, by_time, created)
-        files.append(bounded(part, config.stream, after))
-    return files
+        parts.append(Partition(int(shard), max(oldest.sequence, 0), latest.sequence + 1, by_time))
+    return bounded(url, created, parts, config.stream, after)
 
 
 @dataclass(frozen=True)

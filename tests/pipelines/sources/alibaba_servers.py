@@ -4,6 +4,7 @@ import contextlib
 import http.server
 import json
 import threading
+import time
 from urllib.parse import parse_qsl, urlsplit
 from xml.sax.saxutils import escape
 
@@ -52,12 +53,13 @@ def serving(answer, tls=None):
 
 
 class MaxCompute:
-    """The table `p.t`, partitioned by `dt`."""
+    """The table `p.t`, partitioned by `dt`. It has no partitions if their only name is None."""
 
     def __init__(self, types, partitions, batch_rows=7, chunk_bytes=500):
         self.batch_rows, self.chunk_bytes = batch_rows, chunk_bytes
         columns = [{"name": name, "type": kind} for name, kind in types.items()]
-        self.schema = {"columns": columns, "partitionKeys": [{"name": "dt", "type": "string"}]}
+        keys = [] if None in partitions else [{"name": "dt", "type": "string"}]
+        self.schema, self.modified, self.opened = {"columns": columns, "partitionKeys": keys}, 1_706_702_400, []
         self.partitions, self.sessions, self.asked, self.short = partitions, [], set(), 0
 
     def __call__(self, path, query, body, headers):
@@ -71,13 +73,19 @@ class MaxCompute:
             )
         if "partitions" in query:  # One a page.
             names, page = list(self.partitions), int(query.get("marker", 0))
+            names = [query["partition"].partition("=")[2].strip("'")] if "partition" in query else names
             marker = page + 1 if page + 1 < len(names) else ""
-            partition = f'<Partition><Column Name="dt" Value="{names[page]}"/></Partition>'
+            size = f"<PartitionSize>{200 * len(self.partitions[names[page]])}</PartitionSize>"
+            about = f"<LastModifiedTime>{self.modified}</LastModifiedTime>{size}"
+            partition = f'<Partition><Column Name="dt" Value="{names[page]}"/>{about}</Partition>'
             return 200, f"<Partitions><Marker>{marker}</Marker>{partition}</Partitions>"
         if "downloads" in query:
-            self.sessions.append(self.partitions[query["partition"].partition("=")[2]])
+            self.opened.append(time.monotonic())
+            self.sessions.append(self.partitions[query.get("partition", "").partition("=")[2] or None])
         elif "downloadid" not in query:
-            return 200, f'<Table><Name>t</Name><Schema format="Json">{escape(json.dumps(self.schema))}</Schema></Table>'
+            about = {"lastModifiedTime": self.modified, "size": 200 * sum(map(len, self.partitions.values()))}
+            schema = escape(json.dumps(self.schema | about))
+            return 200, f'<Table><Name>t</Name><Schema format="Json">{schema}</Schema></Table>'
         number = int(query.get("downloadid", len(self.sessions) - 1))
         table = self.sessions[number]
         if "data" not in query:

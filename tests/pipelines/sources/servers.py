@@ -59,12 +59,19 @@ class Server:
 
 
 def kafka_broker(folder):
-    port, controller = free_port(), free_port()
+    """Its `login_port` wants the user `me` with the password `right`."""
+    port, controller, login_port = free_port(), free_port(), free_port()
+    login = 'org.apache.kafka.common.security.plain.PlainLoginModule required user_me="right";'
+    listeners = {"PLAINTEXT": port, "CONTROLLER": controller, "SASL_PLAINTEXT": login_port}
     settings = {
         "process.roles": "broker,controller",
         "node.id": 1,
         "controller.quorum.voters": f"1@127.0.0.1:{controller}",
-        "listeners": f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}",
+        "listeners": ",".join(f"{name}://127.0.0.1:{number}" for name, number in listeners.items()),
+        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT",
+        "sasl.enabled.mechanisms": "PLAIN",
+        "listener.name.sasl_plaintext.plain.sasl.jaas.config": login,
+        "log.message.timestamp.after.max.ms": 2**62,
         "controller.listener.names": "CONTROLLER",
         "log.dirs": folder / "data",
         "log.retention.ms": -1,
@@ -77,7 +84,9 @@ def kafka_broker(folder):
     (config := folder / "server.properties").write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
     command = java(folder, "org.apache.kafka:kafka_2.13:4.4.0")
     subprocess.run([*command, "kafka.tools.StorageTool", "format", "-t", "A" * 21 + "w", "-c", config], check=True)
-    return Server([*command, "kafka.Kafka", config], folder, port)
+    server = Server([*command, "kafka.Kafka", config], folder, port)
+    server.login_port = login_port
+    return server
 
 
 def hive_metastore(folder):

@@ -3,6 +3,7 @@ import threading
 import time
 
 import pytest
+import yaml
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
@@ -17,7 +18,7 @@ from tests.pipelines.sources.examples import example
 from tests.pipelines.sources.reading import declare, joined, read, write
 from tests.pipelines.sources.servers import free_port, kafka_broker
 
-NOON = 1_706_702_400_000
+NOON, DAY = 1_706_702_400_000, 86_400
 
 
 @pytest.fixture(scope="module")
@@ -100,6 +101,64 @@ def test_ranges_continuing_and_retention(topic, broker):
         list_files(topic.table(), after=first)
 
 
+def daily(topic, folder, day, **more):
+    """The numbers that one day of a series gives. A day starts at noon."""
+    stream = {"from": "2024-01-31T12:00", "until": f"2024-02-{day + 1:02}T12:00"}
+    job = {"inputs": topic.url, "input_type": "csv", "input_fields": declare("n:INT64"), "stream": stream} | more
+    earlier = max(folder.glob("day-*"), default=None)
+    recprep.run(job, folder / f"day-{day:02}", continue_from=earlier, workers=1, progress=False)
+    return sorted(n for features, _, _ in recprep.arrays(folder / f"day-{day:02}") for n in features["n"].ravel())
+
+
+@pytest.mark.servers
+def test_a_window_has_its_own_messages_whatever_their_order(topic, tmp_path):
+    stamps = [-5, 20 * DAY, -4, 1, DAY + 1, 2, -9 * DAY, DAY + 2, 2 * DAY + 1, 3, 2 * DAY + 2]
+    for second in stamps:
+        topic.send([str(second)], first=second)
+    window = {"from": "2024-02-01T12:00", "until": "2024-02-02T12:00"}
+    assert topic.numbers(stream=window) == topic.numbers(stream=window, cut=400) == [DAY + 1, DAY + 2]
+    assert daily(topic, tmp_path, 0) == [1, 2, 3]
+    topic.send(["4"], first=4)
+    assert daily(topic, tmp_path, 1) == [4, DAY + 1, DAY + 2]
+    assert daily(topic, tmp_path, 20) == [2 * DAY + 1, 2 * DAY + 2, 20 * DAY]
+
+
+@pytest.mark.servers
+def test_the_advice_after_retention_works(topic, tmp_path):
+    topic.send(map(str, range(5)))
+    topic.send(["9"], 1, first=9)
+    assert len(daily(topic, tmp_path, 0)) == 6
+    topic.send(["5", "6"], first=DAY)
+    for done in topic.admin.delete_records([TopicPartition(topic.name, 0, 6)]).values():
+        done.result(60)
+    with pytest.raises(DataError, match="add --rebuild and set `stream.from` to") as error:
+        daily(topic, tmp_path, 1)
+    stream = {"from": yaml.safe_load(str(error.value).rpartition(" to ")[2])}
+    job = {"inputs": topic.url, "input_type": "csv", "input_fields": declare("n:INT64"), "stream": stream}
+    assert recprep.run(job, tmp_path / "on", continue_from=tmp_path / "day-00", rebuild=True).rows.read == 1
+
+
+@pytest.mark.servers
+def test_a_wrong_password_is_named(topic, broker, tmp_path, monkeypatch):
+    def log_in(password):
+        settings = f"security.protocol=sasl_plaintext\nsasl.mechanism=PLAIN\nsasl.username=me\nsasl.password={password}"
+        monkeypatch.setenv("KCAT_CONFIG", str(write(tmp_path / "kcat.conf", settings)))
+
+    topic.send(["7"])
+    topic.url = topic.url.replace(str(broker.port), str(broker.login_port))
+    with monkeypatch.context() as patch, pytest.raises(DataError, match="closed by peer.* TLS and SASL"):
+        patch.setattr("recprep.pipelines.sources.remote.kafka_client.PATIENCE", 1)
+        topic.numbers()
+    log_in("right")
+    assert topic.numbers() == [7]
+    files = list_files(topic.table()).files
+    log_in("hunter2")
+    for reading in topic.numbers, lambda: list(open_source(topic.table(), {}, files).read([Piece(files[0])])):
+        with pytest.raises(DataError, match="refuses the login .*Invalid username or password") as error:
+            reading()
+        assert "hunter2" not in str(error.value)
+
+
 @pytest.mark.servers
 def test_a_topic_is_joined_unless_it_is_compacted(topic, broker, tmp_path):
     topic.send(["1,a", "2,b"])
@@ -139,7 +198,7 @@ def test_only_committed_messages_are_read(topic):
 @pytest.mark.servers
 def test_a_broker_that_restarts_loses_and_repeats_nothing(topic, broker, tmp_path, monkeypatch):
     monkeypatch.setattr("recprep.pipelines.sources.base.CHUNK_ROWS", 100)
-    monkeypatch.setattr("recprep.pipelines.sources.remote.kafka.PATIENCE", 240)
+    monkeypatch.setattr("recprep.pipelines.sources.remote.kafka_client.PATIENCE", 240)
     small = "# Fetch little ahead.\nqueued.min.messages=1\nmax.partition.fetch.bytes = 1000\n"
     monkeypatch.setenv("KCAT_CONFIG", str(write(tmp_path / "kcat.conf", small)))
     for first in range(0, 3000, 100):
@@ -156,9 +215,9 @@ def test_a_broker_that_restarts_loses_and_repeats_nothing(topic, broker, tmp_pat
 
 
 def test_an_unreachable_broker_and_secrets(tmp_path, monkeypatch):
-    monkeypatch.setattr("recprep.pipelines.sources.remote.kafka.PATIENCE", 0.3)
+    monkeypatch.setattr("recprep.pipelines.sources.remote.kafka_client.PATIENCE", 0.3)
     url, start = f"kafka://127.0.0.1:{free_port()}/clicks", time.monotonic()
-    with pytest.raises(DataError, match=f"{url}: Kafka cannot be read"):
+    with pytest.raises(DataError, match=f"{url}: Kafka cannot be read .*Connection refused"):
         read(None, "n", inputs=url)
     assert time.monotonic() - start < 20
     monkeypatch.setenv("KCAT_CONFIG", str(write(tmp_path / "kcat.conf", "security.protocol=hunter2")))
@@ -166,3 +225,5 @@ def test_an_unreachable_broker_and_secrets(tmp_path, monkeypatch):
         with pytest.raises(ConfigError, match="KCAT_CONFIG") as error:
             read(None, "n", inputs=inputs)
         assert "hunter2" not in str(error.value)
+    with pytest.raises(ConfigError, match="security.protocol"):
+        read(None, "n", inputs=url)

@@ -1,6 +1,7 @@
 import contextlib
 import logging
 import os
+import pickle
 import ssl
 import subprocess
 import time
@@ -13,6 +14,7 @@ from recprep.pipelines.job.spec import JobSpec
 from recprep.pipelines.sources import open_source
 from recprep.pipelines.sources.base import Piece
 from recprep.pipelines.sources.files.listing import list_files, versions
+from recprep.pipelines.sources.remote import odps_client
 from recprep.schemas.errors import ConfigError, DataError
 from recprep.schemas.inputs import Table
 from recprep.tools.check import check_heads
@@ -83,11 +85,44 @@ def test_a_table_by_partition_slice_and_column(table, monkeypatch):
         read(None, FIELDS, inputs=TABLE)
 
 
-def test_a_table_is_fixed_when_it_is_listed(table):
+def test_a_table_is_fixed_when_its_job_starts(table):
     config = Table.parse({"inputs": TABLE, "input_fields": declare("y")})
     files = list_files(config).files
+    source = pickle.loads(pickle.dumps(open_source(config, {}, files)))
     table.partitions["20240130"] = day(range(3))
-    assert sum(map(len, open_source(config, {}, files).read(list(map(Piece, files))))) == 60
+    assert sum(map(len, source.read(list(map(Piece, files))))) == 60
+    with pytest.raises(DataError, match="dt=20240130 was written to while the job started"):
+        pickle.dumps(open_source(config, {}, files))
+
+
+def test_a_table_without_partitions(serve):
+    serve(MaxCompute({"y": "bigint", "city": "string", "at": "datetime"}, {None: day(range(9))}))
+    assert read(None, FIELDS, inputs=TABLE).rows == expected(range(9))
+
+
+def test_a_job_resumes_until_its_table_is_written_to(table, tmp_path):
+    job = {"inputs": TABLE, "input_fields": declare("y:INT64 city"), "tasks": {"y": {}}}
+    job |= {"preprocess": {"features": {"city": ["vocabulary"]}}, "expect": {"rows": {"min": 100}}}
+    with pytest.raises(recprep.Unexpected):
+        recprep.run(job, tmp_path, workers=1)
+    assert len(table.sessions) == 2
+    table.asked.clear()
+    assert recprep.run(job, tmp_path, accept=True, workers=1).rows.written == 60
+    assert not table.asked
+    table.modified += 1
+    with pytest.raises(recprep.DatasetError, match="--overwrite"):
+        recprep.run(job, tmp_path, accept=True, workers=1)
+
+
+def test_sessions_stay_within_the_quota(table, monkeypatch):
+    monkeypatch.setattr(odps_client, "QUOTA_SESSIONS", 3)
+    monkeypatch.setattr(odps_client, "QUOTA_SECONDS", 0.5)
+    odps_client._opened.clear()
+    table.partitions = {str(number): day([number]) for number in range(7)} | {"8": day([8]).slice(1)}
+    assert len(list_files(Table.parse({"inputs": TABLE, "input_fields": []})).files) == 7
+    assert len(table.sessions) == 1  # That of the empty partition.
+    assert read(None, FIELDS, inputs=TABLE).rows == expected(range(7))
+    assert all(later - first >= 0.5 for first, later in zip(table.opened, table.opened[3:], strict=False))
 
 
 def test_the_rtp_form(table):
