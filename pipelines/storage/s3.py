@@ -3,6 +3,7 @@
 import functools
 import io
 import os
+import zlib
 from typing import Any, BinaryIO
 
 import boto3
@@ -15,6 +16,7 @@ from recprep.pipelines.storage.base import File
 from recprep.pipelines.storage.objects import UPLOAD_CHUNK, ObjectStore, Page, Version, split
 
 _LARGEST_REQUEST = 4 << 30  # Only a larger file goes in parts, which a killed writer would leave behind unseen.
+_CHECKSUM = "recprep-crc32"  # Under SSE-KMS the same bytes get another ETag each time that they are written.
 _LOGIN = "no valid credentials: run `aws configure`, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 _BROKEN = (
     errors.ConnectionError,
@@ -30,20 +32,22 @@ class S3FileSystem(ObjectStore):
 
     def _head(self, path: str) -> Version:
         found = _client().head_object(**_place(path))
-        return Version(_file(path, found["ContentLength"], found), found["ETag"], found["ETag"])
+        checksum = found["Metadata"].get(_CHECKSUM, found["ETag"])
+        return Version(_file(path, found["ContentLength"], found), found["ETag"], checksum)
 
     def _get(self, path: str, span: range | None, tag: Any) -> bytes:
         part = span and f"bytes={span.start}-{span.stop - 1}"
         return _client().get_object(**_place(path, Range=part, IfMatch=tag))["Body"].read()
 
     def _put(self, path: str, content: BinaryIO) -> None:
+        about = {"Metadata": {_CHECKSUM: _checksum(content)}}
         size, _ = content.seek(0, io.SEEK_END), content.seek(0)
         if size < _LARGEST_REQUEST:
-            _client().put_object(Body=content, **_place(path))
+            _client().put_object(Body=content, **about, **_place(path))
             return
         with open(content.fileno(), "rb", closefd=False) as lent:  # boto3 closes it, and a retry needs it again.
             lent.seek(0)
-            _client().upload_fileobj(lent, Config=_transfers(), **_place(path))
+            _client().upload_fileobj(lent, ExtraArgs=about, Config=_transfers(), **_place(path))
 
     def _list(self, folder: str, delimiter: str | None, token: str | None) -> Page:
         bucket, prefix = split(folder)
@@ -69,6 +73,14 @@ class S3FileSystem(ObjectStore):
         if isinstance(error, _BROKEN):
             return 503, str(error)
         return (400, str(error)) if isinstance(error, errors.BotoCoreError) else None
+
+
+def _checksum(content: BinaryIO) -> str:
+    content.seek(0)
+    checksum = 0
+    while chunk := content.read(1 << 20):
+        checksum = zlib.crc32(chunk, checksum)
+    return f"{checksum:08x}"
 
 
 def _given(**arguments: Any) -> dict[str, Any]:
