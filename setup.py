@@ -66,7 +66,7 @@ setup(
     extras_require={
         **EXTRAS,
         "torch": ["torch>=2.4"],
-        "trainers": ["torch==2.14.*", "torchrec==1.9.*", "jax", "xgboost", "datasets", "litdata"],
+        "trainers": ["torch==2.14.*", "torchrec==1.9.*", "torchdata", "jax", "xgboost", "datasets", "litdata"],
         "dev": [
             *(each for extra in EXTRAS.values() for each in extra),
             "pyiceberg[sql-sqlite,pyiceberg-core]",

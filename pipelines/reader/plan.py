@@ -63,10 +63,12 @@ class ReadPlan:
 
     def __post_init__(self) -> None:
         schedule, options = self.schedule, self.options
-        if options.epochs is None and not schedule.stride:
+        if options.epochs is None and not schedule.epoch_rows:
+            raise ConfigError("epochs: there are no rows to read, so repeating them forever would hang.")
+        if schedule.epoch_rows and not schedule.stride:
             raise ConfigError(
-                f"epochs: an epoch of {schedule.epoch_rows:,} rows gives no batch of {schedule.batch_size:,} under "
-                f"last_batch={options.last_batch!r}, so repeating it forever would hang."
+                f"last_batch: 'drop' would drop all {schedule.epoch_rows:,} rows of an epoch, since they do not fill "
+                f"one batch of {schedule.batch_size:,}. Pass a smaller batch_size, or last_batch='pad'."
             )
         self.check_start(options.start)
         if schedule.steps and schedule.filler.any() and not self.schema.labels and not options.row_id:

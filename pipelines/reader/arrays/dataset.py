@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from recprep.pipelines.reader.arrays.position import Position
-from recprep.pipelines.reader.arrays.rows import Rows, ahead
+from recprep.pipelines.reader.arrays.rows import Rows, ahead, in_one_process
 from recprep.pipelines.reader.arrays.shards import item_features
 from recprep.pipelines.reader.arrays.tables import Ragged, count, cut, final
 from recprep.pipelines.reader.days import Folders
@@ -68,7 +68,7 @@ class Arrays:
     def __iter__(self) -> Iterator[Any]:
         loop, options = self.position.begin(), self._plan.options
         batches = self._batches(max(loop.epoch, 0), loop.start)
-        for given, batch in enumerate(ahead(batches) if self._sampler else batches, 1):
+        for given, batch in enumerate(in_one_process(ahead(batches) if self._sampler else batches), 1):
             self.position.note(loop, given // len(options.own_replicas))
             yield options.map_fn(*batch) if options.map_fn else batch
 

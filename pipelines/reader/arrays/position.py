@@ -10,7 +10,7 @@ from recprep.pipelines.reader.plan import ReadPlan
 from recprep.pipelines.reader.schedule import LOOK_BATCHES
 from recprep.schemas.errors import ConfigError
 
-_EPOCH, _START, _TAKEN, _OVER, _MOVES = range(5)
+_EPOCH, _START, _TAKEN, _OVER, _MOVES, _ASKED = range(6)
 _UNNAMED = -1
 """The first pass, before `set_epoch` has given it a number."""
 
@@ -29,13 +29,14 @@ class Position:
 
     def __init__(self, plan: ReadPlan) -> None:
         self._plan, self._steps = plan, plan.schedule.steps
-        self.cells: Any = [_UNNAMED, plan.options.start, 0, 0, 0]
-        """Any five integers, which may be in memory that another process shares."""
+        self.cells: Any = [_UNNAMED, plan.options.start, 0, 0, 0, _UNNAMED]
+        """Any six integers, which may be in memory that another process shares."""
 
     def upcoming(self) -> tuple[int, int]:
         """The number and the start of the next pass. Only a sole rank moves on by itself, or ranks could disagree."""
-        epoch, start, taken, over, _ = map(int, self.cells)
-        if over and self._plan.options.is_alone:
+        epoch, start, taken, over, *_ = map(int, self.cells)
+        # A saved position at the end of a pass is one that all ranks have.
+        if over and (self._plan.options.is_alone or start == self._steps):
             return max(epoch, 0) + 1, 0
         return max(epoch, 0), 0 if over and start + taken == self._steps else start
 
@@ -43,11 +44,12 @@ class Position:
         epoch, start = self.upcoming()
         loop = Loop(epoch or min(int(self.cells[_EPOCH]), 0), start, int(self.cells[_MOVES]))
         self._set(loop.epoch, start, over=start == self._steps)
+        self.cells[_ASKED] = _UNNAMED
         return loop
 
     def note(self, loop: Loop, taken: int) -> None:
         """The position follows the loop that gave the last batch, unless the trainer has moved it since that began."""
-        epoch, start, _, _, moves = map(int, self.cells)
+        epoch, start, _, _, moves, _ = map(int, self.cells)
         if moves != loop.moves:
             return
         if (epoch, start) != (loop.epoch, loop.start):
@@ -58,10 +60,11 @@ class Position:
     def set_epoch(self, epoch: int) -> None:
         if epoch < 0:
             raise ConfigError(f"epoch: {epoch} is below 0.")
-        current, start, _, over, _ = map(int, self.cells)
+        current, start, _, over, *_ = map(int, self.cells)
         resumes = epoch == current or (current == _UNNAMED and not over)
         self.cells[_MOVES] += int(epoch != max(current, 0))
         self._set(epoch, start if resumes else 0)
+        self.cells[_ASKED] = epoch
 
     def state(self, taken: int | None) -> dict[str, Any]:
         epoch, start, given, *_ = map(int, self.cells)
@@ -84,6 +87,9 @@ class Position:
         self._plan.check_start(state["start"])
         self.cells[_MOVES] += 1
         self._set(state["epoch"], state["start"], over=state["start"] == self._steps)
+        # A StatefulDataLoader restores only as its loop begins, which is after the trainer has named that pass.
+        if state["start"] == self._steps and self.cells[_ASKED] >= state["epoch"]:
+            self.set_epoch(int(self.cells[_ASKED]))
 
     def _set(self, epoch: int, start: int, over: bool = False) -> None:
         for place, value in enumerate((epoch, start, 0, int(over))):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from recprep.pipelines.reader.arrays.dataset import Arrays
+from recprep.pipelines.reader.arrays.rows import in_one_process
 from recprep.pipelines.reader.arrays.tables import Ragged
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.names import suggest
@@ -44,7 +45,7 @@ class TorchDataset(torch.utils.data.IterableDataset):
             return iter(())
         self._in_worker.fill_(bool(worker))
         pinned = self._pin_memory and not worker and torch.cuda.is_available()
-        return (_to_torch(batch, pinned) for batch in self._batches)
+        return (_to_torch(batch, pinned) for batch in in_one_process(self._batches))
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next pass over the dataset take the order of pass `epoch`. Call it on every rank."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -16,6 +16,7 @@ from recprep.pipelines.reader.lanes import Lanes
 from recprep.pipelines.reader.plan import ReadPlan
 from recprep.pipelines.reader.streams import Streams
 from recprep.pipelines.reader.windows import Epoch
+from recprep.schemas.errors import ConfigError
 from recprep.transforms.core.maths.arrays import NumPyMaths
 
 T = TypeVar("T")
@@ -96,6 +97,18 @@ def ahead(items: Iterator[T]) -> Iterator[T]:
         while (item := coming.result()) is not None:
             coming = thread.submit(next, items, None)
             yield item
+
+
+def in_one_process(batches: Iterable[T]) -> Iterator[T]:
+    """The same batches. A forked process lacks the threads that make them, and would wait for those forever."""
+    process = os.getpid()
+    for batch in batches:
+        yield batch
+        if os.getpid() != process:
+            raise ConfigError(
+                "This loop over the dataset began before the process was forked, and cannot go on in the new one. "
+                "Begin a loop there. To go on from the same batch, first pass `state_dict()` to `load_state_dict`."
+            )
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from recprep import ConfigError, arrays, load
@@ -38,6 +38,7 @@ def test_ranks_share_the_same_batches_from_any_start(
     folder, rows, size = numbered(tmp_path_factory.mktemp("data"), sizes, layout="columnar"), sum(sizes), ranks * share
     options = {"epochs": 3, "shuffle": shuffle, "examples_shuffle_buffer_size": window, "file_batch_size": lanes}
     options |= {"batch_size": size, "last_batch": last_batch}
+    assume(rows >= size or last_batch != "drop")
     whole = [flat([batch]) for batch in ids(arrays(folder, **options))]
     assert list(map(len, whole)) == expected_sizes(rows, 3, size, last_batch)
     kept = rows // size * size if last_batch == "drop" else rows

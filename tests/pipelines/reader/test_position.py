@@ -3,6 +3,8 @@
 import itertools
 import json
 import pickle
+import subprocess
+import sys
 
 import pytest
 
@@ -28,13 +30,42 @@ def test_a_saved_position_resumes_on_other_ranks(tmp_path, epochs):
         assert ids(pickle.loads(pickle.dumps(second))) == ids(second) == [batch[5:] for batch in expected]
 
 
-@pytest.mark.parametrize(("named", "following"), [(None, 1), (1, 1), (0, None)])
-def test_a_position_at_the_end_of_a_pass_neither_repeats_nor_skips_one(tmp_path, epochs, named, following):
+@pytest.mark.parametrize("world_size", [1, 2])
+@pytest.mark.parametrize("names_first", [False, True])
+@pytest.mark.parametrize(("named", "following"), [(None, 1), (1, 1), (3, 3), (0, None)])
+def test_a_position_at_the_end_of_a_pass_neither_repeats_nor_skips_one(
+    tmp_path, epochs, named, following, names_first, world_size
+):
     list(first := arrays(tmp_path, batch_size=10))
-    (second := arrays(tmp_path, batch_size=10)).load_state_dict(first.state_dict())
-    if named is not None:
+    second = arrays(tmp_path, batch_size=10, rank=0, world_size=world_size)
+    if named is not None and names_first:
         second.set_epoch(named)
-    assert ids(second) == (epochs[following] if following else [])
+    second.load_state_dict(first.state_dict())
+    if named is not None and not names_first:
+        second.set_epoch(named)
+    assert ids(second) == [batch[: 10 // world_size] for batch in (epochs[following] if following else [])]
+
+
+FORKING = """
+import os, sys, recprep
+dataset = recprep.arrays(sys.argv[1], batch_size=10, epochs=4)
+next(loop := iter(dataset))
+if child := os.fork():
+    os.waitpid(child, 0)
+    print(len(list(loop)))
+else:
+    try:
+        next(loop)
+    except recprep.ConfigError as error:
+        dataset.load_state_dict(dataset.state_dict())
+        print("forked" in str(error), len(list(dataset)), flush=True)
+    os._exit(0)
+"""
+
+
+def test_a_loop_does_not_go_on_in_a_forked_process_but_its_position_does(tmp_path, epochs):
+    done = subprocess.run([sys.executable, "-c", FORKING, tmp_path], capture_output=True, text=True, timeout=60)
+    assert done.stdout.split() == ["True", "15", "15"], done.stderr
 
 
 def test_start_applies_to_the_first_pass_whatever_its_number(tmp_path, epochs):

@@ -79,6 +79,27 @@ def test_workers_change_no_batch_and_follow_the_epoch(tmp_path, torch, context, 
     assert ids(resumed) == batches[26:]
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize(
+    ("saved", "first_epoch"), [("within", 0), ("at the last", 0), ("at the last", 1), ("after", 1)]
+)
+def test_a_stateful_loader_resumes_on_one_of_several_ranks(tmp_path, workers, saved, first_epoch):
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    def open_loader():
+        dataset = recprep.torch_dataset(tmp_path, batch_size=10, rank=1, world_size=2)
+        return StatefulDataLoader(dataset, batch_size=None, num_workers=workers)
+
+    numbered(tmp_path, [20, 20], layout="columnar")
+    (loader := open_loader()).dataset.set_epoch(0)
+    found = ids(itertools.islice(loader, {"within": 2, "at the last": 4, "after": None}[saved]))
+    (resumed := open_loader()).load_state_dict(loader.state_dict())
+    for epoch in range(first_epoch, 3):
+        resumed.dataset.set_epoch(epoch)
+        found += ids(resumed)
+    assert found == ids(recprep.arrays(tmp_path, batch_size=10, epochs=3, rank=1, world_size=2))
+
+
 RANK = """
 import json, sys, torch, recprep
 from torch import distributed
