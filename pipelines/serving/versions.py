@@ -17,7 +17,7 @@ from recprep.transforms.core.lazy import Tensor, tf
 from recprep.transforms.core.tensors import marker_of
 
 WARM_UP = "assets.extra/tf_serving_warmup_requests"
-_GRAPH, _CLAIMS = "saved_model.pb", ".claims"
+_GRAPH, _CLAIMS, _STAGED = "saved_model.pb", ".claims", ".export-"
 
 
 @contextlib.contextmanager
@@ -27,24 +27,26 @@ def staging(target: str) -> Iterator[str]:
         if storage.stat(target) or storage.stat(storage.join(target, _GRAPH)):
             raise DatasetError(f"{target} is a file or a SavedModel, but must be the folder that holds the versions.")
         os.makedirs(target, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=target if is_local else None) as folder:
+    with tempfile.TemporaryDirectory(prefix=_STAGED, dir=target if is_local else None) as folder:
         yield f"{folder}/model"
 
 
 def publish(folder: str, target: str) -> str:
     """Makes a staged model the version after the newest, and returns its path."""
+    if not storage.is_local(target):
+        return _upload(folder, target)
     while True:
-        version = storage.join(target, str(1 + max(_numbers(target), default=0)))
-        if not storage.is_local(target):
-            if _upload(folder, target, version):
-                return version
-            continue
+        version = _next_version(target)
         try:
             os.rename(folder, version)
             return version
         except OSError as error:
             if error.errno != errno.ENOTEMPTY or not any(storage.walk(version)):  # Else another export took the number.
                 raise
+
+
+def _next_version(target: str) -> str:
+    return storage.join(target, str(1 + max(_numbers(target), default=0)))
 
 
 def _numbers(target: str) -> list[int]:
@@ -55,25 +57,51 @@ def _numbers(target: str) -> list[int]:
     return [int(name) for path in paths if (name := path.partition("/")[0]).isdecimal()]
 
 
-def _upload(folder: str, target: str, version: str) -> bool:
+def _upload(folder: str, target: str) -> str:
+    """The server gives up on a version five minutes after it sees its first file, so the upload goes elsewhere."""
+    uploaded = storage.join(target, f"{_STAGED}{uuid.uuid4().hex}")
+    try:
+        storage.copy_tree(folder, uploaded)
+        while True:
+            with _claimed(target, version := _next_version(target)) as is_ours:
+                if is_ours:
+                    _move_into_place(uploaded, version)
+                    return version
+    finally:
+        storage.delete_tree(uploaded)
+
+
+@contextlib.contextmanager
+def _claimed(target: str, version: str) -> Iterator[bool]:
     """False if another export wants the number. Each claims it and then looks, so at least one sees the other."""
     number = version.rpartition("/")[2]
     storage.write(claim := storage.join(target, _CLAIMS, number, uuid.uuid4().hex), b"")
     try:
-        if _numbers(target).count(int(number)) > 1:
+        is_ours = _numbers(target).count(int(number)) == 1
+        if not is_ours:
             time.sleep(random.SystemRandom().random())  # Or both might step aside for ever.
-            return False
-        # An object store cannot rename a folder, so the file without which nothing loads goes last.
-        os.rename(f"{folder}/{_GRAPH}", graph := f"{folder}.pb")
-        try:
-            storage.copy_tree(folder, version)
-            storage.write(storage.join(version, _GRAPH), storage.read(graph))
-        except BaseException:
-            storage.delete_tree(version)
-            raise
-        return True
+        yield is_ours
     finally:
         storage.delete(claim)
+
+
+def _move_into_place(uploaded: str, version: str) -> None:
+    """An object store cannot rename a folder, and an object appears only when its copy is whole.
+
+    So the largest file goes first, while the server sees nothing, and the one without which nothing loads goes last.
+    """
+
+    def move(name: str) -> None:
+        storage.move(storage.join(uploaded, name), storage.join(version, name))
+
+    files = sorted(storage.walk(uploaded), key=lambda file: file.size, reverse=True)
+    names = [name for file in files if (name := file.path[len(uploaded) + 1 :]) != _GRAPH]
+    try:
+        for some in names[:1], names[1:], [_GRAPH]:
+            storage.each(move, some)
+    except BaseException:
+        storage.delete_tree(version)
+        raise
 
 
 def write_warm_up(folder: str, features: Any) -> None:

@@ -109,3 +109,15 @@ def test_exports_to_a_bucket_never_share_a_version(bucket, tmp_path):
     for name, version in zip("abcd", published, strict=True):
         assert [storage.read(file.path) for file in storage.walk(version)] == [name.encode()] * 2
     assert len(list(storage.walk(f"{bucket}/ranker"))) == 8
+
+
+def test_a_bucket_shows_a_version_only_once_all_is_uploaded_and_its_largest_file_is_in_place(
+    emulator, bucket, tmp_path
+):
+    for name, size in {"assets/words": 2, "saved_model.pb": 9, "variables/data": 5}.items():
+        storage.write(f"{tmp_path}/{name}", bytes(size))
+    versions.publish(str(tmp_path), f"{bucket}/ranker")
+    writes = [path for method, path, _ in emulator.requests if method == "POST"]
+    placed = [path.partition("ranker/1/")[2].partition("?")[0] for path in writes if "ranker/1/" in path]
+    assert placed == ["variables/data", "assets/words", "saved_model.pb"]
+    assert all("/rewriteTo/" in path for path in writes[-3:])
