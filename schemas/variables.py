@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from datetime import date
 from typing import Any
 
 from recprep.schemas.errors import ConfigError
@@ -18,6 +19,8 @@ def substitute(value: Any, keys: tuple[Any, ...]) -> Any:
         return {substitute(key, keys): substitute(each, (*keys, key)) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [substitute(each, (*keys, number)) for number, each in enumerate(value)]
+    if isinstance(value, date):  # `yaml.safe_load` makes these of what a config's own loader leaves as text.
+        return value.isoformat()
     try:
         return VARIABLE.sub(lambda match: os.environ[match[1] or match[2]], value) if isinstance(value, str) else value
     except KeyError as error:

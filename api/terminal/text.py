@@ -8,7 +8,7 @@ import pydantic
 import yaml
 
 from recprep.schemas.features import Schema
-from recprep.schemas.manifest import Manifest, VocabularyUse
+from recprep.schemas.manifest import JoinFigures, Manifest, VocabularyUse
 from recprep.schemas.names import listed, printable
 from recprep.transforms.plan import Plan
 from recprep.transforms.plan.joins.words import describe_joins
@@ -94,6 +94,10 @@ def _vocabularies(uses: Mapping[str, VocabularyUse], tasks: Collection[str]) -> 
     return lines
 
 
+def _matches(key: str, join: JoinFigures) -> str:
+    return f"{key}: {join.matched:,} of {join.rows:,} rows ({join.matched / join.rows:.1%}) match by {listed(join.by)}"
+
+
 def _groups_title(schema: Schema) -> str:
     if not (schema.groups and schema.size):
         return "Groups"
@@ -111,6 +115,7 @@ def accounting(manifest: Manifest) -> str:
         lines.append(f"late positives set to 0: {flipped:,}")
     lines += (f"rejected, {reason}: {count:,} (see rejects/)" for reason, count in manifest.rejected_by_reason.items())
     lines += (f"not read, about {rest.estimated_rows:,} row(s): {rest.path}, {rest.reason}" for rest in manifest.unread)
+    lines += (_matches(key, each) for key, each in manifest.joins.items() if each.rows)
     lines += (f"late, in {name or 'the input'}: {count:,} row(s)" for name, count in manifest.late_rows.items())
     lines += (
         f"late events would have changed {each.changed_by_late_events:,} written label(s) of {key}; see wait_for_late"

@@ -106,9 +106,11 @@ def test_the_summary_names_what_needs_a_look():
         splits={},
         rows={"read": 5, "resumed": 2, "written": 6, "sampled_out": 0, "filtered": 0, "rejected": 0, "pending": 1},
         skipped_files=["logs/_b.csv"],
+        joins={"joins.0": {"table": "users", "by": ["user"], "rows": 5, "matched": 2}},
         vocabularies={"calm": use(0, False, 0.01), "grown": use(2, False, 0), "tight": use(0, True, 0.01)},
     )
     assert text.accounting(manifest).splitlines() == [
+        "  joins.0: 2 of 5 rows (40.0%) match by user",
         "  vocabulary of grown: 9 tokens, 2 new",
         "  vocabulary of tight: 9 tokens, full, about 1.0% out of vocabulary",
         "  skipped, since a name that starts with _ or . hides it: logs/_b.csv",

@@ -173,3 +173,23 @@ def test_sections_of_a_model_config(tmp_path, monkeypatch):
     for section, message in (("validation_data.fitted", "--transform-from"), ("validation_data.day", "mean 'day.1'")):
         with pytest.raises(recprep.ConfigError, match=message):
             JobSpec.of(config, section)
+
+
+def test_a_dict_may_hold_the_dates_that_yaml_makes(tmp_path):
+    text = f"""
+explicit_date_inputs: {{data_root: {tmp_path}/logs, end_date: 2024-01-31, days: 1}}
+input_fields:
+  - {{input_name: day, input_type: STRING, default_val: 2024-01-01, null_values: [1970-01-01]}}
+  - {{input_name: at, input_type: TIME}}
+preprocess:
+  filter:
+    - {{field: day, op: in, value: [2024-01-01, 2024-01-30]}}
+    - {{field: at, op: "<", value: 2024-01-31T06:00:00+01:00}}
+"""
+    (folder := tmp_path / "logs/2024/01/31").mkdir(parents=True)
+    rows = ["2024-01-30,2024-01-31T04:59", "1970-01-01,2024-01-31", "2024-01-30,2024-01-31T05:00", "x,2024-01-31"]
+    (folder / "part.csv").write_text("\n".join(["day,at", *rows]))
+    (tmp_path / "job.yaml").write_text(text)
+    from_dict = run(yaml.safe_load(text), tmp_path / "out")
+    assert from_dict.rows.written == 2
+    assert from_dict.config == json.loads(json.dumps(JobSpec.of(tmp_path / "job.yaml").record.config, default=str))
