@@ -5,7 +5,8 @@ ARG BEAM_VERSION=2.79.0
 
 FROM apache/beam_python${PYTHON_VERSION}_sdk:${BEAM_VERSION} AS beam
 
-FROM python:${PYTHON_VERSION}-slim
+# The slim image has no compiler. DataHub's client needs one, here or when a job's wheel asks a worker for it.
+FROM python:${PYTHON_VERSION}
 COPY --from=beam /opt/apache/beam /opt/apache/beam
 # The extras that the inputs need, as in --build-arg EXTRAS=s3,delta.
 ARG EXTRAS=s3

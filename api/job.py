@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from recprep.pipelines.runners import exporter, own_process
+from recprep.pipelines.runners import exporter, failures, own_process
 
 if TYPE_CHECKING:
     from recprep.pipelines.job.config_file import ConfigSource
@@ -28,6 +28,7 @@ def _logging_left_alone() -> Iterator[None]:
 
 
 @_logging_left_alone()
+@failures.tracebacks_unlogged()
 def run(
     config: "ConfigSource",
     output: str | os.PathLike[str],

@@ -1,9 +1,9 @@
-"""The only use of Beam's private API, for which setup.py pins its minor version."""
+"""Uses of Beam's private API, for which setup.py pins its minor version."""
 
 import contextlib
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from apache_beam.portability.api import beam_job_api_pb2
@@ -30,23 +30,41 @@ class LocalRunner(FnApiRunner):
 
 
 def watch_job_service(
-    runner: Any, stack: contextlib.ExitStack, check_flags: Callable[[list[str]], None], outlives_ctrl_c: bool
+    runner: Any,
+    stack: contextlib.ExitStack,
+    check_flags: Callable[[list[str] | None], None],
+    mend_server: Callable[[Any], None],
+    outlives_ctrl_c: bool,
 ) -> None:
     """Only a job service knows its runner's own flags. One that Beam starts for us is stopped with `stack`."""
     start_server, connect = runner.default_job_server, runner.create_job_service
 
     def default_job_server(options: Any) -> Any:
         stack.callback((server := start_server(options)).stop)
+        mend_server(server)
         return _ServerIgnoringCtrlC(server) if outlives_ctrl_c else server
 
     def create_job_service(options: Any) -> Any:
         handle, request = connect(options), beam_job_api_pb2.DescribePipelineOptionsRequest()
-        check_flags(
-            [option.name for option in handle.job_service.DescribePipelineOptions(request, handle.timeout).options]
-        )
+        described = handle.job_service.DescribePipelineOptions(request, handle.timeout).options
+        # The service that packs a job into a jar passes on any flag, and knows none.
+        check_flags(None if handle._retain_unknown_options else [option.name for option in described])
         return handle
 
     runner.default_job_server, runner.create_job_service = default_job_server, create_job_service
+
+
+def keep_errors_from_the_log(result: Any) -> None:
+    """Beam logs a failed portable job's tracebacks before it raises them. Here they are only kept for that."""
+
+    def others(messages: Iterator[Any]) -> Iterator[Any]:
+        for message in messages:
+            if message.message_response.importance == beam_job_api_pb2.JobMessage.JOB_MESSAGE_ERROR:
+                result._messages.append(message)
+            else:
+                yield message
+
+    result._message_stream = others(result._message_stream)
 
 
 class _ServerIgnoringCtrlC:

@@ -1,12 +1,18 @@
 """Failures that are not the fault of the config or the data."""
 
+import contextlib
+import logging
 import re
+from collections.abc import Iterator
 
 from recprep.schemas.errors import ConfigError, DatasetError, RecprepError
 
 RERUN = "Finished work is kept: run the same command again to go on."
 
 _EXCEPTION_LINE = re.compile(r"^(?:Caused by: )?([\w.]+(?:Error|Exception|Failed|Rendezvous)\b.*)$", re.MULTILINE)
+
+# With this mark Beam neither logs an error nor appends a step's name to it, also in a pipeline that a user runs.
+RecprepError._tagged_with_step = True  # type: ignore[attr-defined]
 
 
 class JobFailed(RecprepError):
@@ -19,6 +25,21 @@ class LaunchRefused(ConfigError):
 
 class DamagedWork(DatasetError):
     """A finished task's file is not as it was written, so no rerun can build on the finished work."""
+
+
+@contextlib.contextmanager
+def tracebacks_unlogged() -> Iterator[None]:
+    """Beam logs a task's exception before it raises it, and the caller then gets it as the cause of our own error."""
+
+    def has_no_traceback(record: logging.LogRecord) -> bool:
+        return not record.exc_info
+
+    logger = logging.getLogger("apache_beam.runners.common")
+    logger.addFilter(has_no_traceback)
+    try:
+        yield
+    finally:
+        logger.removeFilter(has_no_traceback)
 
 
 def damaged(path: str) -> DamagedWork:

@@ -1,6 +1,7 @@
 """Beam's command-line flags. Beam only warns of one that it does not know, and then runs without it."""
 
 import argparse
+import difflib
 import re
 from collections.abc import Collection, Sequence
 
@@ -10,6 +11,8 @@ from recprep.pipelines.runners.failures import LaunchRefused
 from recprep.schemas.names import suggest
 
 _OWN = ("output", "section", "workers", "overwrite", "transform-from", "continue-from", "verbose")
+_NEAR_MISS = 0.92
+"""About one wrong letter in a dozen."""
 
 
 class RecprepOptions(PipelineOptions):
@@ -43,7 +46,11 @@ class Flags:
         self._known = [*vars(known), *_OWN, *re.findall(r"--(dask_\w+)", parsers[0].format_usage())]
         return PipelineOptions(list(given))
 
-    def refuse_unknown(self, runners_own: Collection[str] = ()) -> None:
+    def refuse_unknown(self, runners_own: Collection[str] | None = ()) -> None:
+        """If the runner cannot name its own flags, any passes that is not a near miss of one that is known here."""
+        if runners_own is None:
+            names = (word[2:].partition("=")[0] for word in self._unknown if word.startswith("--"))
+            runners_own = [name for name in names if not difflib.get_close_matches(name, self._known, 1, _NEAR_MISS)]
         takes_value = False
         for word in self._unknown:
             name, equals, _ = word.removeprefix("--").partition("=")

@@ -15,10 +15,12 @@ from apache_beam.runners.portability.portable_runner import PortableRunner
 from apache_beam.runners.runner import PipelineState
 
 from recprep.pipelines.runners import checks, user_modules
-from recprep.pipelines.runners.beam_internals import watch_job_service
+from recprep.pipelines.runners.beam_internals import keep_errors_from_the_log, watch_job_service
 from recprep.pipelines.runners.failures import RERUN, JobFailed, LaunchRefused, raised_by_task, root_cause
 from recprep.pipelines.runners.flags import Flags
 from recprep.pipelines.runners.job import Job
+from recprep.pipelines.runners.portable.flink_jar import mend_jar_server
+from recprep.pipelines.runners.portable.staging import arrange_staging
 from recprep.pipelines.runners.portable.wheel import build_wheel
 from recprep.schemas.errors import RecprepError
 from recprep.schemas.names import suggest
@@ -56,6 +58,8 @@ class Remote:
             for flag, value in (("sdk_worker_parallelism", 0), ("environment_cache_millis", 600_000)):
                 if flag not in given:
                     setattr(self._options.view_as(beam_options.PortableOptions), flag, value)
+        if not self._is_embedded() and self._environment() != "LOOPBACK":
+            arrange_staging(self._kind, self._options)
         if self._dataflow and not (given.get("temp_location") or "").startswith("gs://"):
             raise LaunchRefused("--temp_location: Dataflow needs a folder for its own files, as gs://BUCKET/PATH")
 
@@ -110,6 +114,8 @@ class Remote:
         name = f"job {result.job_id()}" if self._dataflow else "the job"
         try:
             self._say(f"Started {name} on {self._kind}. Its counters in the namespace recprep show its progress.")
+            if not self._dataflow:
+                keep_errors_from_the_log(result)
             result.wait_until_finish()
         except KeyboardInterrupt:
             with contextlib.suppress(Exception):  # Its tasks are told to stop as well.
@@ -132,7 +138,7 @@ class Remote:
     def _watch_job_service(self, pipeline: beam.Pipeline, stack: contextlib.ExitStack) -> None:
         if isinstance(pipeline.runner, PortableRunner):
             outlives_ctrl_c = self._environment() != "LOOPBACK"
-            watch_job_service(pipeline.runner, stack, self._flags.refuse_unknown, outlives_ctrl_c)
+            watch_job_service(pipeline.runner, stack, self._flags.refuse_unknown, mend_jar_server, outlives_ctrl_c)
 
     @contextlib.contextmanager
     def _starting(self) -> Iterator[None]:
@@ -147,10 +153,15 @@ class Remote:
         """Where Python workers run, by Beam's own defaults."""
         if self._dataflow:
             return "DOCKER"
+        given = self._options.view_as(beam_options.PortableOptions).environment_type
+        return (given or ("LOOPBACK" if self._is_embedded() else "DOCKER")).upper()
+
+    def _is_embedded(self) -> bool:
+        """Whether Beam starts the cluster itself, on this machine."""
         options = self._options.get_all_options()
         embedded = {
             "FlinkRunner": options["flink_master"] in ("[auto]", "[local]"),
             "SparkRunner": bool(re.fullmatch(r"local(\[.+\])?", options["spark_master_url"])),
             "PrismRunner": True,
         }
-        return (options["environment_type"] or ("LOOPBACK" if embedded.get(self._kind) else "DOCKER")).upper()
+        return embedded.get(self._kind, False)

@@ -31,12 +31,12 @@ def serving(server):
 class Emulator(HTTPServer):
     request_queue_size = 128
 
-    def __init__(self):
+    def __init__(self, address="127.0.0.1"):
         self.storage = Storage(use_memory_fs=True)
         self.requests = []
         self.fault = None
         """A function of the handler. If it returns true, it has answered the request."""
-        super().__init__(("127.0.0.1", 0), partial(_Handler, self.storage))
+        super().__init__((address, 0), partial(_Handler, self.storage))
 
     def new_bucket(self):
         self.storage.wipe()  # The emulator slows with every object that it has held.

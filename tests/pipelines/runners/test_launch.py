@@ -14,6 +14,7 @@ import pytest
 from apache_beam.utils.shared import Shared
 
 import recprep
+from recprep.pipelines import storage
 from recprep.pipelines.job import graph
 from recprep.pipelines.job.output_folder import OutputFolder
 from recprep.pipelines.job.spec import JobSpec
@@ -57,6 +58,8 @@ def check(spec, flags, output="gs://bucket/out", inputs="gs://bucket/in", worker
         (DASK[2:], {}, "--dask_client_address: .*need --runner DaskRunner"),
         (DASK, {"inputs": "/data/in"}, "--shared_filesystem"),
         (FLINK, {"output": "/data/out"}, "--shared_filesystem"),
+        ([*FLINK, "--artifacts_dir", "/data/code"], {}, "--artifacts_dir: .*in /data/code, which is on this machine"),
+        (["--runner", "SparkRunner", "--spark_master_url", "spark://localhost:7077"], {}, "--artifacts_dir: .*a URL"),
     ],
 )
 def test_refusals(tmp_path, flags, places, message):
@@ -160,6 +163,22 @@ def test_a_finished_job_leaves_no_object_or_logging_handler(tmp_path, monkeypatc
     assert not logging.root.handlers
     gc.collect()
     assert made and not any(each() for each in made)
+
+
+@pytest.mark.parametrize("fault", ["bad row", "expectation", "permission"])
+def test_an_error_comes_without_a_traceback_in_the_log(tmp_path, monkeypatch, caplog, capfd, fault):
+    def refuse(*_):
+        raise PermissionError(13, "Permission denied", "shard")
+
+    changes = {"bad row": {"ignore_data_errors": False}, "expectation": {"expect": {"rows": {"min": 10**6}}}}
+    if fault == "permission":
+        monkeypatch.setattr(storage, "make_durable", refuse)
+    loggers = [logging.root, logging.getLogger("apache_beam"), logging.getLogger("apache_beam.runners.common")]
+    before = [(each.level, list(each.handlers), list(each.filters)) for each in loggers]
+    with pytest.raises(recprep.RecprepError) as error:
+        run(clicks(tmp_path, **changes.get(fault, {})), tmp_path / "out", workers=2)
+    assert "Traceback" not in caplog.text + capfd.readouterr().err and "while running" not in str(error.value)
+    assert [(each.level, each.handlers, each.filters) for each in loggers] == before
 
 
 DEPENDENT_ANALYZERS = """

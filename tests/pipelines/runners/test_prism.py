@@ -171,7 +171,7 @@ def test_ctrl_c_cancels_a_job_through_the_server_that_the_flink_runner_started(t
     (java := tmp_path / "java").write_text(JOB_SERVER.format(log=tmp_path / "log"))
     java.chmod(0o755)
     flags = ["--runner", "FlinkRunner", "--flink_master", "localhost:8081", "--flink_job_server_jar", java]
-    flags += ["--job_server_java_launcher", java, *WORKERS, "--shared_filesystem"]
+    flags += ["--job_server_java_launcher", java, "--artifacts_dir", tmp_path, *WORKERS, "--shared_filesystem"]
     driver = stalled_job(local[0], tmp_path / "out", orders, flags, [os.setsid])
     os.killpg(driver.process.pid, signal.SIGINT)  # As a terminal does.
     ended = driver.wait()
