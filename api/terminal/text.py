@@ -8,7 +8,7 @@ import pydantic
 import yaml
 
 from recprep.schemas.features import Schema
-from recprep.schemas.manifest import Manifest, VocabularyUse
+from recprep.schemas.manifest import JoinFigures, Manifest, VocabularyUse
 from recprep.schemas.names import listed, printable
 from recprep.transforms.plan import Plan
 from recprep.transforms.plan.joins.words import describe_joins
@@ -76,7 +76,12 @@ def heads(heads: "Heads") -> str:
 
 def skipped(paths: Sequence[str]) -> list[str]:
     more = [f"skipped {len(paths) - _SHOWN_VALUES:,} more such files"] if len(paths) > _SHOWN_VALUES else []
-    return [f"skipped, since a name that starts with _ or . hides it: {path}" for path in paths[:_SHOWN_VALUES]] + more
+    return [f"skipped, since {_why_skipped(path)}: {path}" for path in paths[:_SHOWN_VALUES]] + more
+
+
+def _why_skipped(path: str) -> str:
+    is_hidden = any(name.startswith(("_", ".")) and "=" not in name for name in path.split("/"))
+    return "a name that starts with _ or . hides it" if is_hidden else "its folder's commit log leaves it out"
 
 
 def _vocabularies(uses: Mapping[str, VocabularyUse], tasks: Collection[str]) -> list[str]:
@@ -92,6 +97,10 @@ def _vocabularies(uses: Mapping[str, VocabularyUse], tasks: Collection[str]) -> 
     if len(lines) > _SHOWN_VALUES:
         lines[_SHOWN_VALUES:] = [f"{len(lines) - _SHOWN_VALUES:,} more such vocabularies are in the manifest"]
     return lines
+
+
+def _matches(key: str, join: JoinFigures) -> str:
+    return f"{key}: {join.matched:,} of {join.rows:,} rows ({join.matched / join.rows:.1%}) match by {listed(join.by)}"
 
 
 def _groups_title(schema: Schema) -> str:
@@ -111,6 +120,7 @@ def accounting(manifest: Manifest) -> str:
         lines.append(f"late positives set to 0: {flipped:,}")
     lines += (f"rejected, {reason}: {count:,} (see rejects/)" for reason, count in manifest.rejected_by_reason.items())
     lines += (f"not read, about {rest.estimated_rows:,} row(s): {rest.path}, {rest.reason}" for rest in manifest.unread)
+    lines += (_matches(key, each) for key, each in manifest.joins.items() if each.rows)
     lines += (f"late, in {name or 'the input'}: {count:,} row(s)" for name, count in manifest.late_rows.items())
     lines += (
         f"late events would have changed {each.changed_by_late_events:,} written label(s) of {key}; see wait_for_late"

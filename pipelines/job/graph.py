@@ -18,8 +18,9 @@ from recprep.pipelines.job.staged import checking_staged
 from recprep.pipelines.job.wiring import OpenJob
 from recprep.pipelines.stages.fit import FitStatistics
 from recprep.pipelines.stages.joined_batches import JoinedBatches
-from recprep.pipelines.stages.phase import InTurn, Start
+from recprep.pipelines.stages.phase import InTurn, Start, ending_together
 from recprep.pipelines.stages.read.batches import read_batches
+from recprep.pipelines.stages.sampler.stage import writing_sampler
 from recprep.pipelines.stages.transform import TransformUnits
 from recprep.pipelines.stages.write.shards import writing_shards
 from recprep.schemas.errors import ConfigError
@@ -158,6 +159,6 @@ class WriteDataset(_Stage):
             folder = OutputFolder(self._output)
             with folder.claim(lambda: job.check_folder(folder, self._overwrite)):
                 job.begin(folder, self._overwrite)
-        *merges, last = writing_shards(job.job)
-        shards = examples | "Write shards" >> InTurn(job.job, [*merges, [*last, *checking_staged(job.job)]])
+        stages = ending_together(writing_sampler(job.job), writing_shards(job.job), [checking_staged(job.job)])
+        shards = examples | "Write shards" >> InTurn(job.job, stages)
         return shards | "Commit" >> Commit(job.job, self._output, self._overwrite, self._accept)

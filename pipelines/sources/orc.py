@@ -8,6 +8,7 @@ from pyarrow import orc
 from recprep.pipelines.sources.base import InputFile, Piece
 from recprep.pipelines.sources.detect import ORC
 from recprep.pipelines.sources.files.faults import DAMAGE, ignoring_damage
+from recprep.pipelines.sources.instants.orc_times import OrcTimes, orc_schema
 from recprep.pipelines.sources.sizes.orc_stripes import Stripes
 from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage, open_file, other_format
 from recprep.schemas.errors import DataError
@@ -20,7 +21,7 @@ _BYTES_A_ROW = 100  # A guess, for a file whose footer is lost.
 class OrcSource(TableSource):
     def schema(self, file: InputFile) -> pa.Schema:
         with open_file(file) as stream, ignoring_damage():
-            return orc.ORCFile(stream).schema
+            return orc_schema(orc.ORCFile(stream))
         return pa.schema([])
 
     def cut(self, file: InputFile, size: int) -> Sequence[Piece]:
@@ -41,20 +42,22 @@ class OrcSource(TableSource):
             left = file.size // _BYTES_A_ROW
             try:
                 reader = orc.ORCFile(stream)
-                if reader.schema.names == _TRANSACTIONAL:
+                schema = orc_schema(reader)
+                if schema.names == _TRANSACTIONAL:
                     raise DataError(
                         f"{file.path} belongs to a transactional Hive table, whose files also hold deleted rows. "
                         "Copy its current rows to an external table."
                     )
                 if not reader.nrows:  # Hive writes such files without columns.
                     return
-                columns = sorted({route[0] for route in matcher.match(file, reader.schema).values()})
-                columns, stripes = columns or reader.schema.names[:1], Stripes(reader, stream, file.path)
+                columns = sorted({route[0] for route in matcher.match(file, schema).values()})
+                times = OrcTimes(file.path, stream, reader, schema, columns)
+                columns, stripes = columns or schema.names[:1], Stripes(times.reader, stream, file.path)
                 left = sum(stripes.rows[piece.start : piece.stop])
                 for stripe in range(reader.nstripes)[piece.start : piece.stop]:
                     for batch in stripes.batches(stripe, columns):
                         batch.validate()
-                        yield Part(batch, row, file.size * len(batch) // reader.nrows)
+                        yield Part(times.corrected(batch, stripe), row, file.size * len(batch) // reader.nrows)
                         row, left = row + len(batch), left - len(batch)
             except DAMAGE as error:
                 if "out of range for nanosecond" in str(error):  # The file is sound, so its rest must not be skipped.

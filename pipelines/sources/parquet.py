@@ -12,6 +12,7 @@ from recprep.pipelines.sources.columns.nested import Route
 from recprep.pipelines.sources.columns.values import is_text
 from recprep.pipelines.sources.detect import PARQUET
 from recprep.pipelines.sources.files.faults import DAMAGE, ignoring_damage, require_damage
+from recprep.pipelines.sources.instants.int96 import int96_in_utc
 from recprep.pipelines.sources.sizes.parquet_batches import Batches, Leaf, is_small, plan_batches
 from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage, open_file, other_format
 from recprep.schemas.manifest import UnreadRest
@@ -74,6 +75,7 @@ class ParquetSource(TableSource):
             coded, leaves = frozenset(_coded_texts(reader.metadata, texts)), list[Leaf]()
             is_flat = not any(kind.num_fields or isinstance(kind, pa.BaseExtensionType) for kind in schema.types)
             readers, most_rows = {frozenset[str](): reader}, self.chunk_rows
+            in_utc = int96_in_utc(reader, self.fields.values())
             counts = _group_rows(reader.metadata)
             stop, row_bytes = sum(counts) if piece.stop is None else piece.stop, file.size / max(sum(counts), 1)
             for group, (row, end) in enumerate(itertools.pairwise([0, *itertools.accumulate(counts)])):
@@ -91,7 +93,7 @@ class ParquetSource(TableSource):
                         readers[plan.coded] = open_parquet(stream, metadata=reader.metadata, read_dictionary=plan.coded)
                     for batch in _batches(readers[plan.coded], group, columns, plan):
                         if row + len(batch) > start:
-                            kept = batch[max(start - row, 0) : end - row]
+                            kept = in_utc(batch)[max(start - row, 0) : end - row]
                             yield Part(kept, max(row, start), int(len(kept) * row_bytes))
                         row += len(batch)
                         if row >= end:

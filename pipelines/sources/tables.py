@@ -12,7 +12,8 @@ from recprep.pipelines.sources.base import CHUNK_BYTES, Chunk, InputFile, Origin
 from recprep.pipelines.sources.columns.conform import Entries, conform, conform_all
 from recprep.pipelines.sources.columns.nested import Route, find_routes, follow, leaves
 from recprep.pipelines.sources.columns.values import WrongType
-from recprep.pipelines.sources.files.faults import open_input, require_damage
+from recprep.pipelines.sources.files.faults import require_damage, watched
+from recprep.pipelines.sources.files.listed import open_as_listed
 from recprep.pipelines.sources.files.partitions import fill_from_folders
 from recprep.pipelines.sources.files.required import require_columns
 from recprep.pipelines.sources.sizes.arrays import BatchCutter
@@ -34,7 +35,7 @@ class Part(NamedTuple):
 @contextlib.contextmanager
 def open_file(file: InputFile) -> Iterator[Any]:
     """A file for Arrow's readers. A small one is fetched whole, which saves a round trip for each of its parts."""
-    with open_input(file.path) as stored:
+    with watched(open_as_listed(file), file.path) as stored:
         yield pa.BufferReader(stored.read()) if file.size <= _SMALL_FILE else pa.PythonFile(stored, "r")
 
 

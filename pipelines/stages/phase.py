@@ -52,6 +52,15 @@ def light(stages: Iterable[Stage]) -> list[Stage]:
     return [[replace(phase, is_light=True) for phase in phases] for phases in stages]
 
 
+def ending_together(*chains: Sequence[Stage]) -> list[Stage]:
+    """Independent chains of stages as one, in which their last stages share a barrier, and so on backwards."""
+    stages: list[list[Phase]] = [[] for _ in range(max(map(len, chains)))]
+    for own in chains:
+        for at, phases in enumerate(own, len(stages) - len(own)):
+            stages[at] += phases
+    return [*stages]
+
+
 @beam.ptransform_fn
 def Start(pipeline: beam.Pipeline, job: Job) -> beam.PCollection:
     """The one element that a chain of stages starts with. Dask runs a chain as wide as its first `Create`."""
@@ -131,9 +140,9 @@ def _tasks_of(job: Job, phases: Stage, counts: list[int]) -> Iterator[_Task]:
 
 def _list(_: Any, job: Any, phases: Any, keys: Any) -> Any:
     with job.attempt.task():
-        lists, pages = used_up.waiting(job.attempt)
+        lists, deletions = used_up.waiting(job.attempt)
         listed = _Listed([], lists)
-        yield from lanes.assign(job, phases[0].name, chain(pages, _tasks_of(job, phases, listed.counts)), keys)
+        yield from lanes.assign(job, phases[0].name, chain(deletions, _tasks_of(job, phases, listed.counts)), keys)
         yield from ((key, listed) for key in keys or [0])
 
 
@@ -146,7 +155,7 @@ def _work(assigned: Any, job: Any, phases: Any, is_lane: Any) -> Any:
         elif isinstance(task, _Task):
             _do(job, phases[task.phase], task)
         else:
-            used_up.delete_page(job.attempt, task)
+            used_up.delete(job.attempt, task)
 
     lanes.work_through(job, phases[0].name, assigned[1], is_lane, do)
     return told

@@ -9,6 +9,7 @@ import io
 import lzma
 import re
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import pyarrow as pa
@@ -72,10 +73,15 @@ class _Input(io.BufferedIOBase):
             raise self.fault from error
 
 
+def open_input(path: str) -> AbstractContextManager[io.BufferedIOBase]:
+    """`storage.open_read` for a decoder."""
+    return watched(storage.open_read(path), path)
+
+
 @contextlib.contextmanager
-def open_input(path: str) -> Iterator[io.BufferedIOBase]:
-    """`storage.open_read` for a decoder. A failure of the storage, of memory or of the decoder says what it was."""
-    with storage.open_read(path) as stored:
+def watched(stored: io.BufferedIOBase, path: str) -> Iterator[io.BufferedIOBase]:
+    """Within the block, a failure of the storage, of memory or of the decoder says what it was. It closes `stored`."""
+    with stored:
         stream = _Input(stored, path)
         try:
             yield stream
@@ -94,7 +100,7 @@ def open_input(path: str) -> Iterator[io.BufferedIOBase]:
 
 
 def require_damage(error: Exception) -> None:
-    """Raises `error` again, unless it shows that the file's bytes are wrong. `open_input` then explains it."""
+    """Raises `error` again, unless it shows that the file's bytes are wrong. `watched` then explains it."""
     is_storage = getattr(error, "errno", None) or _FROM_STREAM.search(str(error))
     if is_storage or isinstance(error, RecprepError) or _lacks_memory(error) or _unsupported(error):
         raise error

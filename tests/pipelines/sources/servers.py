@@ -22,12 +22,17 @@ _DEPENDENCY = """<dependency><groupId>{}</groupId><artifactId>{}</artifactId><ve
 <exclusions><exclusion><groupId>jdk.tools</groupId><artifactId>*</artifactId></exclusion></exclusions></dependency>"""
 
 
-def java(folder, *artifacts):
-    """The start of a command that runs a class of the artifacts."""
+def jars(folder, *artifacts):
+    """The class path of the artifacts."""
     (folder / "pom.xml").write_text(_POM.format("".join(_DEPENDENCY.format(*each.split(":")) for each in artifacts)))
     subprocess.run(["mvn", "-q", "-B", "dependency:build-classpath", "-Dmdep.outputFile=jars"], cwd=folder, check=True)
+    return (folder / "jars").read_text()
+
+
+def java(folder, *artifacts):
+    """The start of a command that runs a class of the artifacts."""
     options = ["-Xmx512m", "-XX:TieredStopAtLevel=1", "-Djava.net.preferIPv4Stack=true"]
-    return ["java", *options, "-cp", f"{folder}:{(folder / 'jars').read_text()}"]
+    return ["java", *options, "-cp", f"{folder}:{jars(folder, *artifacts)}"]
 
 
 def free_port():
@@ -59,12 +64,19 @@ class Server:
 
 
 def kafka_broker(folder):
-    port, controller = free_port(), free_port()
+    """Its `login_port` wants the user `me` with the password `right`."""
+    port, controller, login_port = free_port(), free_port(), free_port()
+    login = 'org.apache.kafka.common.security.plain.PlainLoginModule required user_me="right";'
+    listeners = {"PLAINTEXT": port, "CONTROLLER": controller, "SASL_PLAINTEXT": login_port}
     settings = {
         "process.roles": "broker,controller",
         "node.id": 1,
         "controller.quorum.voters": f"1@127.0.0.1:{controller}",
-        "listeners": f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}",
+        "listeners": ",".join(f"{name}://127.0.0.1:{number}" for name, number in listeners.items()),
+        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT",
+        "sasl.enabled.mechanisms": "PLAIN",
+        "listener.name.sasl_plaintext.plain.sasl.jaas.config": login,
+        "log.message.timestamp.after.max.ms": 2**62,
         "controller.listener.names": "CONTROLLER",
         "log.dirs": folder / "data",
         "log.retention.ms": -1,
@@ -77,7 +89,9 @@ def kafka_broker(folder):
     (config := folder / "server.properties").write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
     command = java(folder, "org.apache.kafka:kafka_2.13:4.4.0")
     subprocess.run([*command, "kafka.tools.StorageTool", "format", "-t", "A" * 21 + "w", "-c", config], check=True)
-    return Server([*command, "kafka.Kafka", config], folder, port)
+    server = Server([*command, "kafka.Kafka", config], folder, port)
+    server.login_port = login_port
+    return server
 
 
 def hive_metastore(folder):
@@ -97,7 +111,8 @@ def hive_metastore(folder):
     properties = (f"<property><name>{key}</name><value>{value}</value></property>" for key, value in settings.items())
     (folder / "metastore-site.xml").write_text(f"<configuration>{''.join(properties)}</configuration>")
     hadoop = (f"org.apache.hadoop:hadoop-{part}:3.3.5" for part in ("client-api", "client-runtime", "hdfs"))
-    command = java(folder, *hadoop, "org.apache.hive:hive-standalone-metastore-server:4.0.1")
+    # This is the last version that answers the Hive 2 client in Spark 3.5.
+    command = java(folder, *hadoop, "org.apache.hive:hive-standalone-metastore-server:4.0.0")
     return Server([*command, "org.apache.hadoop.hive.metastore.HiveMetaStore", "-p", str(port)], folder, port)
 
 
