@@ -198,8 +198,8 @@ def test_a_hive_table_takes_columns_from_its_folders(tmp_path):
 
 
 def test_a_long_tail_of_zeros_is_damage(tmp_path):
-    result = read(write(tmp_path / "a.csv", b"s\na\n" + bytes(MAX_ROW_BYTES + 5)), "s")
-    assert result.rows == [[b"a"]]
+    result = read(write(tmp_path / "a.csv", b"s\nabcdefgh\n" + bytes(MAX_ROW_BYTES + 5)), "s")
+    assert result.rows == [[b"abcdefgh"]]
     assert result.unread[0].reason.startswith("line 3: the file is damaged, and holds only zeros")
 
 

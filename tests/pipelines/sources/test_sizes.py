@@ -24,6 +24,7 @@ from recprep.pipelines.sources.sizes.limits import MAX_CELL_BYTES
 from recprep.pipelines.sources.tables import Matcher, TableSource
 from recprep.schemas.errors import DataError
 from recprep.schemas.inputs import Table
+from recprep.transforms.core.coded import Coded
 from tests.pipelines.sources import examples
 from tests.pipelines.sources.reading import declare, listed, read, write
 
@@ -269,3 +270,19 @@ def test_under_a_cap_on_memory(tmp_path):
     assert done.returncode == 0, done.stderr
     for line, (_, large, _, expected) in zip(done.stdout.splitlines(), cases, strict=True):
         assert re.match(expected, str(json.loads(line))), (large, line)
+
+
+def test_a_large_row_group_is_read_as_codes_with_the_same_values(tmp_path):
+    texts = [None if n % 7 == 0 else f"{n % 50}" for n in range(140_000)]
+    pq.write_table(pa.table({"s": texts, "n": texts, "l": texts}), tmp_path / "a", row_group_size=66_000)
+    source, file = source_of(tmp_path / "a", "s")
+    assert all(isinstance(chunk.held(["s"])["s"], Coded) for chunk in source.read([Piece(file)]))
+    assert read(tmp_path / "a", "s n:INT64 l:INT64:-1").rows == [
+        [text and text.encode(), text and int(text), text and [int(text)]] for text in texts
+    ]
+
+
+def test_a_large_orc_stripe_keeps_its_times(tmp_path, small_chunks):
+    times = pa.array(range(1_700_000_000_000, 1_700_000_000_000 + len(TEXTS)), pa.timestamp("ms"))
+    orc.write_table(pa.table({"s": TEXTS, "t": times}), tmp_path / "a", compression="zlib")
+    assert read(tmp_path / "a", "s t:TIME").columns == {"s": TEXTS, "t": times.cast(pa.int64()).to_pylist()}
