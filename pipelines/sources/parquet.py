@@ -1,7 +1,8 @@
 """Parquet. A piece is a range of rows."""
 
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -9,17 +10,15 @@ import pyarrow.parquet as pq
 
 from recprep.pipelines.sources.base import InputFile, Piece
 from recprep.pipelines.sources.columns.nested import Route
-from recprep.pipelines.sources.columns.values import is_text
 from recprep.pipelines.sources.detect import PARQUET
 from recprep.pipelines.sources.files.faults import DAMAGE, ignoring_damage, require_damage
 from recprep.pipelines.sources.instants.int96 import int96_in_utc
 from recprep.pipelines.sources.sizes.parquet_batches import Batches, Leaf, is_small, plan_batches
+from recprep.pipelines.sources.sizes.parquet_footer import TextSizes
 from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage, open_file, other_format
 from recprep.schemas.manifest import UnreadRest
 
 _FEWEST_PIECES = 4
-_FEWEST_CODED_ROWS = 65_536  # Smaller groups share a chunk, and merging their dictionaries costs more than it gains.
-_BYTES_A_CODE = 2
 _BYTES_A_ROW = 100  # A guess, for a file whose footer is lost.
 
 
@@ -71,8 +70,7 @@ class ParquetSource(TableSource):
                 yield damage(file, "the footer", error, file.size // _BYTES_A_ROW)
                 return
             columns = list(dict.fromkeys(_stored_path(schema, route) for route in matcher.match(file, schema).values()))
-            texts = {each.name for each in schema if is_text(each.type)}.intersection(columns)
-            coded, leaves = frozenset(_coded_texts(reader.metadata, texts)), list[Leaf]()
+            text_sizes, leaves = TextSizes(stream, reader.metadata), list[Leaf]()
             is_flat = not any(kind.num_fields or isinstance(kind, pa.BaseExtensionType) for kind in schema.types)
             readers, most_rows = {frozenset[str](): reader}, self.chunk_rows
             in_utc = int96_in_utc(reader, self.fields.values())
@@ -85,10 +83,10 @@ class ParquetSource(TableSource):
                 try:
                     place, stored = f"{file.path}, row {row + 1} or later", reader.metadata.row_group(group)
                     if is_flat and is_small(stored):
-                        plan = Batches(coded, most_rows)
+                        plan = Batches(frozenset(), most_rows)
                     else:
                         leaves = leaves or _leaves(reader, schema, columns)
-                        plan = plan_batches(stream, place, stored, leaves, coded, most_rows)
+                        plan = plan_batches(stream, place, stored, leaves, partial(text_sizes.of, group), most_rows)
                     if plan.coded not in readers:
                         readers[plan.coded] = open_parquet(stream, metadata=reader.metadata, read_dictionary=plan.coded)
                     for batch in _batches(readers[plan.coded], group, columns, plan):
@@ -127,23 +125,6 @@ def _can_be_coded(kind: pa.DataType) -> bool:
     if isinstance(kind, (pa.BaseExtensionType, pa.MapType)):
         return False
     return all(_can_be_coded(kind.field(index).type) for index in range(kind.num_fields))
-
-
-def _coded_texts(metadata: pq.FileMetaData, texts: Collection[str]) -> list[str]:
-    """Those of the columns of `texts` that, to judge by one row group, store a dictionary and codes alone.
-
-    Arrow would have to hash the values of any other.
-    """
-    group = metadata.row_group(0) if texts and metadata.num_row_groups else None
-    if not group or group.num_rows < _FEWEST_CODED_ROWS:
-        return []
-    coded = []
-    for column in map(group.column, range(group.num_columns)):
-        if column.physical_type == "BYTE_ARRAY" and column.has_dictionary_page and column.path_in_schema in texts:
-            dictionary_bytes = column.data_page_offset - column.dictionary_page_offset
-            if column.total_compressed_size - dictionary_bytes <= _BYTES_A_CODE * group.num_rows:
-                coded.append(column.path_in_schema)
-    return coded
 
 
 def _group_rows(metadata: pq.FileMetaData) -> list[int]:

@@ -13,10 +13,10 @@ def byte_at(data: np.ndarray, at: int) -> np.int64:
 
 @kernel
 def varint(data: np.ndarray, at: int) -> tuple[int, int]:
-    """The number at `at`, and its end."""
+    """The number at `at`, and its end. One of more than 56 bits comes out smaller."""
     value = shift = 0
-    while at < len(data) and shift < 56:
-        value, shift, at = value | (byte_at(data, at) & 127) << shift, shift + 7, at + 1
+    while at < len(data):
+        value, shift, at = value | (byte_at(data, at) & 127) << min(shift, 49), shift + 7, at + 1
         if data[at - 1] < 128:
             break
     return value, at

@@ -1,11 +1,11 @@
 """Where to end the batches of a Parquet row group.
 
-The footer gives only encoded sizes, and a dictionary, a run or a shared prefix may decode to thousands of times that.
-So a column is looked into as far as it takes to rule that out: not at all, at its dictionary, or page by page.
+A dictionary, a run or a shared prefix may decode to thousands of times its size. So a column is looked into as far as
+it takes to rule that out: at the footer, at its dictionary, or page by page.
 """
 
 import contextlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,7 +66,7 @@ class _Column:
         self.can_be_coded = leaf.can_be_coded
         self.is_text = stored.physical_type == "BYTE_ARRAY"
         self.width = max(self.leaf.length or 0, VALUE_BYTES)
-        self.is_coded = False
+        self.number, self.is_coded = leaf.number, False
         self.entry = 0
         """The longest entry of its dictionary, unless it is read as one."""
 
@@ -77,16 +77,22 @@ class _Column:
     def may_be_large(self) -> bool:
         """As far as the footer tells, a repeated text may be as long as all the column's pages."""
         pages = self.stored.total_uncompressed_size
-        if self.is_text and not self.is_coded and self.stored.num_values * pages > _UNSEEN_BYTES:
+        if self.is_text and self.stored.num_values * pages > _UNSEEN_BYTES:
             return pages > CHUNK_BYTES or _may_repeat(self.stored.encodings)
         return pages > CHUNK_BYTES
 
-    def growth(self) -> _Growth:
+    def growth(self, text_bytes: Callable[[int], int | None]) -> _Growth:
         stored, encodings, size = self.stored, self.stored.encodings, self.plain_bytes()
         if not (self.is_text or self.leaf.max_repetition_level):
             return _Growth(np.array([0, self.rows]), np.array([0, size]))
+        has_prefixes = "DELTA_BYTE_ARRAY" in encodings  # Arrow leaves those out of the size that it notes.
+        texts = text_bytes(self.number) if self.is_text and not has_prefixes else None
+        if texts is not None and texts <= _EVEN_BYTES:
+            size = stored.num_values * self.width + texts
+            if size <= _EVEN_BYTES or not self.leaf.max_repetition_level:
+                return _Growth(np.array([0, self.rows]), np.array([0, size]))
         with ignoring_damage(), contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
-            if self.is_text and not self.is_coded:
+            if self.is_text:
                 first = next(parquet_pages.pages(self.stream, stored), None)
                 if first and first.kind == DICTIONARY:
                     self._require_small(first)
@@ -95,7 +101,7 @@ class _Column:
             # Where the rows have few values, those of a batch are small enough, however the texts are spread.
             is_narrow = self.entry <= _LONG_ENTRY and not self.leaf.max_repetition_level
             is_narrow &= not self.is_text or stored.total_uncompressed_size <= _EVEN_BYTES
-            if "DELTA_BYTE_ARRAY" in encodings or not (is_narrow or size <= _EVEN_BYTES):
+            if has_prefixes or not (is_narrow or size <= _EVEN_BYTES):
                 return self._by_page()
         return _Growth(np.array([0, self.rows]), np.array([0, size]))
 
@@ -154,16 +160,13 @@ def plan_batches(
     place: str,
     group: pq.RowGroupMetaData,
     leaves: Sequence[Leaf],
-    coded: Collection[str],
+    text_bytes: Callable[[int], int | None],
     most_rows: int,
 ) -> Batches:
-    """`coded` are the columns that are read as dictionaries in any case."""
-    rows, columns = group.num_rows, []
-    for leaf in leaves:
-        columns.append(column := _Column(stream, place, rows, group.column(leaf.number), leaf))
-        column.is_coded = leaf.schema.path in coded
+    """`text_bytes` gives the decoded bytes of a column's texts by its number, if the footer has them."""
+    columns = [_Column(stream, place, group.num_rows, group.column(leaf.number), leaf) for leaf in leaves]
     are_large = sum(column.plain_bytes() for column in columns) > CHUNK_BYTES
-    growths = [column.growth() for column in columns if are_large or column.may_be_large()]
+    growths = [column.growth(text_bytes) for column in columns if are_large or column.may_be_large()]
     coded = frozenset(column.leaf.path for column in columns if column.is_coded)
     if not growths:
         return Batches(coded, most_rows)

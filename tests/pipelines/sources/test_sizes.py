@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 
+import duckdb
 import fastavro
 import h5py
 import numpy as np
@@ -21,10 +22,10 @@ from recprep.pipelines.sources import open_source, records, tables
 from recprep.pipelines.sources.base import Piece
 from recprep.pipelines.sources.sizes import arrays, limits, orc_stripes, parquet_batches
 from recprep.pipelines.sources.sizes.limits import MAX_CELL_BYTES
+from recprep.pipelines.sources.sizes.parquet_footer import TextSizes
 from recprep.pipelines.sources.tables import Matcher, TableSource
 from recprep.schemas.errors import DataError
 from recprep.schemas.inputs import Table
-from recprep.transforms.core.coded import Coded
 from tests.pipelines.sources import examples
 from tests.pipelines.sources.reading import declare, listed, read, write
 
@@ -272,14 +273,23 @@ def test_under_a_cap_on_memory(tmp_path):
         assert re.match(expected, str(json.loads(line))), (large, line)
 
 
-def test_a_large_row_group_is_read_as_codes_with_the_same_values(tmp_path):
-    texts = [None if n % 7 == 0 else f"{n % 50}" for n in range(140_000)]
-    pq.write_table(pa.table({"s": texts, "n": texts, "l": texts}), tmp_path / "a", row_group_size=66_000)
+def test_the_footer_gives_the_bytes_of_text(tmp_path):
+    columns = {f"n{n}": np.arange(len(TEXTS)) / 3 for n in range(15)} | {"s": TEXTS, "l": TEXT_LISTS}
+    pq.write_table(pa.table(columns), tmp_path / "a", row_group_size=600, write_page_index=True)
+    with pa.OSFile(str(tmp_path / "a")) as stream:
+        sizes = TextSizes(stream, pq.read_metadata(stream))
+        for group, start in enumerate(range(0, len(TEXTS), 600)):
+            texts, lists = TEXTS[start : start + 600], TEXT_LISTS[start : start + 600]
+            expected = [None, len(b"".join(texts)), len(b"".join(map(b"".join, lists)))]
+            assert [sizes.of(group, column) for column in (14, 15, 16)] == expected
+
+
+def test_a_dictionary_from_a_writer_that_notes_no_sizes(tmp_path, small_chunks):
+    texts = "case when range < 9000 then 'a' else repeat(chr(65 + (range % 5)::int), 2000) end"
+    duckdb.sql(f"copy (select {texts} as s from range(10500)) to '{tmp_path}/a' (format parquet)")
     source, file = source_of(tmp_path / "a", "s")
-    assert all(isinstance(chunk.held(["s"])["s"], Coded) for chunk in source.read([Piece(file)]))
-    assert read(tmp_path / "a", "s n:INT64 l:INT64:-1").rows == [
-        [text and text.encode(), text and int(text), text and [int(text)]] for text in texts
-    ]
+    assert all(part.batch.nbytes <= BUDGET for part in source.parts(Piece(file), Matcher(source.fields)))
+    assert read(tmp_path / "a", "s").columns["s"] == TEXTS
 
 
 def test_a_large_orc_stripe_keeps_its_times(tmp_path, small_chunks):
