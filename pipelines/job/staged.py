@@ -25,7 +25,7 @@ def staged_checksums(job: Job, files: Mapping[str, str]) -> dict[str, tuple[int,
     """`files` gives the path of each staged file by its name in the dataset."""
     by_task = dict(result_of(job, _name(job)).by_task) if _has_phase(job) else {}
     unchecked = [task for task in job.staged_records() if task not in by_task]
-    found = {}
+    found: dict[str, tuple[int, int]] = {}
     for checksums in (*by_task.values(), *storage.each_brief(job.checked_staged, unchecked)):
         found |= checksums
     found |= checksums_of({name: path for name, path in files.items() if name not in found})

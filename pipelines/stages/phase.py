@@ -9,6 +9,7 @@ reads one record for each crew.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -33,14 +34,21 @@ class Phase:
     """Once it has run, `result_of(job, name)` is what `finish` returned."""
 
     name: str
-    tasks: Callable[[Job], Iterable[Any]]
-    """They must be the same each time."""
-    work: Callable[[Job, Any], Sum | None]
+    tasks: Callable[..., Iterable[Any]]
+    """Takes the job. They must be the same each time."""
+    work: Callable[..., Sum | None]
+    """Takes the job and a task."""
     result: type[Sum] = Sum
     """What `work` returns. The results are added up in the order of the tasks."""
-    finish: Callable[[Job, Any], BaseModel | None] = lambda job, total: total
+    finish: Callable[..., BaseModel | None] = lambda job, total: total
+    """Takes the job and the total of the results."""
     is_light: bool = False
     """Whether it is known to have so little work that one task can do it all, and no barrier is needed."""
+
+    def given(self, *arguments: Any) -> "Phase":
+        """For functions that take these `arguments` before the job."""
+        tasks, work = partial(self.tasks, *arguments), partial(self.work, *arguments)
+        return replace(self, tasks=tasks, work=work, finish=partial(self.finish, *arguments))
 
 
 Stage = Sequence[Phase]
@@ -142,7 +150,9 @@ def _list(_: Any, job: Any, phases: Any, keys: Any) -> Any:
     with job.attempt.task():
         lists, deletions = used_up.waiting(job.attempt)
         listed = _Listed([], lists)
-        yield from lanes.assign(job, phases[0].name, chain(deletions, _tasks_of(job, phases, listed.counts)), keys)
+        # A second try of this task may find other deletions, and must still give each task to the same lane.
+        for tasks in (deletions, _tasks_of(job, phases, listed.counts)):
+            yield from lanes.assign(job, phases[0].name, tasks, keys)
         yield from ((key, listed) for key in keys or [0])
 
 

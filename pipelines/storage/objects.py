@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import Any, BinaryIO, NamedTuple, TypeVar, cast
 
 from recprep.pipelines.storage.base import CONNECTIONS, File
@@ -104,8 +105,7 @@ class ObjectStore(abc.ABC):
         with ThreadPoolExecutor(CONNECTIONS) as threads:
             while level := sorted(filter(descend, set(folders))):
                 folders = []
-                for files in threads.map(list, [self._files(each, folders) for each in level]):
-                    yield from files
+                yield from chain(*threads.map(list, [self._files(each, folders) for each in level]))
 
     def _files(self, folder: str, folders: list[str] | None) -> Iterator[File]:
         """With `folders`, it adds the sub-folders to those instead of listing their files."""

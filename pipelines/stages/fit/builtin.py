@@ -52,9 +52,8 @@ class Included(NamedTuple):
 
 def fitting_pass(job: Job, number: int) -> list[Stage]:
     name, summaries = pass_name(number), f"{pass_name(number)}-summaries"
-    tasks, work, finish = (partial(step, number) for step in (_units, _summarize, _gather))
     return [
-        [Phase(summaries, tasks, work, Summaries, finish)],
+        [Phase(summaries, _units, _summarize, Summaries, _gather).given(number)],
         *regrouping(job, summaries, name, _parts, partial(_merge, number), Candidates, partial(plan_files, number)),
         *finishing(job, number),
     ]

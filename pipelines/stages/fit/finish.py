@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,11 +51,9 @@ class FilePlan(BaseModel):
 def finishing(job: Job, number: int) -> list[Stage]:
     """Only a very large job has so many candidates that they are thinned first."""
     name, rounds = pass_name(number), rounds_of(job)
-    thinning = Phase(
-        f"{name}-thinned", partial(_bundles, number), partial(_thin, number), Candidates, partial(_thinned, number)
-    )
-    tasks, work, finish = (partial(step, number) for step in (_files, _write, _check))
-    return [[thinning] if rounds > 1 else [], [Phase(f"{name}-files", tasks, work, Sum, finish, is_light=not rounds)]]
+    thinning = Phase(f"{name}-thinned", _bundles, _thin, Candidates, _thinned).given(number)
+    writing = Phase(f"{name}-files", _files, _write, Sum, _check, is_light=not rounds).given(number)
+    return [[thinning], [writing]] if rounds > 1 else [[writing]]
 
 
 def candidates_of(path: str, merged: Mapping[int, tuple[Analyzer, pa.RecordBatch]]) -> Candidates:

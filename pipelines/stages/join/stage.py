@@ -1,7 +1,5 @@
 """The joins of a job as stages. A log's rounds begin once the tables that it joins are published."""
 
-from functools import partial
-
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.stages.join import answer, send
 from recprep.pipelines.stages.join.results import Sent, may_need_sorting, sent, swept
@@ -27,13 +25,11 @@ def joining(job: Job) -> list[Stage]:
 def _stages_of(job: Job, log: Log) -> list[Stage]:
     stages: list[Stage] = []
     for number, groupings in enumerate(log.rounds):
-        tasks, work, finish = (
-            partial(step, log.name, number) for step in (answer.list_parts, answer.answer_part, answer.gather)
-        )
+        answering = Phase(swept(log, number), answer.list_parts, answer.answer_part, answer.Swept, answer.gather)
         own = [
             [_sending(log, number)],
             *merging(job, sent(log, number)),
-            [Phase(swept(log, number), tasks, work, answer.Swept, finish)],
+            [answering.given(log.name, number)],
             *merging(job, swept(log, number)),
         ]
         has_work = any(may_need_sorting(job, grouping) for grouping in groupings)
@@ -42,5 +38,4 @@ def _stages_of(job: Job, log: Log) -> list[Stage]:
 
 
 def _sending(log: Log, number: int) -> Phase:
-    tasks, work, finish = (partial(step, log.name, number) for step in (send.list_units, send.send_unit, send.gather))
-    return Phase(sent(log, number), tasks, work, Sent, finish)
+    return Phase(sent(log, number), send.list_units, send.send_unit, Sent, send.gather).given(log.name, number)

@@ -195,7 +195,7 @@ def staged_chunks(job: Job, unit: Unit) -> Iterator[Chunk]:
         for rows in (batch[start : start + most] for start in range(0, len(batch), most)):
             if group == _BY_ORIGIN:
                 file, ordinal = np.divmod(rows[SUBORDER].to_numpy(), 1 << ORDINAL_BITS)
-                origins = Origins(files, file, ordinal, rows[_PLACE].to_numpy(), read.counted_in[keys.low])
+                origins = Origins(files, file, ordinal, rows[_PLACE].to_numpy(), read.counted_in[keys.low or 0])
             else:
                 hashes = rows[ORDER].to_numpy()
                 origins = Origins(files, np.zeros(len(rows), int), hashes, hashes, "key hash")

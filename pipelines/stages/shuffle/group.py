@@ -31,11 +31,11 @@ class Group(Sum):
         group = cls()
         for run in found:
             histogram = run.counts().tolist() if run.histogram else []
-            layers = [[replace(run, histogram="")]]
+            layers: list[list[Run | Page]] = [[replace(run, histogram="")]]
             group.add(cls.model_construct(layers=layers, histogram=histogram, rows=run.rows, bytes=run.bytes))
         return group
 
-    def add(self, later: Self) -> None:
+    def add(self, later: "Group") -> None:
         if later.histogram:
             self.histogram = np.add(later.histogram, self.histogram or 0).tolist()
             self.layers += later.layers

@@ -55,11 +55,8 @@ def regrouping(
 
 def merging(job: Job, source: str) -> list[Stage]:
     """The rounds over the groups that the phase `source` finished with. `merged_groups` gives the outcome."""
-    stages: list[Stage] = []
-    for done, name in enumerate(_phases(job, source)[1:]):
-        tasks, work, finish = (partial(step, source, done) for step in (_list_merges, _merge, _gather))
-        stages.append([Phase(name, tasks, work, Merged, finish)])
-    return stages
+    rounds = enumerate(_phases(job, source)[1:])
+    return [[Phase(name, _list_merges, _merge, Merged, _gather).given(source, done)] for done, name in rounds]
 
 
 def merged_groups(job: Job, source: str) -> dict[str, Group]:
