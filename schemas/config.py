@@ -61,7 +61,7 @@ class Splits(Section):
         return list(self.fractions or self.until or self.files or ())
 
 
-class Groups(Section):
+class GroupBy(Section):
     by: Names = Field(min_length=1, description="The fields that are equal in the rows of a group, such as a request.")
     size: int | None = Field(None, ge=2, le=100_000, description="Store a group as one row, of so many candidates.")
 
@@ -89,7 +89,7 @@ class Config(ReaderDefaults):
     tables: dict[Name, JoinedTable] = Field({}, description="Further inputs by name, for `joins` and `tasks`.")
     joins: list[Join] = Field([], description="What each row takes from a table, or from the input's earlier rows.")
     sessions: Sessions | None = Field(None, description="Write a row for each session, with lists for its fields.")
-    groups: Groups | None = Field(None, description="Keep the rows of a group together, for a listwise loss.")
+    groups: GroupBy | None = Field(None, description="Keep the rows of a group together, for a listwise loss.")
     keep_state: bool = Field(False, description="Store what joins and sessions need for `--continue-from` to go on.")
     max_lateness: Duration = Field(
         86_400_000, description="With `keep_state`: how far behind the run before a row may be; later ones are bad."

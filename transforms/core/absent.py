@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from recprep.schemas.features import Field, Scalar
 from recprep.transforms.core.column import Column, Literals, Operation, derive
 from recprep.transforms.core.maths import Array, Maths
-from recprep.transforms.core.stack import Marks, Stack, as_held, either, equals
+from recprep.transforms.core.stack import Marks, Stack, as_held, either, equals, marker
 from recprep.transforms.core.step import Operands
 from recprep.transforms.core.types import ColumnType
 
@@ -105,6 +105,23 @@ class FillAbsent(Replacing):
 
     def unfilled(self, column: Column) -> Sequence[Column]:
         return column.inputs[0].unfilled
+
+    def definition(self) -> None:
+        return None
+
+
+@dataclass(frozen=True)
+class MarkAbsent(Replacing):
+    """Stores what is still absent as its dtype's marker. A bool becomes an int64, which has room for one."""
+
+    name = "markers"
+
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return replace(first, dtype="int64") if first.dtype == "bool" else first
+
+    def compute(self, operands: Operands) -> Stack:
+        first = operands.first
+        return operands.result(first.stack._replace(values=first.numbers).filled(operands.xp, marker(first.type.dtype)))
 
     def definition(self) -> None:
         return None

@@ -116,6 +116,10 @@ class Operation(abc.ABC):
         """The columns of the same row that bear on its value."""
         return column.inputs
 
+    def kept_inputs(self, column: "Column") -> Sequence["Column"]:
+        """The inputs whose very values it gives. An id that is erased from one of them is erased from its result."""
+        return column.inputs[:1] if self.keeps_values else ()
+
     def constants(self, column: "Column") -> Sequence[Scalar]:
         """The values of its own that it may put among its input's."""
         return ()
@@ -193,8 +197,12 @@ class Column:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Column) or self._hash != other._hash:
             return False
+        if self is other or vars(self).get("_equal") is other:
+            return True
         same_operation = self.operation.identity == other.operation.identity
-        return self is other or (same_operation and (self.inputs, self.entry) == (other.inputs, other.entry))
+        if is_equal := same_operation and (self.inputs, self.entry) == (other.inputs, other.entry):
+            vars(self)["_equal"] = other  # Otherwise an ancestor is compared once for each way that leads to it.
+        return is_equal
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process hashes strings in another way, so it must work out the hash itself."""

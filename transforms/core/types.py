@@ -10,7 +10,7 @@ from recprep.schemas.times import Clock
 class ColumnType(Feature):
     """A stored type, and what else operations must know of the values.
 
-    A float64 is a float at the precision of the logs, which only conditions see.
+    A float64 is a float at the precision of the logs, which only conditions see, or a step of an expression.
     """
 
     clock: Clock | None = None

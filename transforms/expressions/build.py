@@ -7,10 +7,21 @@ from collections.abc import Callable, Sequence
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import Scalar
 from recprep.schemas.names import suggest
+from recprep.transforms.core.ancestry import ancestors
 from recprep.transforms.core.column import Column, derive
-from recprep.transforms.core.on_arrow import evaluate
 from recprep.transforms.core.stack import text_fingerprint
-from recprep.transforms.expressions.entrywise import EXACT, Calculate, Choose, Compare, CompareTexts, Entrywise, Logic
+from recprep.transforms.expressions.entrywise import (
+    EXACT,
+    OF_LIBRARIES,
+    ROUND,
+    Calculate,
+    Choose,
+    Compare,
+    CompareTexts,
+    Entrywise,
+    Logic,
+    of_constants,
+)
 from recprep.transforms.expressions.syntax import Expression, name_of
 from recprep.transforms.expressions.totals import Length, Total
 
@@ -20,7 +31,7 @@ _ARITHMETIC = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Floo
 _COMPARISONS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 _OF_LISTS = ("len", "count", "sum", "mean", "dot")
 _FUNCTIONS = {**dict.fromkeys(("abs", "log", "exp", "sqrt", *_OF_LISTS), 1), "dot": 2, "min": 2, "max": 2}
-"""With the number of their arguments. `min` and `max` may have more."""
+"""Each function has the number of its arguments. `min` and `max` may have more."""
 
 
 def build_expression(expression: Expression, name: str, column_of: Callable[[str], Column]) -> Column:
@@ -28,16 +39,31 @@ def build_expression(expression: Expression, name: str, column_of: Callable[[str
     found = _Builder(expression, name, column_of).term(expression.tree)
     if not isinstance(found, Column):
         raise expression.mistake(expression.tree, "it uses no field, so it would be the same in every row")
-    return found
+    return _rounded(found)
+
+
+def _rounded(column: Column) -> Column:
+    return derive(Calculate(ROUND, (None,), "float32"), column) if column.type.dtype == "float64" else column
 
 
 class _Builder:
     def __init__(self, expression: Expression, name: str, column_of: Callable[[str], Column]) -> None:
         self._expression, self._name, self._column_of = expression, name, column_of
+        self._built: dict[ast.expr, Term] = {}
+        """The middle of `a < b < c` is used twice, and built once."""
+        self._fields: set[Column] = set()
 
     def term(self, node: ast.expr) -> Term:
+        if node not in self._built:
+            self._built[node] = self._checked(node)
+        return self._built[node]
+
+    def _checked(self, node: ast.expr) -> Term:
         try:
-            return self._column_of(name) if (name := name_of(node)) else self._term(node)
+            if name := name_of(node):
+                self._fields.add(field := self._column_of(name))
+                return field
+            return self._term(node)
         except ConfigError:
             raise
         except ValueError as error:
@@ -73,15 +99,16 @@ class _Builder:
         arguments = [None if isinstance(each, Column) else each for each in terms]
         if columns := [each for each in terms if isinstance(each, Column)]:
             return derive(kind(op, tuple(arguments), dtype), *columns, name=self._name)
-        ((value,),) = evaluate(kind(op, (None, *arguments[1:]), dtype), [[terms[0]]])
-        if value is None:
+        if (value := of_constants(kind(op, tuple(arguments), dtype))) is None:
             raise ValueError("this has no value")
         return value
 
     def _calculate(self, op: str, terms: Sequence[Term]) -> Term:
         _require_numbers(op, terms)
-        is_exact = op in EXACT and "float32" not in map(_dtype, terms)
-        return self._apply(Calculate, op, terms, "int64" if is_exact else "float32")
+        if op in EXACT and not any("float" in _dtype(each) for each in terms):
+            return self._apply(Calculate, op, terms, "int64")
+        is_rounded = op in OF_LIBRARIES and any(isinstance(each, Column) for each in terms)
+        return self._apply(Calculate, op, terms, "float32" if is_rounded else "float64")
 
     def _logic(self, op: str, terms: Sequence[Term]) -> Term:
         _require_numbers(op, terms)
@@ -89,10 +116,10 @@ class _Builder:
 
     def _choose(self, condition: Term, *choices: Term) -> Term:
         _require_numbers("if", [condition])
-        dtypes = set(map(_dtype, choices))
+        dtypes = {_dtype(each).replace("float32", "float64") for each in choices}
         if "bytes" in dtypes and len(dtypes) > 1:
             raise ValueError("one choice is a text, and the other a number")
-        dtype = next(each for each in ("bytes", "float32", "int64", "bool") if each in dtypes)
+        dtype = next(each for each in ("bytes", "float64", "int64", "bool") if each in dtypes)
         return self._apply(Choose, "if", [condition, *choices], dtype)
 
     def _compare(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Term:
@@ -118,13 +145,20 @@ class _Builder:
         clock = next((each.type.clock for each in terms if isinstance(each, Column) and each.type.clock), None)
         terms = [clock.parse(each.decode()) if clock and isinstance(each, bytes) else each for each in terms]
         if "bytes" not in (dtypes := set(map(_dtype, terms))):
-            return self._apply(Compare, op, terms, "bool")
+            return self._apply(Compare, op, list(map(self._as_compared, terms)), "bool")
         if len(dtypes) > 1:
             raise ValueError("a text is compared with a number, which it never equals")
         if op not in ("==", "!=", "in"):
             raise ValueError(f"`{op}` needs numbers or times, and not texts")
         prints = [text_fingerprint(each) if isinstance(each, bytes) else each for each in terms]
         return self._apply(CompareTexts, op, prints, "bool")
+
+    def _as_compared(self, term: Term) -> Term:
+        """What is made of a float32 is no more exact than that, so `price * 100 == 70` holds for a price of 0.7."""
+        if not isinstance(term, Column):
+            return term
+        parts = ancestors([term], lambda each: () if each in self._fields else each.inputs)
+        return _rounded(term) if any(each.type.dtype == "float32" for each in parts) else term
 
     def _call(self, function: str, arguments: Sequence[ast.expr]) -> Term:
         if function not in _FUNCTIONS:
@@ -147,7 +181,7 @@ class _Builder:
 def _dtype(term: Term) -> str:
     if isinstance(term, Column):
         return term.type.dtype
-    return {bool: "bool", int: "int64", float: "float32", bytes: "bytes"}[type(term)]
+    return {bool: "bool", int: "int64", float: "float64", bytes: "bytes"}[type(term)]
 
 
 def _require_numbers(op: str, terms: Sequence[Term]) -> None:

@@ -11,13 +11,30 @@ import numpy as np
 
 from recprep.schemas.features import Scalar
 from recprep.transforms.core import hashing
-from recprep.transforms.core.column import Literals, Operation
+from recprep.transforms.core.column import Column, Literals, Operation
 from recprep.transforms.core.maths import TEXT, Array, Maths
+from recprep.transforms.core.maths.arrays import NumPyMaths
 from recprep.transforms.core.stack import Marks, Stack, as_held, either, zero
 from recprep.transforms.core.step import Operand, Operands
 from recprep.transforms.core.types import ColumnType
 
 Formula = Callable[..., Array]
+
+
+def _divide(xp: Maths, dividend: Array, divisor: Array) -> Array:
+    """The graph optimizer would turn a division by a constant into a product, so the divisor is never a constant."""
+    gaps = xp.unless_empty(xp.isnan(dividend))
+    return dividend / (divisor if gaps is None else xp.where(gaps, dividend, divisor))
+
+
+def as_final(xp: Maths, floats: Array, absent: Marks) -> tuple[Array, Marks]:
+    """Gives floats, and which are absent or not finite.
+
+    The choice between each and 0 keeps the graph optimizer from regrouping the arithmetic before and after it.
+    """
+    endless = xp.unless_empty(~xp.isfinite(floats))
+    return xp.replace(floats, endless, 0), either(absent, endless)
+
 
 EXACT: dict[str, Formula] = {
     "+": lambda xp, a, b: a + b,
@@ -30,11 +47,15 @@ EXACT: dict[str, Formula] = {
     "max": lambda xp, *all_: functools.reduce(xp.maximum, all_),
 }
 """These make integers of integers."""
+OF_LIBRARIES = ("**", "log", "exp")
+"""The two backends may differ in the last bit of a float64 for these, so their results are rounded to float32."""
+ROUND = "round"
 _OF_FLOATS: dict[str, Formula] = EXACT | {
     # The two backends' own `//` and `%` differ for floats.
-    "//": lambda xp, a, b: xp.floor(a / b),
-    "%": lambda xp, a, b: a - b * xp.floor(a / b),
-    "/": lambda xp, a, b: a / b,
+    "//": lambda xp, a, b: xp.floor(_divide(xp, a, b)),
+    "%": lambda xp, a, b: a - b * xp.floor(_divide(xp, a, b)),
+    "/": _divide,
+    ROUND: lambda xp, a: a,
     "**": lambda xp, a, b: a**b,
     "log": lambda xp, a: xp.log(a),
     "exp": lambda xp, a: xp.exp(a),
@@ -53,7 +74,7 @@ class Entrywise(Operation):
     arguments: tuple[Scalar | None, ...]
     """Each is a constant, or None for the next of the column's inputs."""
     dtype: Any
-    """That of the result."""
+    """The result's dtype. A float is a float64 until the expression's end."""
 
     @abc.abstractmethod
     def apply(self, xp: Maths, arguments: Sequence["Argument"]) -> tuple[Array, Marks]:
@@ -87,13 +108,20 @@ class Argument:
     values: Array
     absent: Marks
     dtype: str
-    """For a float constant, float64."""
 
     def numbers(self, xp: Maths, dtype: str) -> Array:
         return xp.astype(xp.flushed(self.values) if self.dtype == "float32" else self.values, dtype)
 
     def truths(self, xp: Maths) -> Array:
         return self.values if self.dtype == "bool" else self.numbers(xp, "float64") != 0
+
+
+def of_constants(operation: Entrywise) -> Scalar | None:
+    """What an operation without inputs gives. None stands for a missing value."""
+    arguments = [_constant(NumPyMaths, each) for each in operation.arguments if each is not None]
+    with np.errstate(all="ignore"):
+        values, absent = operation.apply(NumPyMaths, arguments)
+    return None if absent is not None and absent.any() else values.item()
 
 
 def _constant(xp: Maths, value: Scalar) -> Argument:
@@ -104,7 +132,7 @@ def _constant(xp: Maths, value: Scalar) -> Argument:
 
 
 def _aligned(xp: Maths, operand: Operand, shape: Operand) -> tuple[Array, Marks]:
-    """With a value for each entry of `shape`'s lists. A list of another length has only missing ones."""
+    """Gives the operand a value for each entry of `shape`'s lists. A list of another length has only missing ones."""
     stack, splits = operand.stack._replace(absent=operand.lacks_value()), shape.stack.splits
     if splits is None or operand is shape:
         return stack.values, stack.absent
@@ -131,15 +159,22 @@ def _any_absent(arguments: Sequence[Argument]) -> Marks:
 
 
 class Calculate(Entrywise):
-    """Floats are computed in float64 and rounded once. A result that its type cannot hold is missing."""
+    """Floats are computed in float64. A result that its type cannot hold is missing."""
 
     name = "calculate"
+
+    def kept_inputs(self, column: Column) -> Sequence[Column]:
+        return column.inputs if self.op in ("min", "max") and self.dtype == "int64" else ()
+
+    def constants(self, column: Column) -> Sequence[Scalar]:
+        return [each for each in self.arguments if each is not None]
 
     def apply(self, xp: Maths, arguments: Sequence[Argument]) -> tuple[Array, Marks]:
         floats = _OF_FLOATS[self.op](xp, *(each.numbers(xp, "float64") for each in arguments))
         if self.dtype == "float32":
-            rounded = xp.flushed(xp.astype(floats, "float32"))
-            return rounded, either(_any_absent(arguments), ~xp.isfinite(rounded))
+            floats = xp.flushed(xp.astype(floats, "float32"))
+        if self.dtype != "int64":
+            return as_final(xp, floats, _any_absent(arguments))
         integers = [each.numbers(xp, "int64") for each in arguments]
         lacking = either(_any_absent(arguments), ~xp.isfinite(floats), xp.abs(floats) >= _BEYOND_INT64)
         if self.op in ("//", "%"):  # TensorFlow fails on a division by 0, and the processor on one that overflows.
@@ -148,7 +183,7 @@ class Calculate(Entrywise):
 
 
 class Compare(Entrywise):
-    """A constant is rounded to float32 to meet one, so that 0.7 in the data equals 0.7 in the config."""
+    """A float64 is rounded to float32 to meet one, so that 0.7 in the data equals 0.7 in the config."""
 
     name = "compare"
 
@@ -192,6 +227,12 @@ class Choose(Entrywise):
     """`a if c else b`, of `c`, `a` and `b`. The value that is not chosen may be missing."""
 
     name = "choose"
+
+    def kept_inputs(self, column: Column) -> Sequence[Column]:
+        return column.inputs[1:] if self.arguments[0] is None else column.inputs
+
+    def constants(self, column: Column) -> Sequence[Scalar]:
+        return [each for each in self.arguments[1:] if each is not None]
 
     def apply(self, xp: Maths, arguments: Sequence[Argument]) -> tuple[Array, Marks]:
         condition, *choices = arguments

@@ -1,6 +1,7 @@
 """An expression's text as a tree. Python's parser reads it, and nothing ever evaluates it."""
 
 import ast
+import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,14 +10,15 @@ from recprep.schemas.errors import ConfigError
 
 MAX_CHARACTERS, MAX_DEPTH = 2000, 40
 _SHOWN = 60
+_TEXT_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|#.*""")
 
 
 @dataclass(frozen=True)
 class Expression:
     key: str
-    """Its place in the config."""
+    """The expression's place in the config."""
     text: str
-    """On one line."""
+    """The expression on one line, without its comments."""
     tree: ast.expr
 
     @classmethod
@@ -25,9 +27,9 @@ class Expression:
         >>> Expression.parse("k", "price / meta.mean + field('a b')").names
         ['price', 'meta.mean', 'a b']
         """
-        text = " ".join(written.splitlines()).strip()
-        if len(text) > MAX_CHARACTERS:
-            raise ConfigError(f"{key}: it has {len(text):,} characters, and may have {MAX_CHARACTERS:,}")
+        if (length := len(written.strip())) > MAX_CHARACTERS:
+            raise ConfigError(f"{key}: it has {length:,} characters, and may have {MAX_CHARACTERS:,}")
+        text = " ".join(_TEXT_OR_COMMENT.sub(r"\1", written).splitlines()).strip()
         too_deep = ConfigError(f"{key}: it is nested more than {MAX_DEPTH} deep; give a part of it a name of its own")
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -47,7 +49,7 @@ class Expression:
 
     @property
     def names(self) -> list[str]:
-        """Those of the fields that it uses."""
+        """The names of the fields that the expression uses."""
         return list(dict.fromkeys(_names(self.tree)))
 
     def mistake(self, node: ast.expr, problem: str) -> ConfigError:

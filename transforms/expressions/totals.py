@@ -9,6 +9,7 @@ from recprep.transforms.core.maths import Array, Maths
 from recprep.transforms.core.stack import Stack
 from recprep.transforms.core.step import Operand, Operands
 from recprep.transforms.core.types import INTEGER, ColumnType
+from recprep.transforms.expressions.entrywise import as_final
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,14 @@ class Total(Operation):
     whole: bool = False
 
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
-        is_exact = self.op == "count" or (self.op == "sum" and first.dtype != "float32")
-        return INTEGER if is_exact else ColumnType("float32")
+        is_exact = self.op == "count" or (self.op == "sum" and "float" not in first.dtype)
+        return INTEGER if is_exact else ColumnType("float64")
 
     def compute(self, operands: Operands) -> Stack:
         xp, first = operands.xp, operands.first
         splits, lacking = _splits(xp, first), xp.reshape(first.spelt_out(first.lacks_value()), [-1])
-        values = xp.replace(xp.reshape(xp.flushed(first.values) if first.is_float else first.numbers, [-1]), lacking, 0)
+        numbers = xp.flushed(first.values) if first.type.dtype == "float32" else first.numbers
+        values = xp.replace(xp.reshape(numbers, [-1]), lacking, 0)
         lengths, gaps = splits[1:] - splits[:-1], _exact_sums(xp, lacking, splits)
         absent = gaps > 0 if self.whole else xp.nowhere(gaps)
         if self.op == "count" or (self.op == "sum" and not first.is_float):
@@ -56,15 +58,13 @@ class Total(Operation):
             sums = xp.sums(
                 xp.astype(values, "float64"), xp.repeat(xp.arange(xp.size(lengths)), lengths), xp.size(lengths)
             )
-            totals = xp.flushed(
-                xp.astype(sums / xp.astype(lengths - gaps, "float64") if self.op == "mean" else sums, "float32")
-            )
-            absent = absent | ~xp.isfinite(totals)
+            totals = sums / xp.astype(lengths - gaps, "float64") if self.op == "mean" else sums
+            totals, absent = as_final(xp, totals, absent)
         return Stack(totals[None, :, None], absent[None, :, None])
 
 
 def _splits(xp: Maths, operand: Operand) -> Array:
-    """A vector's too."""
+    """Gives each row's first entry and then the end, of a list or of a vector."""
     if operand.stack.splits is not None:
         return operand.stack.splits
     return xp.arange(xp.size(operand.values) // operand.type.length + 1) * operand.type.length

@@ -68,6 +68,12 @@ class Chains:
         """The names that chains start from, or that their expressions use."""
         return [*self.starts.values(), *(name for each in self.expressions.values() for name in each.names)]
 
+    @property
+    def included_tables(self) -> dict[str, str]:
+        """The tables whose keys a link's statistic takes too, each by its place in the config."""
+        found = ((name, link.included_table) for name, links in self.links.items() for link in links)
+        return {f"{KEY}.{name}: include": table for name, table in found if table}
+
     def _start(self, name: str) -> Column:
         if expression := self.expressions.get(name):
             return build_expression(expression, name, partial(self._named, f"{name}.expression"))

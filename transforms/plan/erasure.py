@@ -19,6 +19,7 @@ class Erasure:
 
     def __init__(self, logs: Iterable[Declared]) -> None:
         self._excluded: dict[Column, set[Scalar]] = defaultdict(set)
+        self._found: dict[tuple[Column, bool, bool], frozenset[Scalar]] = {}
         for log in logs:
             for condition in (each for each in log.conditions if each.op in EXCLUSIONS):
                 named = log.scope.named(condition.field)
@@ -37,12 +38,17 @@ class Erasure:
         return self._walk(column, after_joins, through_joins=True)
 
     def _walk(self, column: Column, after_joins: bool, through_joins: bool) -> set[Scalar]:
+        if (query := (column, after_joins, through_joins)) not in self._found:
+            self._found[query] = frozenset(self._collect(*query))
+        return set(self._found[query])
+
+    def _collect(self, column: Column, after_joins: bool, through_joins: bool) -> set[Scalar]:
         own = self._excluded.get(column, set())
         ids = set(own) if own and (after_joins or not is_joined(column)) else set()
         if source := source_of(column):
             if through_joins and source.copies and (taken := source.taken(column)):
                 ids |= self._walk(taken, not source.sees_own_log, through_joins)
-        elif column.operation.keeps_values:
-            inherited = self._walk(column.inputs[0], after_joins, through_joins)
-            ids |= inherited - set(column.operation.constants(column))
+        else:
+            for kept in column.operation.kept_inputs(column):
+                ids |= self._walk(kept, after_joins, through_joins) - set(column.operation.constants(column))
         return ids

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from recprep.schemas.config import Config
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.features import LENGTHS, PASSTHROUGH, Feature, weight_column
-from recprep.transforms.core.absent import with_rules, with_zeros
+from recprep.transforms.core.absent import MarkAbsent, with_rules, with_zeros
 from recprep.transforms.core.column import Column, derive, require
 from recprep.transforms.features.chains import Chains
 from recprep.transforms.features.downcast import downcast
@@ -22,7 +22,7 @@ from recprep.transforms.rows.labels import CheckFeatureLabel
 class FeatureColumns:
     features: Mapping[str, Column]
     labels: Mapping[str, Column]
-    """Those of the tasks with `feature`."""
+    """The labels of the tasks with `feature`."""
     checks: Sequence[Column]
     """They find the rows whose parallel lists are uneven."""
     label_checks: Sequence[Column]
@@ -30,15 +30,19 @@ class FeatureColumns:
     lenders: Sequence[Column]
     """They are fitted even if they are not stored, since other features use their fit."""
     passthrough: Mapping[str, Column]
-    """By their stored names."""
+    """The fields that pass through, by their stored names."""
     call: Column | None = None
     """That of the user's function."""
 
 
-def build_features(config: Config, scope: Scope, withheld: Collection[str], outside: Outside) -> FeatureColumns:
+def build_features(
+    config: Config, chains: Chains, scope: Scope, withheld: Collection[str], outside: Outside
+) -> FeatureColumns:
     """The `withheld` fields hold the outcome, so they are no features although the config lists them."""
-    preprocess, chains = config.preprocess, Chains(config.preprocess.features)
-    passed = {name: with_zeros(require("preprocess.passthrough", name, scope)) for name in preprocess.passthrough}
+    preprocess = config.preprocess
+    passed = {
+        name: derive(MarkAbsent(), require("preprocess.passthrough", name, scope)) for name in preprocess.passthrough
+    }
     listed = [name for name in scope.listed if name not in withheld and name not in passed]
     table = preprocess.extract_features.extract_feature_table if preprocess.extract_features else []
     vectors = [row.source_tensor for row in table if row.source_tensor in scope]

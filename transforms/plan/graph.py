@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from recprep.schemas.config import Config
 from recprep.transforms.core.ancestry import all_ancestors
 from recprep.transforms.core.column import Column
+from recprep.transforms.features.chains import Chains
 from recprep.transforms.plan.features import FeatureColumns, build_features
 from recprep.transforms.plan.joins.declare import Declared, declare_logs
 from recprep.transforms.plan.joins.sessions import as_sessions
@@ -31,13 +32,14 @@ class Graph:
 
 
 def build_graph(config: Config, outside: Outside, splits: Sequence[str], ordered: bool) -> Graph:
-    logs, labels = declare_logs(config, outside)
+    chains = Chains(config.preprocess.features)
+    logs, labels = declare_logs(config, outside, chains.included_tables)
     scope = as_sessions(config, logs[None].scope)
     rows = build_rows(config, logs[None], scope, labels, splits, ordered)
     outcomes = _outcomes(config, scope, labels)
     stored = {scope.named(name).field.name for name in outcomes}
     withheld = {name for name in scope if scope.named(name).field.name in stored}
-    computed = build_features(config, scope, withheld, outside)
+    computed = build_features(config, chains, scope, withheld, outside)
     _add_twins(logs, list(rows.columns.values()))
     return Graph(config, splits, logs, scope, labels, outcomes, rows, computed)
 

@@ -19,6 +19,8 @@ class Analysis:
     options: Any
     dtype: str
     columns: Sequence[Column]
+    included_table: str | None = None
+    """The table whose keys the statistic takes too."""
 
 
 FitPass = Mapping[str, Analysis]
@@ -59,7 +61,9 @@ def _analysis(entry: str, users: Sequence[Column]) -> Analysis | None:
                 f"preprocess.features.{column.name}: the features that share the vocabulary "
                 f"{entry.rpartition(':')[0]!r} must have one dtype and give the same options"
             )
-    return Analysis(first.statistic, first.options, dtype, [column.inputs[0] for column in fitting])
+    return Analysis(
+        first.statistic, first.options, dtype, [column.inputs[0] for column in fitting], first.included_table
+    )
 
 
 def checks_without_fit(program: Program) -> Program:

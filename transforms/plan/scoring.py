@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from recprep.schemas.config import Config, Groups, Serving
+from recprep.schemas.config import Config, GroupBy, Serving
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.expect import Expect
 from recprep.transforms.core.ancestry import all_ancestors, ancestors, computed_from, needs, sources
@@ -74,7 +74,7 @@ def _without_training(config: Config, has_state: bool) -> Config:
     return config.model_copy(
         update={"preprocess": steps, "output": output, "keep_state": has_state, "pending": "row"}
         | {"splits": None, "unique": None, "negative_sampler": None, "key_fields": [], "evaluation_tasks": []}
-        | {"expect": Expect(), "serving": Serving(), "groups": config.groups and Groups(by=config.groups.by)}
+        | {"expect": Expect(), "serving": Serving(), "groups": config.groups and GroupBy(by=config.groups.by)}
     )
 
 

@@ -29,8 +29,8 @@ from recprep.schemas.errors import DataError
 from recprep.transforms.core.step import ORDER
 from recprep.transforms.keyed.arrivals import Held, apart, as_served, since_served
 from recprep.transforms.keyed.blocks import stored_sides, sweep_blocks
-from recprep.transforms.keyed.core import MAX_ROWS, outside_core
 from recprep.transforms.keyed.grouped import MAX_KEYS
+from recprep.transforms.keyed.k_core import MAX_ROWS, outside_core
 from recprep.transforms.keyed.kept import as_today
 from recprep.transforms.keyed.measures import OWN, Measure, by_side, with_terms
 from recprep.transforms.keyed.records import END_OF_TIME, POSITION

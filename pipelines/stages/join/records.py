@@ -15,7 +15,7 @@ from recprep.transforms.core.on_arrow import Computed
 from recprep.transforms.core.program import Program
 from recprep.transforms.core.sources import field_of, source_of
 from recprep.transforms.keyed.ageing import with_room
-from recprep.transforms.keyed.core import core_records
+from recprep.transforms.keyed.k_core import core_records
 from recprep.transforms.keyed.measures import OWN, by_side, flags
 from recprep.transforms.keyed.records import ARRIVAL, EARLIEST, HASH, KEY, POSITION, READ_TODAY, pack_key, with_order
 from recprep.transforms.plan.joins.logs import columns_of

@@ -46,6 +46,11 @@ class Link(Operation):
         return ()
 
     @property
+    def included_table(self) -> str | None:
+        """The table whose keys its statistic takes, beside the feature's own values."""
+        return None
+
+    @property
     def lender(self) -> str | None:
         """The feature whose fit it uses, in place of one of its own."""
         return None

@@ -55,6 +55,10 @@ class Vocabulary(Link):
     def lender(self) -> str | None:
         return self.options.of
 
+    @property
+    def included_table(self) -> str | None:
+        return self.options.include
+
     def entry(self, feature: str, position: int) -> str | None:
         return f"{self.options.shared}:shared" if self.options.shared else super().entry(feature, position)
 

@@ -40,7 +40,7 @@ class Declared:
     name: str | None
     table: Table
     fields: Fields
-    """Those of its files."""
+    """The fields of the log's files."""
     scope: Scope
     conditions: Sequence[Condition]
     unique: Unique | None
@@ -55,7 +55,7 @@ class Declared:
     checked_time: Column | None = None
     """None where nothing needs the rows' times."""
     core: Mapping[str, int] = field(default_factory=dict)
-    """Its `k_core`."""
+    """For each field of `k_core`, the fewest rows that one of its values may have."""
     core_tests: Sequence[Column] = ()
 
     @property
@@ -82,10 +82,15 @@ class Declared:
         return [*conditions, *self.core_tests]
 
 
-def declare_logs(config: Config, outside: Outside) -> tuple[dict[str | None, Declared], Labels]:
-    """The tables that are used, each after those that it joins, and last the input; and the input's labels."""
+def declare_logs(
+    config: Config, outside: Outside, included: Mapping[str, str]
+) -> tuple[dict[str | None, Declared], Labels]:
+    """The tables that are used, each after those that it joins, and last the input; and the input's labels.
+
+    `included` has the tables that features name, each by its place in the config.
+    """
     logs: dict[str | None, Declared] = {}
-    for name in _tables_in_order(config):
+    for name in _tables_in_order(config, included):
         section = config.tables[name]
         table = section.input.model_copy(update={"name": f"the table {name!r}"})
         try:
@@ -206,7 +211,7 @@ def _checked_time(log: Declared, logs: Mapping[str | None, Declared], config: Co
     return derive(CheckTimes(partners), log.scope[log.scope.time])
 
 
-def _tables_in_order(config: Config) -> list[str]:
+def _tables_in_order(config: Config, included: Mapping[str, str]) -> list[str]:
     def joined(key: str, joins: Sequence[Join]) -> dict[str, str]:
         return {f"{key}joins.{number}.table": join.table for number, join in enumerate(joins) if join.table}
 
@@ -214,10 +219,7 @@ def _tables_in_order(config: Config) -> list[str]:
     waiting |= {f"tasks.{name}.events.table": task.events.table for name, task in config.tasks.items() if task.events}
     if sampler := config.negative_sampler:
         waiting |= {f"negative_sampler, its {kind} table": name for kind, name in sampler.named_tables.items()}
-    for name, chain in config.preprocess.features.items():
-        stated = (link.get("vocabulary") for link in chain.operations if isinstance(link, Mapping))
-        tables = (each.get("include") for each in stated if isinstance(each, Mapping))
-        waiting |= {f"preprocess.features.{name}: include": table for table in tables if isinstance(table, str)}
+    waiting |= included
     needs: dict[str, list[str]] = {}
     while waiting:
         key, name = waiting.popitem()

@@ -15,10 +15,10 @@ KEYS = "keys"
 
 
 def included_keys(logs: Mapping[str | None, Declared], analyses: Mapping[str, Analysis]) -> dict[str, Grouping]:
-    """By entry of the fit."""
+    """Gives a sort for each entry of the fit that takes a table's keys."""
     found: dict[str, Grouping] = {}
     for entry, analysis in analyses.items():
-        if (table := getattr(analysis.options, "include", None)) and table in logs:
+        if (table := analysis.included_table) and table in logs:
             key = f"preprocess.features.{entry.rpartition(':')[0]}: include"
             keys = [_table_key(key, analysis, logs[None], logs[table])]
             sides = {OWN: Side(None, keys, False, {}), KEYS: Side(table, keys, False, {})}
