@@ -49,6 +49,8 @@ class Shard(_Record):
     """The size before compression."""
     tail: str
     """The last 12 bytes in hex. They hold a checksum, so a reader can notice a replaced shard without reading it."""
+    first_group: int = 0
+    """With `groups`, the stored number of its first group."""
 
 
 class Split(_Record):

@@ -13,7 +13,7 @@ from recprep.pipelines.reader.outputs import Batch, Columns, arrange, chosen_sch
 from recprep.pipelines.reader.schedule import Schedule
 from recprep.pipelines.reader.selection import Piece, Selection
 from recprep.schemas.errors import ConfigError
-from recprep.schemas.features import Schema, weight_column
+from recprep.schemas.features import GROUP_MASK, Schema, weight_column
 from recprep.schemas.manifest import Manifest
 from recprep.schemas.output import TRAIN
 from recprep.transforms.core.maths import Array, Maths
@@ -48,15 +48,20 @@ class ReadPlan:
         if options.num_samples and not sources[0].rows:
             raise ConfigError(f"num_samples: the split {day.name!r} of {day.folder} has no rows to draw.")
         counts = epoch_counts([each.rows for each in sources], weights, options.num_samples)
-        # Shuffling single rows would take their groups apart.
-        trains = any(each.last.name == TRAIN for each in sources) and bool(schema.size or not schema.groups)
+        has_loose_groups = bool(schema.groups and not schema.size)  # Shuffling their rows would take them apart.
+        if has_loose_groups and len(sources) > 1:
+            raise ConfigError(
+                "sources: a mixture draws row by row, which would take the groups apart. Write the datasets with "
+                "`groups.size`, or give them as a list, which is read one after the other."
+            )
+        trains = any(each.last.name == TRAIN and not each.last.manifest.for_scoring for each in sources)
         return cls(
             day.manifest,
             options,
             schema,
             [each for each, count in zip(sources, counts, strict=True) if count],
             [count for count in counts if count],
-            trains if options.shuffle is None else options.shuffle,
+            trains and not has_loose_groups if options.shuffle is None else options.shuffle,
             Schedule(sum(counts), options.global_batch, options.last_batch, options.epochs, options.replicas),
             find_request([each.days for each in sources], schema, options),
         )
@@ -87,6 +92,16 @@ class ReadPlan:
         return [piece for source in self.sources for piece in source.pieces]
 
     @cached_property
+    def group_offsets(self) -> list[int]:
+        """What to add to each piece's stored `group`, so that a shard's start at the number of rows before it."""
+        offsets, rows = {}, 0
+        for day, shard, *_ in self.pieces:
+            if (day.folder, shard.path) not in offsets:
+                offsets[day.folder, shard.path] = rows - shard.first_group
+                rows += shard.rows
+        return [offsets[piece.day.folder, piece.shard.path] for piece in self.pieces]
+
+    @cached_property
     def row_bytes(self) -> float:
         """A stored row's size. The schema cannot know how long lists and strings are, so there the shards count too."""
         schema, shards = self.manifest.schema, [piece.shard for piece in self.pieces]
@@ -102,4 +117,6 @@ class ReadPlan:
             is_real = (ids < self.schedule.epoch_rows)[:, None] if self.schema.size else ids < self.schedule.epoch_rows
             for name in map(weight_column, self.schema.labels if filled else ()):
                 columns[name] = xp.where(is_real, columns[name], 0.0)
+            if filled and self.schema.size:
+                columns[GROUP_MASK] = columns[GROUP_MASK] & is_real
         return arrange(xp, columns, self.schema, self.options)

@@ -72,7 +72,10 @@ def export(
             versions.write_warm_up(staged, graph)
             if model is not None and KEPT_ROWS in manifest.files:
                 kept = read_kept_rows(folder, manifest)
-                Served(staged, manifest, kept.fields).outputs("tensors", kept.rows)
+                rows = kept.rows
+                if manifest.schema.size:  # The kept rows are of several requests.
+                    rows = {name: column[:1] for name, column in rows.items()}
+                Served(staged, manifest, kept.fields).outputs("tensors", rows)
         except tf.errors.OpError as error:
             raise ConfigError(
                 f"model: it fails on the dataset's features, so it was not exported: {error.message}"
@@ -142,21 +145,40 @@ def _caller(model: Any, manifest: Manifest, features: Sequence[str] | None) -> t
 
 def _listwise(names: Sequence[str], call: Any, groups: Groups) -> tuple[list[str], Any]:
     """For a model of whole groups: the features that it takes, and a function of one request's candidates."""
-    from recprep.transforms.core.maths.graph import GraphMaths
+    from recprep.transforms.core.maths.graph import GraphMaths, require
 
     def rows_or_zeros(feature: Any, rows: Tensor) -> Any:
         if isinstance(feature, tf.RaggedTensor):
             return tf.gather(feature, rows)
         return tf.gather(tf.concat([feature, tf.zeros([1, *feature.shape[1:]], feature.dtype)], 0), rows)
 
+    def is_one_value(name: str, feature: Any, count: Tensor) -> Any:
+        message = (
+            f"the rows differ in `{name}`, which is of the context. A listwise model takes one request a call: send "
+            "each by itself, and leave the server's request batching off"
+        )
+        firsts = tf.gather(feature, tf.zeros([count], tf.int64))
+        if isinstance(feature, tf.RaggedTensor):
+            with tf.control_dependencies([require(tf.reduce_all(feature.row_splits == firsts.row_splits), message)]):
+                feature, firsts = tf.identity(feature.values), firsts.values
+        differs = feature != firsts
+        if feature.dtype.is_floating:
+            differs &= ~(tf.math.is_nan(feature) & tf.math.is_nan(firsts))
+        return require(~tf.reduce_any(differs), message)
+
     def by_candidate(columns: Tensors) -> Any:
         first = next(iter(columns.values()))
         count = first.nrows() if isinstance(first, tf.RaggedTensor) else tf.shape(first, tf.int64)[0]
+        checks = [is_one_value(name, columns[name], count) for name in groups.context]
+        with tf.control_dependencies(checks):
+            count = tf.identity(count)
         lists = as_lists(GraphMaths(), columns, groups, count, rows_or_zeros)
         outputs = call({name: lists[name] for name in names})
         return tf.nest.map_structure(lambda each: tf.boolean_mask(each, lists[GROUP_MASK]), outputs)
 
-    return [name for name in names if name not in (GROUP, GROUP_MASK)], by_candidate
+    # The whole context tells two requests apart, also where the model takes only some of it.
+    wanted = [name for name in names if name not in (GROUP, GROUP_MASK)]
+    return list(dict.fromkeys([*wanted, *groups.context])), by_candidate
 
 
 def _named(outputs: Any, model: Any, manifest: Manifest) -> Tensors:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from recprep.transforms.keyed.grouped import group
 from recprep.transforms.keyed.measures import OWN, WEIGHT, Measure, by_side, combiner, flags, with_terms
 from recprep.transforms.keyed.ranges import running_sum
-from recprep.transforms.keyed.records import EARLIEST, END_OF_TIME, times_of
+from recprep.transforms.keyed.records import EARLIEST, END_OF_TIME, GROUP_PLACE, PLACE, times_of
 from recprep.transforms.keyed.sweep import Answers, sweep
 
 Store = Callable[[pa.RecordBatch], Callable[[], pa.RecordBatch]]
@@ -28,12 +28,15 @@ def stored_sides(
 
 
 def sweep_blocks(measures: Sequence[Measure], stored: Mapping[str, "Blocks"]) -> Iterator[Answers]:
+    tied = {measure.side for measure in measures if measure.reach.ties} - {OWN}
     for number, load in enumerate(stored[OWN].loaders):
-        times = times_of(load())
+        times = times_of(block := load())
         waiting = [range(len(times))]
         while waiting:
             rows = waiting.pop()
             cuts = {side: blocks.reached_from(times[rows.start : rows.stop]) for side, blocks in stored.items()}
+            for side in tied:
+                cuts[side] += stored[side].cut_by_places(block[rows.start : rows.stop])
             opened = {side: np.count_nonzero(first < last) for side, (first, last) in cuts.items()}
             if len(rows) > 1 and any(opened[side] > len(blocks.offsets) + 2 for side, blocks in stored.items()):
                 waiting += _halves(rows)[::-1]
@@ -52,14 +55,16 @@ class Blocks:
     def __init__(self, batches: Iterable[pa.RecordBatch], measures: Sequence[Measure], store: Store) -> None:
         self.offsets = {edge for each in measures for edge in (each.reach.start, each.reach.stop) if edge is not None}
         self._measures, self._digests = measures, dict[range, pa.RecordBatch]()
-        self.loaders, spans = [], []
+        self.loaders, spans, places = [], [], []
         for number, batch in enumerate(batches):
             self._names = batch.schema.names
             block = with_weights(batch, measures)
             self.loaders.append(store(block))
             self._digests[range(number, number + 1)] = digest(block, measures)
             spans.append(times_of(block)[[0, -1]] if len(block) else np.zeros(2, np.int64))
-        self._spans = np.transpose(spans)
+            has_places = len(block) and PLACE in self._names
+            places.append(block[PLACE].to_numpy()[[0, -1]] if has_places else np.zeros(2, np.int64))
+        self._spans, self._places = np.transpose(spans), np.transpose(places)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """As they were given."""
@@ -72,6 +77,11 @@ class Blocks:
     def cut_by(self, edges: np.ndarray) -> np.ndarray:
         """How many of the ascending `edges` come before each block's first record, and before its last."""
         return np.searchsorted(edges, self._spans, "right")
+
+    def cut_by_places(self, asking: pa.RecordBatch) -> np.ndarray:
+        """As `cut_by`, where the edges are the first rows of some rows' groups, which may lie within an instant."""
+        edges = np.sort(np.rec.fromarrays([times_of(asking), asking[GROUP_PLACE].to_numpy()]))
+        return np.searchsorted(edges, np.rec.fromarrays([self._spans, self._places]), "right")
 
     def reached_from(self, times: np.ndarray) -> np.ndarray:
         return sum((self.cut_by(times + offset) for offset in self.offsets), np.zeros_like(self._spans))

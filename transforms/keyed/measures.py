@@ -31,7 +31,10 @@ class Reach:
     start: int | None = None
     stop: int | None = None
     ties: bool = False
-    """It sees up to its own place instead, and so the earlier rows at its instant."""
+    """It sees up to its own place instead, and so the earlier rows at its instant.
+
+    Where the events are another side than its own, that is its `GROUP_PLACE` among their `PLACE`s.
+    """
     until_next: bool = False
     """It sees nothing from the time of its key's next later row on."""
 

@@ -18,6 +18,11 @@ from recprep.transforms.keyed.ranges import running_sum
 KEY, HASH, POSITION = (f"\0{name}" for name in ("key", "hash", "position"))
 """`KEY` is an int64, or else bytes with a `HASH`. `POSITION` leads back to the row."""
 
+PLACE, GROUP_PLACE, GROUP_START = (f"\0{name}" for name in ("place", "group place", "group start"))
+"""With `groups`: a number that ascends through the input, the least of those in a row's group, and its first time."""
+BEFORE_ALL = -1
+"""The `PLACE` of a record from an earlier run."""
+
 NOBODY = 2**63 - 1
 """The position of a record from an earlier run, which asks nothing."""
 

@@ -12,7 +12,7 @@ from recprep.transforms.core.step import ORDER
 from recprep.transforms.keyed.grouped import Grouped, group
 from recprep.transforms.keyed.measures import OWN, WEIGHT, Measure, Reach, by_side, flags, with_terms
 from recprep.transforms.keyed.ranges import Stretches, extremes, running_sum
-from recprep.transforms.keyed.records import END_OF_TIME, NOBODY, POSITION
+from recprep.transforms.keyed.records import END_OF_TIME, GROUP_PLACE, NOBODY, PLACE, POSITION
 
 Column = Any
 """An Arrow array, or `Stretches`."""
@@ -117,12 +117,26 @@ class _View:
     def _range(self, reach: Reach) -> tuple[np.ndarray, np.ndarray]:
         start = -END_OF_TIME if reach.start is None else reach.start  # From any time, that reaches the beginning.
         stop = END_OF_TIME if reach.stop is None else reach.stop
-        low, high = self._edge(start), self._rows if reach.ties else self._edge(stop)
+        low, high = self._edge(start), self._own_places() if reach.ties else self._edge(stop)
         if reach.until_next:
             if "next" not in self._edges:
                 self._edges["next"] = self._events.before(self._codes, self._own.next_times()[self._rows])
             high = np.minimum(high, self._edges["next"])
         return low, np.maximum(low, high)
+
+    def _own_places(self) -> np.ndarray:
+        """Where each row, or else its group's first, stands among the events of its instant."""
+        if self._events is self._own:
+            return self._rows
+        if "ties" not in self._edges:
+            theirs, mine = self._events[PLACE].to_numpy(), self._own[GROUP_PLACE].to_numpy()[self._rows]
+            low, high = self._edge(0).copy(), self._edge(1).copy()
+            while len(rows := np.flatnonzero(low < high)):
+                middle = (low[rows] + high[rows]) // 2
+                is_before = theirs[middle] < mine[rows]
+                low[rows[is_before]], high[rows[~is_before]] = middle[is_before] + 1, middle[~is_before]
+            self._edges["ties"] = low
+        return self._edges["ties"]
 
     def _edge(self, offset: int) -> np.ndarray:
         if offset not in self._edges:

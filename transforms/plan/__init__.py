@@ -137,7 +137,7 @@ def lower(graph: Graph) -> Plan:
     labels = {task: graph.labels[task] for task in config.tasks if task in graph.labels}
     included = included_keys(graph.logs, {entry: each for some in passes for entry, each in some.items()})
     only_read = [*included.values(), *named_tables(config, graph.logs)]
-    logs = compile_logs(config, graph.logs, labels, session_lists(handed), erasure, graph.rows.own_split, only_read)
+    logs = compile_logs(config, graph.logs, labels, session_lists(handed), erasure, graph.rows.of_groups, only_read)
     of_rows = [*rows.columns.values(), *(logs[None].computed if logs else ())]
     compared = compared_values([*of_rows, *(column for log in logs.values() for column in log.computed)])
     for name, log in logs.items():

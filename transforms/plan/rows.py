@@ -1,7 +1,7 @@
 """Steps 0 to 3 as columns: a row's fate, labels and weights. They are computed before other fields are decoded."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from recprep.schemas.config import TRAIN, Config, Splits
 from recprep.schemas.errors import ConfigError
@@ -15,12 +15,12 @@ from recprep.transforms.keyed.sessions import ENDED
 from recprep.transforms.plan.by_task import ByTask
 from recprep.transforms.plan.joins.declare import Declared
 from recprep.transforms.plan.joins.logs import verdicts_of
-from recprep.transforms.plan.joins.sessions import keys_named
+from recprep.transforms.plan.joins.sessions import OfGroups, keys_named
 from recprep.transforms.plan.labels import Labels
 from recprep.transforms.plan.sampler import sampler_keys
 from recprep.transforms.plan.scope import Scope
-from recprep.transforms.rows.downsample import downsample_negatives
-from recprep.transforms.rows.events import GROUP_SPLIT, KEYED, HasKey
+from recprep.transforms.rows.downsample import downsample_negatives, engagements, is_engaged
+from recprep.transforms.rows.events import GROUP_ENGAGED, GROUP_SPLIT, KEYED, HasKey
 from recprep.transforms.rows.filter import fails_any
 from recprep.transforms.rows.identity import Identity
 from recprep.transforms.rows.rectify import KEY as RECTIFY
@@ -40,8 +40,7 @@ class RowColumns:
     split_of_key: Column | None
     waits_for: Mapping[str, Sequence[str]]
     """With `pending: task`, each task's labels from events."""
-    own_split: Column | None = None
-    """Where a sort must give a group's rows one split, that which each would have by itself."""
+    of_groups: OfGroups = field(default_factory=dict)
 
 
 def build_rows(
@@ -51,8 +50,10 @@ def build_rows(
     identity = _identity(config, scope, ordered)
     group = Identity(config.seed, tuple(keys_named("groups.by", config.groups.by, scope))) if config.groups else None
     row_splits = _splits(config, scope, group or identity)
-    if own_split := row_splits.split if _may_divide_groups(config) else None:
-        row_splits = row_splits.with_split(derive(KeptOr(), own_split, Given.column(GROUP_SPLIT, INTEGER)))
+    of_groups = {}
+    if _may_divide_groups(config):
+        of_groups[GROUP_SPLIT] = row_splits.split
+        row_splits = row_splits.with_split(derive(KeptOr(), row_splits.split, Given.column(GROUP_SPLIT, INTEGER)))
     split, has_split = row_splits.split, row_splits.has_split
     if config.keep_state and config.splits and not config.sessions and not is_joined(split):
         split = kept_split(split)
@@ -84,11 +85,16 @@ def build_rows(
     columns |= stored | {flipped_column(task): column for task, column in flipped.items()}
     if downsample := config.preprocess.downsample_negatives:
         train = splits.index(TRAIN) if TRAIN in splits else 0
-        sampled_out, weights = downsample_negatives(downsample, stored, weights, identity, (split, train))
+        engaged = Given.column(GROUP_ENGAGED, INTEGER) if group else None
+        sampled_out, weights = downsample_negatives(
+            downsample, stored, weights, group or identity, (split, train), engaged
+        )
         if TRAIN in splits:
+            if group:
+                of_groups[GROUP_ENGAGED] = is_engaged(engagements(downsample, labels))
             columns |= {weight_column(task): weight for task, weight in weights.items()} | {SAMPLED_OUT: sampled_out}
     waits_for = by_task.waits_for if by_task else {}
-    return RowColumns(columns | sampler_keys(config, scope), row_splits.of_key, waits_for, own_split)
+    return RowColumns(columns | sampler_keys(config, scope), row_splits.of_key, waits_for, of_groups)
 
 
 def _identity(config: Config, scope: Scope, ordered: bool) -> Identity:

@@ -12,11 +12,13 @@ from recprep.transforms.core.sources import field_of, source_of
 from recprep.transforms.core.step import FILTERED, ORDER, SPLIT
 from recprep.transforms.plan.graph import Graph, build_graph
 from recprep.transforms.plan.joins.declare import Declared
+from recprep.transforms.plan.joins.group_start import FIRST_PLACE
 from recprep.transforms.plan.joins.logs import verdicts_of
 from recprep.transforms.plan.outside import Outside
 from recprep.transforms.plan.rows import RowColumns
 from recprep.transforms.rows.events import KEYED
 from recprep.transforms.rows.filter import EXCLUSIONS
+from recprep.transforms.rows.series import IS_OWN, given_flag
 
 
 def scoring_graph(config: Config, outside: Outside, split: str, has_state: bool) -> Graph:
@@ -30,7 +32,8 @@ def scoring_graph(config: Config, outside: Outside, split: str, has_state: bool)
     graph = build_graph(config, outside, [split], True)
 
     made, log = graph.computed, graph.logs[None]
-    used = set(all_ancestors([*made.features.values(), *made.passthrough.values(), *made.checks, *log.tests]))
+    wanted = [*made.features.values(), *made.passthrough.values(), *made.checks, *log.tests]
+    used = set(all_ancestors([*wanted, *(key for _, key in log.group_keys)]))
     log.lookups = {key: lookup for key, lookup in log.lookups.items() if not used.isdisjoint(lookup.columns)}
     log.labelled = {}
     if not any(lookup.timed for lookup in log.lookups.values()):
@@ -39,7 +42,11 @@ def scoring_graph(config: Config, outside: Outside, split: str, has_state: bool)
     for name in reversed(list(graph.logs)):  # Each table stands before those that join it.
         if any(lookup.table == name for each in logs.values() for lookup in each.lookups.values()):
             logs[name] = graph.logs[name]
-    columns = {name: column for name, column in graph.rows.columns.items() if name in (FILTERED, SPLIT, KEYED, ORDER)}
+    columns = {name: column for name, column in graph.rows.columns.items() if name in (FILTERED, SPLIT, KEYED)}
+    if config.groups:
+        columns[ORDER], log.orders_groups = FIRST_PLACE, True
+        if has_state:  # The rows that were pending belong to no group of the rows that are scored.
+            log.group_keys = [*log.group_keys, (IS_OWN, given_flag(IS_OWN))]
     return replace(
         graph,
         config=config.model_copy(update={"tasks": {}}),
@@ -63,7 +70,7 @@ def asked_fields(graph: Graph) -> set[str]:
         *graph.computed.features.values(),
         *passed,
         *tests,
-        *filter(None, [log.checked_time, graph.rows.columns.get(ORDER)]),
+        *filter(None, [log.checked_time, graph.rows.columns.get(KEYED)]),
     ]
     return {field_of(source).name for source in sources(ancestors(wanted, own_inputs))}
 
@@ -79,7 +86,7 @@ def _without_training(config: Config, has_state: bool) -> Config:
 
 
 def _outcome_fields(graph: Graph) -> set[str]:
-    """By their names in the config, with those of the labels that are made of a feature."""
+    """The names of the fields that hold an outcome, also of those that a `feature` label is made of."""
     found = set(graph.outcomes)
     for task, label in graph.computed.labels.items():
         made_of = {name for name in graph.scope if graph.scope.named(name).field.name in needs(label)}

@@ -14,6 +14,7 @@ from recprep.transforms.core.maths import Array
 from recprep.transforms.core.stack import Stack
 from recprep.transforms.core.step import Operands
 from recprep.transforms.core.types import FLAG, ColumnType
+from recprep.transforms.rows.filter import fails_any
 from recprep.transforms.rows.identity import Identity
 from recprep.transforms.rows.labels import is_positive
 
@@ -70,23 +71,37 @@ class Reweigh(Operation):
         return operands.xp.where(operands.others[0].values, weights * self.multiplier, weights)
 
 
+def engagements(config: steps.DownsampleNegatives, labels: Mapping[str, Column]) -> dict[str, Column]:
+    """The labels of which one must be positive for a row to stay in any case."""
+    key = "preprocess.downsample_negatives"
+    if not labels:
+        raise ConfigError(f"{key}: there are no tasks, so no row is a positive")
+    if config.num_engagements not in (None, len(labels)):
+        raise ConfigError(f"{key}.num_engagements: it is {config.num_engagements}, but there are {len(labels)} tasks")
+    return {task: require(f"{key}.engagements_list", task, labels) for task in config.engagements_list or labels}
+
+
+def is_engaged(labels: Mapping[str, Column]) -> Column:
+    """Whether one of a row's `engagements` is positive."""
+    return fails_any([derive(IsSampled(None), *labels.values())])
+
+
 def downsample_negatives(
     config: steps.DownsampleNegatives,
     labels: Mapping[str, Column],
     weights: Mapping[str, Column],
     identity: Identity,
     only: tuple[Column, int] | None = None,
+    of_group: Column | None = None,
 ) -> tuple[Column, dict[str, Column]]:
-    """Which rows are sampled out, and the new `weights`. `only` is the rows' split, and the one that is sampled."""
-    key = "preprocess.downsample_negatives"
-    if not labels:
-        raise ConfigError(f"{key}: there are no tasks, so no row is a positive")
-    if config.num_engagements not in (None, len(labels)):
-        raise ConfigError(f"{key}.num_engagements: it is {config.num_engagements}, but there are {len(labels)} tasks")
-    tasks = config.engagements_list or list(labels)
-    inputs = [require(f"{key}.engagements_list", task, labels) for task in tasks]
+    """Which rows are sampled out, and the new `weights`. `only` is the rows' split, and the one that is sampled.
+
+    Where whole groups are sampled, the `identity` is the group's, and `of_group` is positive if any of its rows is.
+    """
+    tasks = engagements(config, labels)
+    inputs = [of_group] if of_group else list(tasks.values())
     if only:
         inputs.append(only[0])
-    sampled = derive(IsSampled(only[1] if only else None), *inputs, name=listed(tasks))
+    sampled = derive(IsSampled(only[1] if only else None), *inputs, name=listed(list(tasks)))
     sampled_out = derive(SampledOut(config.multiplier), sampled, identity.hash("downsample"))
     return sampled_out, {name: derive(Reweigh(config.multiplier), each, sampled) for name, each in weights.items()}

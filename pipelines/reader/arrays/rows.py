@@ -16,6 +16,7 @@ from recprep.pipelines.reader.lanes import Lanes
 from recprep.pipelines.reader.plan import ReadPlan
 from recprep.pipelines.reader.streams import Streams
 from recprep.pipelines.reader.windows import Epoch
+from recprep.schemas.features import GROUP
 from recprep.transforms.core.maths.arrays import NumPyMaths
 
 T = TypeVar("T")
@@ -68,7 +69,10 @@ class Rows:
     def _read(self, number: int, first: int, stop: int) -> Iterator[Table]:
         piece = self._plan.pieces[number]
         if not self._cache:
-            yield from read_rows(piece, self._paths[number], self._columns, first, stop)
+            for table in read_rows(piece, self._paths[number], self._columns, first, stop):
+                if self._plan.schema.groups:
+                    table[GROUP] = table[GROUP] + np.int64(self._plan.group_offsets[number])
+                yield table
             return
         end = piece.first
         for table in self._cache[number]:

@@ -10,8 +10,10 @@ from recprep.pipelines.reader.plan import ReadPlan
 from recprep.pipelines.reader.tf.columnar import ColumnarDecoder
 from recprep.pipelines.reader.tf.example import ExampleDecoder
 from recprep.pipelines.reader.tf.tables import Dataset, Decoder, Table
-from recprep.schemas.features import Feature
+from recprep.schemas.features import GROUP, Feature
 
+GROUP_OFFSET = "group offset"
+"""A table's key for what is added to each row's stored `group`, once that is decoded."""
 _MOST_COLUMNS_SPREAD_EARLY = 200  # Each stage that a column passes as a tensor of its own delays the first batch.
 
 
@@ -43,11 +45,20 @@ class Layouts:
         return tables.map(lambda table: self._decoder.pack(decoder.decode(table)))
 
     def before_batching(self, table: Table) -> Table:
-        return self._decoder.spread(table) if self._spreads_early else table
+        rows, offsets = _apart(table)
+        return self._decoder.spread(rows) | offsets if self._spreads_early else table
 
     def decode(self, table: Table) -> Columns:
         """For a batch of what `before_batching` gave."""
-        return self._decoder.decode(table if self._spreads_early else self._decoder.spread(table))
+        rows, offsets = _apart(table)
+        columns = self._decoder.decode(rows if self._spreads_early else self._decoder.spread(rows))
+        return columns | {GROUP: columns[GROUP] + offsets[GROUP_OFFSET]} if offsets else columns
+
+
+def _apart(table: Table) -> tuple[Table, Table]:
+    """A table as its decoder knows it, and its `GROUP_OFFSET` if it has one."""
+    rows = {key: column for key, column in table.items() if key != GROUP_OFFSET}
+    return rows, {key: table[key] for key in table.keys() - rows.keys()}
 
 
 def _widest(features: Iterable[Feature]) -> Feature:

@@ -15,7 +15,7 @@ from recprep.pipelines.dataset.layouts.damage import WRONG_ROWS, check_shard
 from recprep.pipelines.reader.files import checked_paths
 from recprep.pipelines.reader.plan import ReadPlan
 from recprep.pipelines.reader.tf.checks import check_size, check_tail, message
-from recprep.pipelines.reader.tf.layouts import Layouts
+from recprep.pipelines.reader.tf.layouts import GROUP_OFFSET, Layouts
 from recprep.pipelines.reader.tf.tables import Dataset, Decoder, Table, count, cut, without_autograph
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.manifest import Shard
@@ -66,7 +66,11 @@ class ShardReader:
             return self.layouts.unify(decoder, self._in_graph(decoder, compression, local, piece, first, stop))
 
         ways = [functools.partial(read, *way) for way in self._ways]
-        return tf.switch_case(tf.cast(self._facts[piece, 0], tf.int32), ways) if len(ways) > 1 else ways[0]()
+        tables = tf.switch_case(tf.cast(self._facts[piece, 0], tf.int32), ways) if len(ways) > 1 else ways[0]()
+        if not self._plan.schema.groups:
+            return tables
+        offset = int64(np.array(self._plan.group_offsets))[piece]
+        return tables.map(lambda table: table | {GROUP_OFFSET: tf.fill([count(table)], offset)})
 
     def _in_graph(
         self, decoder: Decoder, compression: str, local: bool, piece: Array, first: Array, stop: Array

@@ -27,10 +27,12 @@ from recprep.transforms.keyed.kept import erase
 from recprep.transforms.keyed.measures import OWN, by_side
 from recprep.transforms.keyed.records import (
     ARRIVAL,
+    BEFORE_ALL,
     CAME_LATE,
     EARLIEST,
     KEPT_FOR_GOOD,
     KEPT_FOR_NOW,
+    PLACE,
     POSITION,
     READ_TODAY,
     times_of,
@@ -107,6 +109,9 @@ class Keeper(contextlib.ExitStack):
         records = records.set_column(
             records.schema.get_field_index(ARRIVAL), ARRIVAL, pa.array(arrivals.astype(np.uint8))
         )
+        if PLACE in side.columns:
+            places = pa.repeat(BEFORE_ALL, len(records))
+            records = records.set_column(records.schema.get_field_index(PLACE), PLACE, places)
         return records if self._grouping.refresh or not again.any() else records.filter(~again)
 
     def keep_keys(self, records: pa.RecordBatch) -> None:

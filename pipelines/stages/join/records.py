@@ -17,7 +17,17 @@ from recprep.transforms.core.sources import field_of, source_of
 from recprep.transforms.keyed.ageing import with_room
 from recprep.transforms.keyed.k_core import core_records
 from recprep.transforms.keyed.measures import OWN, by_side, flags
-from recprep.transforms.keyed.records import ARRIVAL, EARLIEST, HASH, KEY, POSITION, READ_TODAY, pack_key, with_order
+from recprep.transforms.keyed.records import (
+    ARRIVAL,
+    EARLIEST,
+    GROUP_START,
+    HASH,
+    KEY,
+    POSITION,
+    READ_TODAY,
+    pack_key,
+    with_order,
+)
 from recprep.transforms.plan.joins.logs import columns_of
 from recprep.transforms.plan.joins.rounds import Grouping, key_column
 
@@ -95,6 +105,8 @@ def records_of(
     keys, rows = keys_of([columns[key_column(field)] for field in side.by])
     rest = {field: columns[field] for field in side.columns}
     rest |= {POSITION: pa.array(positions)} if name == OWN or not side.timed else {}
+    if GROUP_START in rest:
+        times = arrow.numbers(rest.pop(GROUP_START))
     if rows is not None:
         rest, times = {field: column.take(rows) for field, column in rest.items()}, times[rows]
     if grouping.refresh and name == OWN:

@@ -14,12 +14,12 @@ from recprep.transforms.core.step import ORDER
 
 
 def first_number(shard: int, shards: int, rows: int) -> int:
-    """A shard's first group's. XGBoost keeps a `qid` in 32 bits, so the numbers fit in those while they can."""
+    """The number of a shard's first group. XGBoost keeps a `qid` in 32 bits, so it fits in those while it can."""
     return shard * (2**31 // shards if rows <= 2**29 else 2**32)
 
 
 def as_groups(schema: Schema, batches: Iterable[pa.RecordBatch], number: int) -> Iterator[pa.RecordBatch]:
-    """`batches` are sorted by their groups' hashes, and `number` is that of the first group."""
+    """`batches` are sorted by an `ORDER` that is their group's alone, and `number` is that of the first group."""
     last = None
     for rows in with_whole_keys(batches) if schema.size else batches:
         keys = rows[ORDER].to_numpy()

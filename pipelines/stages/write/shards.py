@@ -45,10 +45,11 @@ def shard_count(job: Job, split: Group) -> int:
 
 
 def _write_shard(job: Job, part: Part) -> WrotePart | None:
-    schema, batches, count = job.plan.schema, part.batches, 0
+    schema, batches, count, first = job.plan.schema, part.batches, 0, 0
     if schema.groups:
         split = merged_groups(job, TRANSFORM)[part.group]
-        batches = as_groups(schema, batches, first_number(part.number, shard_count(job, split), split.rows))
+        first = first_number(part.number, shard_count(job, split), split.rows)
+        batches = as_groups(schema, batches, first)
     if (rows := next(batches, None)) is None:
         return None
     path = job.path("shards", part.group, f"{part.number:07}")
@@ -59,7 +60,7 @@ def _write_shard(job: Job, part: Part) -> WrotePart | None:
             job.advance(f"write {part.group}", part.group_bytes, rows.nbytes, len(rows))
             del rows  # Or two batches would be held while the next is merged.
             rows = next(batches, None)
-        shard = writer.finish()
+        shard = writer.finish().model_copy(update={"first_group": first})
         return WrotePart(shards={part.group: [shard]}, rows=count if schema.size else shard.rows)
 
 

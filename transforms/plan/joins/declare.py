@@ -24,7 +24,9 @@ from recprep.transforms.plan.fields import (
     with_label_default,
     with_labels,
 )
+from recprep.transforms.plan.joins.group_start import GroupStart
 from recprep.transforms.plan.joins.lookups import TASKS, Events, Lookup, look_up_join, look_up_label
+from recprep.transforms.plan.joins.sessions import keys_named
 from recprep.transforms.plan.labels import Labels
 from recprep.transforms.plan.outside import Outside
 from recprep.transforms.plan.scope import Named, Scope
@@ -57,6 +59,10 @@ class Declared:
     core: Mapping[str, int] = field(default_factory=dict)
     """For each field of `k_core`, the fewest rows that one of its values may have."""
     core_tests: Sequence[Column] = ()
+    group_keys: Sequence[tuple[str, Column]] = ()
+    """Each part of the key of `groups`, with its name in the config."""
+    orders_groups: bool = False
+    """Whether its groups are written in the order of their first rows."""
 
     @property
     def filter_key(self) -> str:
@@ -113,6 +119,7 @@ def declare_logs(
     joiner.own_events = Events(log.scope, labels, _copied(config.joins), outside.labels_hide_fields)
     _resolve(log)
     log.core, log.core_tests = config.preprocess.k_core, _core_tests(config, scope)
+    log.group_keys = _group_keys(config, scope)
     for each in logs.values():
         each.checked_time = _checked_time(each, logs, config)
     return logs, labels
@@ -146,7 +153,7 @@ class _Joiner:
 
     def _join(self, key: str, join: Join) -> dict[str, Named]:
         events = self._logs[join.table].events if join.table else self.own_events
-        self._log.lookups[key], named = look_up_join(key, join, self._log.scope, events)
+        self._log.lookups[key], named = look_up_join(key, join, self._log.scope, events, self._group(join, events))
         if self._log.name:
             return named
         for name in named.keys() & tasks_by_source(self._config).keys():
@@ -154,6 +161,15 @@ class _Joiner:
             label_field = with_label_default(self._config, replace(named[name].field, is_label=True))
             named[name] = replace(named[name], field=label_field)
         return named
+
+    def _group(self, join: Join, events: Events) -> GroupStart | None:
+        """A join that makes a part of the group's key cannot wait for the group, so it is answered row by row."""
+        groups, rows = self._config.groups, self._log.scope
+        if self._log.name or not (groups and rows.time and events.scope.time):
+            return None
+        if {*join.fields, *join.aggregates} & {*groups.by}:
+            return None
+        return GroupStart(_group_keys(self._config, rows), rows[rows.time])
 
     def _require_fit_for_label(self, key: str, name: str, named: Named) -> None:
         """A task has a logged field read as numbers, but a join makes its fields as the table declares them."""
@@ -176,6 +192,11 @@ def _resolve(log: Declared) -> None:
     order = {name: place for place, name in enumerate(log.scope.listed)}
     log.lookups = dict(sorted(log.lookups.items(), key=lambda each: order[each[1].measures[0].name]))
     log.tests = [log.scope.test(f"{log.filter_key}.{number}", each) for number, each in enumerate(log.conditions)]
+
+
+def _group_keys(config: Config, scope: Scope) -> list[tuple[str, Column]]:
+    names = config.groups.by if config.groups else []
+    return list(zip(names, keys_named("groups.by", names, scope), strict=True))
 
 
 def _core_tests(config: Config, scope: Scope) -> list[Column]:

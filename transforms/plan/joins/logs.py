@@ -13,11 +13,11 @@ from recprep.transforms.core.step import FILTERED, UNLABELLED
 from recprep.transforms.keyed.kept import Ids
 from recprep.transforms.plan.erasure import Erasure
 from recprep.transforms.plan.joins.declare import Declared
-from recprep.transforms.plan.joins.first_rounds import first_rounds
+from recprep.transforms.plan.joins.first_rounds import first_rounds, group_starts
 from recprep.transforms.plan.joins.lookups import Lookup
 from recprep.transforms.plan.joins.picked_days import Picked, picked_by_filter
 from recprep.transforms.plan.joins.rounds import Grouping, Side, by_key, in_rounds
-from recprep.transforms.plan.joins.sessions import keys_named, last_rounds
+from recprep.transforms.plan.joins.sessions import OfGroups, keys_named, last_rounds
 from recprep.transforms.plan.joins.state import with_state
 from recprep.transforms.rows.events import KEYED, TIME, UNSEEN, HasKey
 from recprep.transforms.rows.filter import fails_any
@@ -89,31 +89,42 @@ def verdicts_of(log: Declared) -> dict[str, Column]:
     return verdicts | ({UNSEEN: fails_any(log.early_tests)} if log.early_tests else {})
 
 
+def _join_rounds(log: Declared, number: int) -> list[list[Grouping]]:
+    """The groups' starts are found just before the first round that needs them, since a join may make their key."""
+    lookups = in_rounds(list(log.lookups.values()))
+    rounds = [by_key(f"{number}-{at}", some) for at, some in enumerate(lookups)]
+    needing = [at for at, some in enumerate(lookups) if any(lookup.group for lookup in some)]
+    if needing or log.orders_groups:
+        rounds.insert(min(needing, default=len(rounds)), [group_starts(log, f"{number}-starts")])
+    return rounds
+
+
 def compile_logs(
     config: Config,
     declared: Mapping[str | None, Declared],
     labels: Mapping[str, Column],
     lists: Mapping[str, Column],
     erasure: Erasure,
-    own_split: Column | None,
+    of_groups: OfGroups,
     only_read: Sequence[Grouping],
 ) -> dict[str | None, Log]:
     """Empty for a job that needs no sort by key.
 
-    `lists` are the columns that sessions collect, and `own_split` is as in `RowColumns`. No row asks of the sorts that
-    are `only_read`, by which a table gives its records to another stage.
+    `lists` are the columns that sessions collect. No row asks of the sorts that are `only_read`,
+    by which a table gives its records to another stage.
     """
     rows = declared[None]
-    if not (rows.lookups or rows.checked_time or rows.unique or rows.core or own_split or only_read):
+    if not (
+        rows.lookups or rows.checked_time or rows.unique or rows.core or rows.orders_groups or of_groups or only_read
+    ):
         return {}
     logs = {}
     for number, (name, each) in enumerate(declared.items()):
         lookups, verdicts, fates = list(each.lookups.values()), verdicts_of(each), fates_of(each)
-        rounds = first_rounds(each, number)
-        rounds += [by_key(f"{number}-{at}", some) for at, some in enumerate(in_rounds(lookups))]
+        rounds = first_rounds(each, number) + _join_rounds(each, number)
         rounds = [[with_state(config, erasure, name, grouping) for grouping in some] for some in rounds]
         if not name:
-            rounds += last_rounds(config, each.scope, lists, own_split, f"{number}-last")
+            rounds += last_rounds(config, each.scope, lists, of_groups, f"{number}-last")
             if config.ignore_data_errors:  # Otherwise a bad label fails the job anyway.
                 verdicts |= {f"\0label/{task}": label for task, label in labels.items() if not is_joined(label)}
             if config.sessions:

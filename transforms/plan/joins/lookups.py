@@ -19,7 +19,9 @@ from recprep.transforms.core.column import Column, Literals, derive, require
 from recprep.transforms.core.sources import source_of
 from recprep.transforms.core.types import NUMBERS
 from recprep.transforms.keyed.measures import AS_LOGGED, OWN, Measure, Reach
+from recprep.transforms.keyed.records import PLACE
 from recprep.transforms.keyed.refresh import Refresh
+from recprep.transforms.plan.joins.group_start import ROW_PLACE, GroupStart
 from recprep.transforms.plan.joins.operations import COPYING, Aggregate
 from recprep.transforms.plan.labels import Labels
 from recprep.transforms.plan.scope import Named, Scope
@@ -47,6 +49,17 @@ class Lookup:
     columns: Sequence[Column] = ()
     """One for each measure."""
     refresh: Refresh | None = None
+    group: GroupStart | None = None
+    """It is set if the rows ask at the start of their groups, and not at their own times."""
+
+    @property
+    def asks_with(self) -> dict[str, Column]:
+        """What the rows' records must hold, beside their key."""
+        return self.group.asks_with(self._has_ties) if self.group else {}
+
+    @property
+    def _has_ties(self) -> bool:
+        return any(measure.reach.ties for measure in self.measures)
 
     @property
     def is_snapshot(self) -> bool:
@@ -90,12 +103,14 @@ class Lookup:
         for aggregate, column in self.aggregates:
             names = aggregate.measure.of, aggregate.measure.where
             found |= dict(zip(names, (aggregate.taken(column), aggregate.tested(column)), strict=True))
+        if self.group and self._has_ties:
+            found[PLACE] = ROW_PLACE
         return {name: column for name, column in found.items() if name and column}
 
     @property
     def side(self) -> str:
         """Equal for the lookups with one key that can share their events."""
-        mine = self.table is None and list(self.by) == list(self.by.values())
+        mine = self.table is None and not self.group and list(self.by) == list(self.by.values())
         if self.refresh:  # The rows ask at another time than their own, so they cannot be their own events.
             return repr((self.table, *self.by.values(), self.refresh.every, self.refresh.delay))
         return OWN if mine else repr((self.table, *self.by.values()))
@@ -199,12 +214,20 @@ class _Asking:
     """Makes the columns of one lookup."""
 
     def __init__(
-        self, key: str, by: Mapping[str, str], rows: Scope, events: Events, refresh: Refresh | None = None
+        self,
+        key: str,
+        by: Mapping[str, str],
+        rows: Scope,
+        events: Events,
+        refresh: Refresh | None = None,
+        group: GroupStart | None = None,
     ) -> None:
         table = None if events.scope is rows else events.scope.table
         if (events.scope.time or not table) and not rows.time:
             raise ConfigError(f"{key}: {rows} needs a `time`, the field that says when a row happened")
-        self.lookup = Lookup(key, table, dict(sorted(by.items())), bool(events.scope.time), refresh=refresh)
+        self.lookup = Lookup(
+            key, table, dict(sorted(by.items())), bool(events.scope.time), refresh=refresh, group=group
+        )
         self.is_by_list = any(name in rows and rows[name].type.ragged for name in by)
         if self.is_by_list and (len(by) > 1 or self.lookup.timed):
             raise ConfigError(f"{key}.by: a list must be the whole key, and of a table without a `time`")
@@ -232,8 +255,17 @@ class _Asking:
     ) -> Column:
         lookup = self.lookup
         measure = Measure(field.name, lookup.side, op, reach, of and of.name, where and where.name, **more)
+        group_keys = tuple(key for _, key in lookup.group.keys) if lookup.group else ()
         aggregate = Aggregate(
-            field, lookup.key, measure, len(lookup.by), lookup.timed, not lookup.table, (*span.items(),), self._chosen
+            field,
+            lookup.key,
+            measure,
+            len(lookup.by),
+            lookup.timed,
+            not lookup.table,
+            (*span.items(),),
+            self._chosen,
+            group_keys,
         )
         column = derive(aggregate, *self._inputs, *(each.column for each in (of, where) if each), name=field.name)
         self.lookup = replace(lookup, columns=[*lookup.columns, column])
@@ -262,9 +294,11 @@ def look_up_label(task: str, label: EventLabel, rows: Scope, events: Events) -> 
     return asking.lookup, Named(field, known, known), is_labelled
 
 
-def look_up_join(key: str, join: joins.Join, rows: Scope, events: Events) -> tuple[Lookup, dict[str, Named]]:
+def look_up_join(
+    key: str, join: joins.Join, rows: Scope, events: Events, group: GroupStart | None
+) -> tuple[Lookup, dict[str, Named]]:
     refresh = Refresh(join.refresh, join.delay or 0, rows.timezone) if join.refresh else None
-    asking = _Asking(key, join.by, rows, events, refresh)
+    asking = _Asking(key, join.by, rows, events, refresh, group)
     if not asking.lookup.timed:
         for option in ("aggregates", "window", "delay", "refresh", "where"):
             if getattr(join, option):

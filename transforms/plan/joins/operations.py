@@ -34,6 +34,8 @@ class Aggregate(Source):
     """What the config says of the events that a row sees: a `window`, a `delay`, `ties`, or a label's `within`."""
     chosen: tuple[tuple[str, Literals, Column], ...] = ()
     """The conditions by which a table's filter chooses its events, as a `where` does, each with what it tests."""
+    group_keys: tuple[Column, ...] = ()
+    """If a row is answered as of the start of its group, that group's key."""
 
     def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
         kind = ColumnType.of(self.field)
@@ -96,10 +98,11 @@ class Aggregate(Source):
         chosen = {f"filter on {condition}": values for condition, values, _ in self.chosen}
         prior = list(measure.prior) if measure.prior[1] else None
         length = measure.length or measure.entries or None
+        span |= {"as of": "the start of the row's group"} if self.group_keys else {}
         return {"op": measure.op, "keys": self.key_count, "length": length, "prior": prior, **span, **chosen}
 
     def defining_inputs(self, column: Column) -> Sequence[Column]:
-        return [*column.inputs, *(tested for _, _, tested in self.chosen)]
+        return [*column.inputs, *(tested for _, _, tested in self.chosen), *self.group_keys]
 
 
 @dataclass(frozen=True)

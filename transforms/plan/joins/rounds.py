@@ -92,19 +92,21 @@ def in_rounds(lookups: Sequence[Lookup]) -> list[list[Lookup]]:
 
 def _own_columns(lookup: Lookup) -> list[Column]:
     """What a lookup needs of the log that asks."""
+    group_keys = [key for _, key in lookup.group.keys] if lookup.group else []
     if lookup.table:
-        return [mine for mine, _ in lookup.keys]
-    return [*(column for pair in lookup.keys for column in pair), *lookup.sent.values()]
+        return [*(mine for mine, _ in lookup.keys), *group_keys]
+    return [*(column for pair in lookup.keys for column in pair), *lookup.sent.values(), *group_keys]
 
 
 def by_key(name: str, lookups: Sequence[Lookup]) -> list[Grouping]:
     alike: dict[Hashable, list[Lookup]] = defaultdict(list)
     for lookup in lookups:
-        alike[tuple(lookup.by), lookup.refresh].append(lookup)
+        alike[tuple(lookup.by), lookup.refresh, bool(lookup.group)].append(lookup)
     groupings = []
     for number, same in enumerate(alike.values()):
         mine = list(zip(same[0].by, (key for key, _ in same[0].keys), strict=True))
-        sides = {OWN: Side(None, mine, any(each.timed for each in same), {})}
+        asked_with = {name: column for each in same for name, column in each.asks_with.items()}
+        sides = {OWN: Side(None, mine, any(each.timed for each in same), asked_with)}
         for each in same:
             theirs = list(zip(each.by.values(), (key for _, key in each.keys), strict=True))
             earlier = sides[each.side].columns if each.side in sides else {}

@@ -1,4 +1,4 @@
-"""The sorts that come after all joins: `sessions`, then `leave_last`, then the one split of each group."""
+"""The sorts that come after all joins: `sessions`, then `leave_last`, then what the rows of a group share."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +9,6 @@ from recprep.schemas.features import Field
 from recprep.transforms.core import hashing
 from recprep.transforms.core.column import Column, derive, require
 from recprep.transforms.core.sources import Given, field_of
-from recprep.transforms.core.step import SPLIT
 from recprep.transforms.core.types import INTEGER
 from recprep.transforms.keyed.measures import OWN, Measure
 from recprep.transforms.keyed.sessions import ENDED, Sessionize
@@ -17,7 +16,10 @@ from recprep.transforms.plan.joins.lookups import as_list, rules_of
 from recprep.transforms.plan.joins.operations import SessionValues
 from recprep.transforms.plan.joins.rounds import Grouping, Side
 from recprep.transforms.plan.scope import Named, Scope
-from recprep.transforms.rows.events import ENDS_GROUP, GROUP_SPLIT, RANK, HasKey, OnlyWhere
+from recprep.transforms.rows.events import ENDS_GROUP, RANK, HasKey, OnlyWhere
+
+OfGroups = Mapping[str, Column]
+"""Under each name, a sort gives every row the largest value that the column has in the row's group."""
 
 
 def as_sessions(config: Config, rows: Scope) -> Scope:
@@ -58,10 +60,8 @@ def session_lists(sources: Sequence[Column]) -> dict[str, Column]:
 
 
 def last_rounds(
-    config: Config, scope: Scope, lists: Mapping[str, Column], own_split: Column | None, name: str
+    config: Config, scope: Scope, lists: Mapping[str, Column], of_groups: OfGroups, name: str
 ) -> list[list[Grouping]]:
-    """`own_split` is given where the rows of a group could differ in it."""
-
     def keyed(key: str, names: Sequence[str]) -> list[tuple[str, Column]]:
         return list(zip(names, keys_named(key, names, scope), strict=True))
 
@@ -79,9 +79,10 @@ def last_rounds(
             is_last = derive(HasKey(), Given.column(ENDS_GROUP, INTEGER))
             keys = [(field, derive(OnlyWhere(), key, is_last)) for field, key in keys]
         rounds.append(sort("1", Side(None, keys, True, {}), Measure(RANK, OWN, "rank", length=held.test + held.valid)))
-    if own_split:
-        latest, seen = Measure(GROUP_SPLIT, OWN, "max", of=SPLIT), Measure(f"{GROUP_SPLIT}/seen", OWN, "any")
-        rounds.append(sort("groups", Side(None, group, False, {SPLIT: own_split}), latest, seen))
+    if of_groups:
+        own = {f"{each}/own": column for each, column in of_groups.items()}
+        largest = (Measure(each, OWN, "max", of=f"{each}/own") for each in of_groups)
+        rounds.append(sort("groups", Side(None, group, False, own), *largest, Measure("\0group seen", OWN, "any")))
     return rounds
 
 
