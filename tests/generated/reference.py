@@ -239,6 +239,16 @@ class Log:
     def when(self, row):
         return row[self.time].value, row["place"]
 
+    def start(self, row):
+        """The time and the place as of which joins answer a row: the least in its group."""
+        group = self.group(row, self.rows)
+        return min(self.when(each)[0] for each in group), min(each["place"] for each in group)
+
+    def group(self, row, among):
+        by = self.section.get("groups", {}).get("by")
+        key = key_of(row, self.kinds, by) if by else (None,)
+        return [row] if None in key else [each for each in among if key_of(each, self.kinds, by) == key]
+
     def label(self, row, name):
         task = self.tasks[name]
         cell = row[task.get("from", name)]
@@ -336,7 +346,7 @@ class Log:
         wanted, made, windows = copies | join.get("aggregates", {}), {}, []
 
         def asking(row):
-            now, step = self.when(row)[0] - milliseconds(join.get("delay", "0s")), join.get("refresh")
+            now, step = self.start(row)[0] - milliseconds(join.get("delay", "0s")), join.get("refresh")
             return now - now % milliseconds(step) if step else now
 
         def reached(row, events, window, wait=0):
@@ -350,7 +360,7 @@ class Log:
                 if wait:
                     return table.when(event)[0] + wait <= now
                 return (
-                    table.when(event) < self.when(row) if join.get("ties") == "ordered" else table.when(event)[0] < now
+                    table.when(event) < self.start(row) if join.get("ties") == "ordered" else table.when(event)[0] < now
                 )
 
             within = (each for each in same if window is None or table.when(each)[0] >= now - milliseconds(window))
@@ -640,6 +650,12 @@ def as_stored(value, dtype):
     return [one(each) for each in as_list(value)]
 
 
+def with_markers(values, kind):
+    marker = {"bytes": "<recprep:missing>", "float32": -7.777777e37}.get(kind.dtype, -7777777777777777777)
+    marked = [each_value(lambda each: marker if each is None else each, value) for value in values]
+    return marked, kind._replace(dtype="int64") if kind.dtype == "bool" else kind
+
+
 def padded(values, options):
     zeros = [None] * (0 if options.get("pad") == "none" else options["length"] - len(values))
     return zeros + values if options.get("pad") == "left" else values + zeros
@@ -766,8 +782,7 @@ class Job:
             return as_list(row["time"].value)[-1]
 
         def group(row):
-            key = key_of(row, self.kinds, by or ["id"]) if by else (None,)
-            return [row] if None in key else [each for each in rows if key_of(each, self.kinds, by) == key]
+            return self.input.group(row, self.deciding(rows))
 
         def ends_group(row):
             return row is max(group(row), key=lambda each: (time(each), each["place"])) and not self.lacks_group(row)
@@ -800,13 +815,17 @@ class Job:
 
         return [max(map(split, group(row)), key=["train", "valid", "test", None].index) for row in rows]
 
+    def deciding(self, settled):
+        """The rows that have a say in their group's split and in its sampling."""
+        return self.input.published() if self.config.get("pending") == "task" else settled
+
     def lacks_group(self, row):
         return "groups" in self.config and None in key_of(row, self.kinds, self.config["groups"]["by"])
 
     def written(self, fit, learns, earlier):
         """By each row's last id. `earlier` has each one's tasks that earlier runs settled; it gets this run's."""
         config, tasks = self.config, self.config["tasks"]
-        rows = self.settled()
+        rows = settled = self.settled()
         found = [
             pair for pair in zip(rows, self.splits(rows), strict=True) if pair[1] and not self.lacks_group(pair[0])
         ]
@@ -837,13 +856,15 @@ class Job:
         result = {}
         for at, (row, split) in enumerate(found):
             labels = {name: label(row, name) for name in logged}
-            factor = 1
-            if (
-                "downsample_negatives" in config["preprocess"]
-                and split == "train"
-                and not any(v > 0 for v in labels.values())
-            ):
-                factor = 2 if draw(config["seed"], "downsample", [row["id"].value]) < 0.5 else 0
+            factor, outcomes, identity = 1, labels.values(), [row["id"].value]
+            if "groups" in config:
+                group, identity = (
+                    self.input.group(row, self.deciding(settled)),
+                    key_of(row, self.kinds, config["groups"]["by"]),
+                )
+                outcomes = [self.input.label(each, name) or 0 for each in group for name in logged]
+            if "downsample_negatives" in config["preprocess"] and split == "train" and not any(v > 0 for v in outcomes):
+                factor = 2 if draw(config["seed"], "downsample", identity) < 0.5 else 0
             if not factor or at in lacking:
                 continue
             stored = {name: values[at] for name, values in columns.items()}
@@ -887,7 +908,7 @@ class Job:
         passed = preprocess.get("passthrough", ())
         unwritten = outcomes | {*preprocess["drop_features"], *preprocess["features"], *passed}
         columns = {name: chains.start(name) for name in self.kinds if name not in unwritten}
-        columns |= {f"passthrough/{name}": chains.start(name) for name in passed}
+        columns |= {f"passthrough/{name}": with_markers(*chains.start(name)) for name in passed}
         for name, chain in preprocess["features"].items():
             values, kind = columns[name] = chains.after(name)
             for options in (options for op, options in links(chain) if op == "sequence"):

@@ -24,6 +24,18 @@ def dot(left, right):
     return sum(a * b for a, b in zip(left, right, strict=False))
 
 
+def above(value, bound):
+    return None if value is None else value > bound
+
+
+def any_of(*truths):
+    return True if True in truths else None if None in truths else False
+
+
+def all_of(*truths):
+    return False if False in truths else None if None in truths else True
+
+
 ORACLES = {
     "n + m * 2 - 1": lambda n, m: n + m * 2 - 1,
     "n // m": lambda n, m: n // m,
@@ -36,8 +48,19 @@ ORACLES = {
     "big * big": lambda big: big * big if abs(big) < 2**31 else None,
     "big + 1": lambda big: big + 1,
     "x == 0.7": lambda x: x + 0 == 0.7,
-    "-1 < n <= m": lambda n, m: -1 < n <= m if m is not None else None,
-    "n > 0 and not m or x > 1": lambda n, m, x: all([n + m + x is not None, (n > 0 and not m) or x > 1]),
+    "-1 < n <= m": lambda n, m: -1 < n <= m,
+    "n > 0 and not m or x > 1": lambda n, m, x: any_of(all_of(above(n, 0), m if m is None else not m), above(x, 1)),
+    "n > 0 or m > 0": lambda n, m: any_of(above(n, 0), above(m, 0)),
+    "count(ids > 1 and n > 0)": lambda ids, n: sum(bool(all_of(above(each, 1), above(n, 0))) for each in ids),
+    "big % 10**3 + n**3": lambda big, n: big % 1000 + n**3,
+    "time / 1000 - 1704103200": lambda time: time / 1000 - 1704103200,
+    "time / 1000 > 1704103240": lambda time: time / 1000 > 1704103240,
+    "time / 1000 % 1 + (x + 1e9 - 1e9)": lambda time, x: time / 1000 % 1 + x,
+    "(time / 1000 if n else x) - sum(ids * 0 + time / 1000)": lambda time, n, x, ids: (
+        (time / 1000 if n + 0 else x + 0) - (time or 0) / 1000 * len(there(ids))
+    ),
+    "x * 100 == 70": lambda x: x + 0 == 0.7,
+    "n  # isn't all\n + m + (word == '#')  # no more": lambda n, m, word: n + m + (word + "" == "#"),
     "n if m > 0 else 0.5": lambda n, m: float(n) if m > 0 else 0.5,
     "word == 'b'": lambda word: word + "" == "b",
     "word not in ['a', 'é']": lambda word: word + "" not in ["a", "é"],
@@ -76,6 +99,7 @@ def logged():
         "ids": lists([1, 2, 5]),
         "others": lists([3, 4]),
         "vector": [[chance.random(), 2.0] for _ in range(200)],
+        "time": column([1704103237000, 1704103259000, 1704103241250]),
     }
 
 
@@ -156,6 +180,52 @@ def test_what_passes_through_is_no_feature_and_no_input(tmp_path, layout):
         assert np.ravel(features["passthrough/watched"]).tolist() == [9, 8, 30]
 
 
+def test_what_passes_through_is_a_marker_where_it_is_missing(tmp_path):
+    columns = {"n": [0, None], "x": [0.0, None], "word": ["a", None], "flag": [False, None]}
+    preprocess = {"passthrough": list(columns)}
+    run(table_config(tmp_path / "in", columns | {"row": [1, 2]}, preprocess=preprocess), tmp_path / "out")
+    ((features, _, _),) = recprep.arrays(tmp_path / "out", shuffle=False, passthrough=True)
+    for name, (dtype, value) in zip(
+        columns, [("int64", 0), ("float32", 0), ("bytes", b"a"), ("int64", 0)], strict=True
+    ):
+        assert features[f"passthrough/{name}"].ravel().tolist() == [value, recprep.MISSING[dtype]]
+
+
+def test_an_operand_that_is_used_twice_is_compiled_once(tmp_path):
+    text = "n"
+    for _ in range(30):
+        text = f"0 < ({text}) < 2"
+    features = {"y": {"expression": text}, "same": {"expression": text}}
+    run(table_config(tmp_path / "in", {"n": [1, 2]}, preprocess={"features": features}), tmp_path / "out")
+    assert read_all(tmp_path / "out")[0]["same"].tolist() == [[True], [False]]
+
+
+def test_a_stored_table_holds_a_step_of_an_expression_unrounded(tmp_path):
+    items = table_config(tmp_path / "items", {"item": [1], "listed": [1704103237000]})
+    config = {
+        "tables": {"items": {key: items[key] for key in ("inputs", "input_fields")}},
+        "joins": [{"table": "items", "by": "item", "fields": ["listed"]}],
+        "serving": {"tables": ["items"], "context": ["now"]},
+        "preprocess": {"features": {"age": {"expression": "now / 1 - listed / 1000"}}},
+    }
+    run(table_config(tmp_path / "in", {"item": [1], "now": [1704103259]}, **config), tmp_path / "out")
+    served = recprep.transformer(tmp_path / "out").rank({"now": 1704103259}, {"item": [1, 2]})
+    assert served["age"].tolist() == [[22], [0]]
+
+
+def test_an_erased_id_leaves_the_vocabulary_of_a_choice(tmp_path):
+    def config(day, *conditions):
+        columns = {"user": ["alice", "bob"], "device": ["d1", "d2"], "known": [1, 0]}
+        features = {"who": {"expression": "user if known else device", "operations": ["vocabulary"]}}
+        return table_config(
+            tmp_path / f"in{day}", columns, preprocess={"features": features, "filter": list(conditions)}
+        )
+
+    run(config(1), tmp_path / "1")
+    run(config(2, {"field": "user", "op": "!=", "value": "alice"}), tmp_path / "2", continue_from=tmp_path / "1")
+    assert recprep.vocabulary(tmp_path / "2", "who")["token"].to_pylist() == ["d2"]
+
+
 def test_a_series_refuses_another_formula_but_not_another_spelling(tmp_path):
     def config(day, text):
         return table_config(tmp_path / f"in{day}", {"n": [day]}, preprocess={"features": {"y": {"expression": text}}})
@@ -186,6 +256,9 @@ def test_a_text_that_a_dropped_field_is_compared_with_is_in_no_file(tmp_path):
         ("sum(n)", "needs a list"),
         ("ids + vector", "do not have the same length"),
         ("n is None", "is_missing"),
+        ("n == None", "is_missing"),
+        ("n & m", "write `and`"),
+        ("n in []", "the list is empty"),
         ("1 + 1", "uses no field"),
         ("n + 9 ** 9 ** 9", "has no value"),
         ("-" * 50 + "n", "nested more than 40"),

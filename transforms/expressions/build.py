@@ -27,11 +27,12 @@ from recprep.transforms.expressions.totals import Length, Total
 
 Term = Column | Scalar
 
-_ARITHMETIC = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**"}
+_ARITHMETIC = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%"}
 _COMPARISONS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 _OF_LISTS = ("len", "count", "sum", "mean", "dot")
 _FUNCTIONS = {**dict.fromkeys(("abs", "log", "exp", "sqrt", *_OF_LISTS), 1), "dot": 2, "min": 2, "max": 2}
 """Each function has the number of its arguments. `min` and `max` may have more."""
+_FOR_MISSING = "to test for a missing value, give a feature the operation `is_missing`, and use that feature's name"
 
 
 def build_expression(expression: Expression, name: str, column_of: Callable[[str], Column]) -> Column:
@@ -77,6 +78,12 @@ class _Builder:
                 if not (abs(number) < 2**63 if isinstance(number, int) else math.isfinite(number)):
                     raise ValueError("this number is too large")
                 return number
+            case ast.Constant(value=None):
+                raise ValueError(_FOR_MISSING)
+            case ast.BinOp(op=ast.BitAnd() | ast.BitOr()) | ast.UnaryOp(op=ast.Invert()):
+                raise ValueError("write `and`, `or` and `not` in place of `&`, `|` and `~`")
+            case ast.BinOp(left=left, op=ast.Pow(), right=right):
+                return self._power(self.term(left), self.term(right))
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
                 return self._calculate(_ARITHMETIC[type(op)], [self.term(left), self.term(right)])
             case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
@@ -110,6 +117,18 @@ class _Builder:
         is_rounded = op in OF_LIBRARIES and any(isinstance(each, Column) for each in terms)
         return self._apply(Calculate, op, terms, "float32" if is_rounded else "float64")
 
+    def _power(self, base: Term, exponent: Term) -> Term:
+        """An integer to a constant power stays one, as in Python. Only a constant too large for int64 is a float."""
+        if _dtype(base) != "int64" or type(exponent) is not int or not 0 < exponent < 64:
+            return self._calculate("**", [base, exponent])
+        if isinstance(base, int):
+            return base**exponent if abs(base**exponent) < 2**63 else self._calculate("**", [base, exponent])
+        if exponent == 1:
+            return base
+        half = self._power(base, exponent // 2)
+        square = self._calculate("*", [half, half])
+        return self._calculate("*", [square, base]) if exponent % 2 else square
+
     def _logic(self, op: str, terms: Sequence[Term]) -> Term:
         _require_numbers(op, terms)
         return self._apply(Logic, op, terms, "bool")
@@ -126,8 +145,10 @@ class _Builder:
         if type(op) in _COMPARISONS:
             return self._test(_COMPARISONS[type(op)], [self.term(left), self.term(right)])
         if not isinstance(op, ast.In | ast.NotIn):
-            raise ValueError("write `==`, or for a missing value give the feature the operation `is_missing`")
-        if isinstance(right, ast.List | ast.Tuple | ast.Set) and right.elts:
+            raise ValueError(f"write `==` in place of `is`; {_FOR_MISSING}")
+        if isinstance(right, ast.List | ast.Tuple | ast.Set):
+            if not right.elts:
+                raise ValueError("the list is empty, so no value is in it")
             found = self._test("in", [self.term(left), *map(self.term, right.elts)])
         else:
             found = self._contains(self.term(left), _list("in", self.term(right)))
@@ -139,7 +160,7 @@ class _Builder:
         count = derive(Total("count"), _list("in", self._test("==", [entries, value])), name=self._name)
         found = self._test(">", [count, 0])
         # A value equals itself unless it is missing, and then the result is missing too.
-        return self._logic("and", [found, self._test("==", [value, value])]) if isinstance(value, Column) else found
+        return self._choose(self._test("==", [value, value]), found, False) if isinstance(value, Column) else found
 
     def _test(self, op: str, terms: Sequence[Term]) -> Term:
         clock = next((each.type.clock for each in terms if isinstance(each, Column) and each.type.clock), None)

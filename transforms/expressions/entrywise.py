@@ -214,13 +214,18 @@ class CompareTexts(Compare):
 
 
 class Logic(Entrywise):
+    """As in SQL, one true operand decides an `or`, and one false operand an `and`, even if others are missing."""
+
     name = "logic"
 
     def apply(self, xp: Maths, arguments: Sequence[Argument]) -> tuple[Array, Marks]:
         truths = [each.truths(xp) for each in arguments]
         if self.op == "not":
             return ~truths[0], _any_absent(arguments)
-        return functools.reduce(operator.and_ if self.op == "and" else operator.or_, truths), _any_absent(arguments)
+        deciding = (each if self.op == "or" else ~each for each in truths)
+        known = (each if it.absent is None else each & ~it.absent for each, it in zip(deciding, arguments, strict=True))
+        is_decided, lacking = functools.reduce(operator.or_, known), _any_absent(arguments)
+        return is_decided if self.op == "or" else ~is_decided, None if lacking is None else lacking & ~is_decided
 
 
 class Choose(Entrywise):

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from recprep.transforms.core.ancestry import sources, substitute
+from recprep.transforms.core.ancestry import ancestors, sources, substitute
 from recprep.transforms.core.column import Column, derive
 from recprep.transforms.plan.joins.declare import Declared
-from recprep.transforms.rows.events import OnlyWhere
+from recprep.transforms.plan.joins.operations import Aggregate
 from recprep.transforms.rows.filter import AllOf, fails_any
 from recprep.transforms.rows.series import ZeroUnless, given_flag, known_column, open_column
 
@@ -24,16 +24,18 @@ class ByTask:
         cls, log: Declared, weights: Mapping[str, Column], labels: Mapping[str, Column], fate: list[Column]
     ) -> "ByTask":
         """`fate` are the columns that decide whether and where a row goes. Every task waits for those."""
-        values = {key: log.lookups[key].columns[0] for key in log.labelled}
         waits_for, known, due = {}, {}, {}
         for task, weight in weights.items():
-            needed = set(sources([weight, labels.get(task, weight), *fate]))
-            waits_for[task] = [key for key in values if not needed.isdisjoint(log.lookups[key].columns)]
+            # A float label may be taken as its twin in full precision, which only its lookup's key tells.
+            needed = (each.operation for each in sources([weight, labels.get(task, weight), *fate]))
+            asked = {each.lookup for each in needed if isinstance(each, Aggregate)}
+            waits_for[task] = [key for key in log.labelled if key in asked]
             known[task] = derive(
                 AllOf(), given_flag(known_column(task)), *(log.labelled[key] for key in waits_for[task])
             )
             due[task] = derive(AllOf(), known[task], given_flag(open_column(task)))
-        always_there = {derive(OnlyWhere(), value, log.labelled[key]): value for key, value in values.items()}
+        tests, used = set(log.labelled.values()), ancestors([*weights.values(), *labels.values()])
+        always_there = {each: each.inputs[0] for each in used if not tests.isdisjoint(each.inputs[1:])}
         return cls(waits_for, known, due, always_there)
 
     def labels(self, columns: Mapping[str, Column]) -> dict[str, Column]:

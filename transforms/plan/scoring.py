@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from recprep.schemas.conditions import Condition
 from recprep.schemas.config import Config, GroupBy, Serving
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.expect import Expect
@@ -26,8 +27,7 @@ def scoring_graph(config: Config, outside: Outside, split: str, has_state: bool)
     if config.sessions:
         raise ConfigError("sessions: --score-from keeps its rows apart, so they make no sessions. Use --transform-from")
     config = _without_training(config, has_state)
-    outcomes = _outcome_fields(build_graph(config, outside, [split], True))
-    conditions = [each for each in config.preprocess.filter if each.field not in outcomes or each.op in EXCLUSIONS]
+    conditions = _conditions_that_apply(build_graph(config, outside, [split], True))
     config = config.model_copy(update={"preprocess": config.preprocess.model_copy(update={"filter": conditions})})
     graph = build_graph(config, outside, [split], True)
 
@@ -83,6 +83,19 @@ def _without_training(config: Config, has_state: bool) -> Config:
         | {"splits": None, "unique": None, "negative_sampler": None, "key_fields": [], "evaluation_tasks": []}
         | {"expect": Expect(), "serving": Serving(), "groups": config.groups and GroupBy(by=config.groups.by)}
     )
+
+
+def _conditions_that_apply(graph: Graph) -> list[Condition]:
+    """Conditions on outcomes and on a row's past choose what to learn from, so they go. Those that erase ids stay."""
+    outcomes, lookups = _outcome_fields(graph), graph.logs[None].lookups.values()
+    of_past = {each.field.name: each for lookup in lookups if lookup.timed for each, _ in lookup.aggregates}
+
+    def applies(condition: Condition) -> bool:
+        if aggregate := of_past.get(condition.field):
+            return condition.op in EXCLUSIONS and aggregate.copies
+        return condition.op in EXCLUSIONS or condition.field not in outcomes
+
+    return list(filter(applies, graph.config.preprocess.filter))
 
 
 def _outcome_fields(graph: Graph) -> set[str]:

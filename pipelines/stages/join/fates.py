@@ -61,6 +61,11 @@ def late_rows(job: Job, log: Log | None, unit: Unit, checked: CheckedRows) -> di
         f"the row is from before {time_text(limit)}, more than max_lateness behind the run before. If many come so "
         "late, start a new series with a longer one. If that run had times in the future, repeat it with a `<` filter"
     )
+    if job.plan.scores:
+        detail = (
+            f"the row is from before {time_text(limit)}, and the state of --score-from has no earlier past. Score it "
+            "from the dataset of an earlier day, or give it the time at which it is scored"
+        )
     return dict.fromkeys(np.flatnonzero(checked.flag(TIME) < limit).tolist(), BadRow("too late", log.time, detail))
 
 

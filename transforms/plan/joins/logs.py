@@ -127,6 +127,8 @@ def compile_logs(
             rounds += last_rounds(config, each.scope, lists, of_groups, f"{number}-last")
             if config.ignore_data_errors:  # Otherwise a bad label fails the job anyway.
                 verdicts |= {f"\0label/{task}": label for task, label in labels.items() if not is_joined(label)}
+            if of_groups and config.pending == "task":  # A row that lacks one label may be written for another.
+                fates.pop(UNLABELLED, None)
             if config.sessions:
                 fates[KEYED] = derive(HasKey("session"), *keys_named("sessions.by", config.sessions.by, each.scope))
         time = each.scope.time if each.checked_time else None

@@ -1,12 +1,13 @@
 """`--score-from` gives each row the features that it would get as the only row of the next day."""
 
+import numpy as np
 import pytest
 
 import recprep
 from recprep.pipelines.stages.join import answer
 from tests.pipelines.job.daily.series import LOG, Series, spread
 from tests.pipelines.report.logs import command
-from tests.support import fields, run
+from tests.support import fields, run, table_config
 
 VIEWS = [*LOG, *fields(user="STRING", item="INT64", stars="INT64")]
 JOINS = [
@@ -66,6 +67,44 @@ def test_each_row_is_as_the_only_one_of_the_next_day(tmp_path, monkeypatch, caps
         series.run(3, overwrite=True)
         stored = next(each for split in ("train", "test") for each in series.rows(3, split) if each["id"] == row["id"])
         assert row == {name: stored[name] for name in row}
+
+
+def test_a_label_that_is_still_pending_counts_for_nothing(tmp_path):
+    joins = [{"by": "user", "delay": "0s", "aggregates": {"rate": {"op": "mean", "of": "clicked"}}}]
+    series = Series.of_clicks(tmp_path, VIEWS, joins=joins)
+    series.write("views", 2, *((row, time, "u", 1, 5) for row, time in enumerate(["08:00", "12:00", "23:30", "23:40"])))
+    series.write("clicks", 2, (0, "08:01", "u", 1, 5), (1, "12:01", "u", 1, 5), (9, "23:59", "u", 1, 5))
+    series.config["preprocess"] = {"drop_features": ["stars"]}
+    series.run(2)
+    scored(series, CANDIDATES)
+    assert series.values("scored", "rate") == {3: 1, 1: 1, 2: 1, 4: 0}
+
+
+def test_a_candidate_without_a_past_is_scored_with_its_group(tmp_path):
+    joins = [{"by": "user", "aggregates": {"since": {"op": "seconds_since"}, "earlier": {"op": "count"}}}]
+    preprocess = {"filter": [{"field": "earlier", "op": ">", "value": 0}], "drop_features": ["stars"]}
+    series = Series(tmp_path, input_fields=VIEWS, joins=joins, preprocess=preprocess, groups={"by": "user"})
+    series.write("views", 1, (0, "08:00", "u", 1, 5))
+    series.write("views", 2, (1, "08:00", "u", 1, 5), (2, "23:30", "u", 1, 5))
+    series.run(1), series.run(2)
+    scored(series, CANDIDATES[::-1])
+    found = [(row["id"], row["earlier"], row["since"]) for row in series.rows("scored")]
+    assert found == [(4, 0, 0), (2, 3, 34200), (1, 3, 34200), (3, 3, 34200)]
+    (path := tmp_path / "old.csv").write_text("id,time,user,item\n1,2023-12-01,u,1\n")
+    with pytest.raises(recprep.DataError, match="Score it from the dataset of an earlier day"):
+        run(series.job(3, inputs=str(path)), tmp_path / "old", score_from=series.out(2))
+
+
+@pytest.mark.parametrize("groups", [None, {"by": "request"}, {"by": "request", "size": 2}])
+def test_scored_rows_are_read_in_the_order_of_the_input(tmp_path, monkeypatch, groups):
+    monkeypatch.setattr("recprep.pipelines.stages.read.units._MAX_FILES", 1)
+    requests = [(row // 2 * 7) % 50 for row in range(100)]
+    config = table_config(tmp_path / "in", {"request": requests}, files=5, groups=groups, output={"num_shards": 3})
+    run(config, tmp_path / "trained")
+    run(config, tmp_path / "scored", score_from=tmp_path / "trained")
+    for reader in (recprep.load, recprep.arrays):
+        ((features, _, _),) = reader(tmp_path / "scored", batch_size=100)
+        assert np.ravel(features["request"]).tolist() == requests
 
 
 def test_what_cannot_be_scored_is_refused(tmp_path):
