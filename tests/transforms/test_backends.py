@@ -8,9 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from recprep.transforms.core.column import derive
 from recprep.transforms.core.maths.arrays import NumPyMaths
 from recprep.transforms.core.maths.fingerprints import fingerprints
 from recprep.transforms.core.maths.graph import GraphMaths
+from recprep.transforms.core.program import Program
+from recprep.transforms.core.sources import Given
+from recprep.transforms.core.stack import Stack
+from recprep.transforms.core.types import ColumnType
+from recprep.transforms.features.downcast import Downcasting
 from recprep.transforms.features.operations import parse_link
 from tests.support import assert_same_bits
 from tests.transforms.backends import apply
@@ -70,3 +76,15 @@ def test_operations_on_any_floats_agree_to_the_bit(written, floats):
 def test_log1p_agrees_where_rounding_is_hardest(value, copies):
     x = np.full((copies, 1), value, np.float32)
     assert_same_bits(apply(parse_link("x", {"log1p": {}}), x)[0], apply(parse_link("x", {"log1p": {}}), -x)[0] * -1)
+
+
+def test_nan_is_clipped_to_zero_in_an_optimized_graph():
+    values = np.array([[[np.nan], [300], [-1], [2.5]]], np.float32)
+    program = Program({"y": derive(Downcasting("uint8", clip=True), Given.column("x", ColumnType("float32")))})
+
+    @tf.function(input_signature=[tf.TensorSpec([1, None, 1])], autograph=False)
+    def clipped(given):
+        ((_, stack),), _ = program.run(GraphMaths(), lambda _: Stack(given), True)
+        return stack.values
+
+    assert clipped(values).numpy().ravel().tolist() == [0, 255, 0, 2]

@@ -215,7 +215,7 @@ def test_a_stored_table_holds_a_step_of_an_expression_unrounded(tmp_path):
 
 def test_an_erased_id_leaves_the_vocabulary_of_a_choice(tmp_path):
     def config(day, *conditions):
-        columns = {"user": ["alice", "bob"], "device": ["d1", "d2"], "known": [1, 0]}
+        columns = {"user": ["alice", "bob"], "device": ["d1", "d2"], "known": [day, 0]}
         features = {"who": {"expression": "user if known else device", "operations": ["vocabulary"]}}
         return table_config(
             tmp_path / f"in{day}", columns, preprocess={"features": features, "filter": list(conditions)}

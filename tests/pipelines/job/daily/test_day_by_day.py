@@ -123,6 +123,16 @@ def test_each_pair_of_row_and_task_has_weight_once(tmp_path):
     assert series.values(4, "weight/tapped") == {2: 0, 4: 1, 10: 0, 30: 1}
 
 
+def test_a_task_with_a_threshold_on_a_float_waits_for_its_events(tmp_path):
+    spent = {"events": {"table": "clicks", "by": "user", "within": "2h", "of": "price"}, "at_least": 0.7}
+    log, tasks = [*LOG, *fields(user="STRING", price="DOUBLE")], {"spent": spent, "price": {}}
+    series = Series.of_clicks(tmp_path, log, tasks=tasks, pending="task")
+    series.write("views", 1, (1, "10:00", "u", 1), (2, "22:30", "u", 1), (3, "10:00", "", 1))
+    series.write("clicks", 1, (1, "10:05", "u", 0.7), (9, "23:59", "v", 1))
+    series.run(1)
+    assert series.values(1, "weight/spent") == {1: 1, 2: 0, 3: 0}
+
+
 def test_the_fit_and_the_sample_have_the_days_own_pending_rows(tmp_path, capsys):
     log = [*LOG, *fields(x="FLOAT", item="INT64")]
     features = {"z": {"from": "x", "operations": ["z_score"]}, "item": ["vocabulary"]}

@@ -124,7 +124,8 @@ def test_a_series_answers_its_groups_as_of_their_starts(tmp_path):
     series.write("views", 2, (5, "2024-01-01 10:00", 3, 7, 0), (6, "09:00", 4, 7, 1), (7, "23:59", 5, 7, 0))
     series.write("clicks", 1, (1, "10:01", 1, 7, 1), (3, "23:35", 2, 7, 1))
     series.write("clicks", 2, (6, "23:59", 4, 7, 1))
-    series.run(1), series.run(2)
+    series.run(1)
+    series.run(2)
     found = {row["id"]: (row["history"], row["clicks"]) for day in (1, 2) for row in series.rows(day)}
     assert found == {1: ([], 0), 2: ([], 0), 3: ([1, 5, 2], 1), 4: ([1, 5, 2], 1), 5: ([1], 0), 6: ([2, 3, 4], 2)}
 

@@ -86,7 +86,8 @@ def test_a_candidate_without_a_past_is_scored_with_its_group(tmp_path):
     series = Series(tmp_path, input_fields=VIEWS, joins=joins, preprocess=preprocess, groups={"by": "user"})
     series.write("views", 1, (0, "08:00", "u", 1, 5))
     series.write("views", 2, (1, "08:00", "u", 1, 5), (2, "23:30", "u", 1, 5))
-    series.run(1), series.run(2)
+    series.run(1, changes={"preprocess": preprocess | {"filter": []}})
+    series.run(2)
     scored(series, CANDIDATES[::-1])
     found = [(row["id"], row["earlier"], row["since"]) for row in series.rows("scored")]
     assert found == [(4, 0, 0), (2, 3, 34200), (1, 3, 34200), (3, 3, 34200)]
