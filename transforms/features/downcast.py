@@ -64,7 +64,7 @@ class Downcasting(Operation):
         elif self.dtype == "uint8":
             values = xp.rint(values) if first.is_float else values
             misfit = xp.unless_empty(~((values >= 0) & (values <= 255)))
-            # The graph optimizer would turn `~(values > 0)` into `values <= 0`, which is false for NaN.
+            # The graph optimizer may turn `~(values > 0)` into `values <= 0`, which is false for NaN.
             fitting = values if misfit is None else xp.where(values > 0, xp.minimum(values, 255), 0)
         else:
             largest, overflow = _FLOAT_LIMITS[self.dtype]

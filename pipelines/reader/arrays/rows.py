@@ -71,7 +71,7 @@ class Rows:
         if not self._cache:
             for table in read_rows(piece, self._paths[number], self._columns, first, stop):
                 if self._plan.schema.groups:
-                    table[GROUP] = table[GROUP] + np.int64(self._plan.group_offsets[number])
+                    table[GROUP] = np.asarray(table[GROUP], np.int64) + self._plan.group_offsets[number]
                 yield table
             return
         end = piece.first
