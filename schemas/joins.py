@@ -69,6 +69,9 @@ class Join(Section):
             raise ValueError("`ties: ordered` does not go with `refresh`, under which a row sees none of its instant")
         return self
 
+    def makes_any(self, names: list[str]) -> bool:
+        return not {*self.fields, *self.aggregates}.isdisjoint(names)
+
 
 class Unique(Section):
     by: Names = Field(min_length=1, description="The fields that are equal in the repeats of a row.")

@@ -71,12 +71,14 @@ class JoinCounts(pydantic.BaseModel):
     def require_matches(self, lookup: Lookup, keeps_state: bool) -> None:
         """One run of a series may be too short for a match, above all for one with an earlier event."""
         needs_past = lookup.refresh or lookup.measures[0].delay or any(is_joined(key) for key, _ in lookup.keys)
-        if keeps_state and needs_past:
+        if keeps_state and (needs_past or lookup.group):
             return
         fewest = (_FEWEST_TIMED_ROWS if lookup.timed else _FEWEST_ROWS) if keeps_state else 1
         if (rows := self.rows[lookup.key]) >= fewest and not self.matched[lookup.key]:
             other = f"the table {lookup.table!r}" if lookup.table else "the earlier rows"
             times = ", and that their times and the window overlap" if lookup.timed else ""
+            if lookup.group:
+                times += ". With `groups`, a row sees only what came before its whole group"
             raise DataError(
                 f"{lookup.key}: none of the {rows:,} rows finds a match in {other} by {', '.join(lookup.by)}. Check "
                 f"that both sides write the key alike{times}"

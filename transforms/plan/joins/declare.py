@@ -167,7 +167,7 @@ class _Joiner:
         groups, rows = self._config.groups, self._log.scope
         if self._log.name or not (groups and rows.time and events.scope.time):
             return None
-        if {*join.fields, *join.aggregates} & {*groups.by}:
+        if join.makes_any(groups.by):
             return None
         return GroupStart(_group_keys(self._config, rows), rows[rows.time])
 

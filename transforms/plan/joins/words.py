@@ -45,7 +45,9 @@ def _join(join: Join, config: Config) -> Iterator[str]:
     if join.table and not config.tables[join.table].time:
         yield f"join {fields}: from the row of {events}"
         return
-    end = f"{duration_text(join.delay)} before the row's time" if join.delay else "the row's time"
+    by_group = config.groups and join in config.joins and not join.makes_any(config.groups.by)
+    now = "the first time of the row's group" if by_group else "the row's time"
+    end = f"{duration_text(join.delay)} before {now}" if join.delay else now
     if join.refresh:
         end = f"the last multiple of {duration_text(join.refresh)} in {config.input.zone_of(config.time)} as of {end}"
 

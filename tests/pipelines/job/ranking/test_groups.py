@@ -130,6 +130,24 @@ def test_a_series_answers_its_groups_as_of_their_starts(tmp_path):
     assert found == {1: ([], 0), 2: ([], 0), 3: ([1, 5, 2], 1), 4: ([1, 5, 2], 1), 5: ([1], 0), 6: ([2, 3, 4], 2)}
 
 
+def test_a_join_may_make_the_key_of_the_groups(tmp_path):
+    slots = table_config(tmp_path / "slots", {"slot": [1, 2, 3, 4], "request": [7, 7, 8, 8]})
+    tables = {"slots": {key: slots[key] for key in ("inputs", "input_fields")}}
+    joins = [
+        {"by": "user", "aggregates": {"views": {"op": "count"}}},
+        {"table": "slots", "by": "slot", "fields": ["request"]},
+    ]
+    columns = {"slot": [1, 2, 3, 4], "user": [1] * 4, "time": [START + second * 1000 for second in range(4)]}
+    config = {"time": "time", "tables": tables, "joins": joins, "groups": {"by": "request"}, "keep_state": True}
+    config |= {"wait_for_late": "0s", "preprocess": {"drop_features": ["request"]}}
+    config = table_config(tmp_path / "in", columns, **config)
+    run(config, tmp_path / "out")
+    run(config, tmp_path / "scored", score_from=tmp_path / "out")
+    for name in ("out", "scored"):
+        ((features, _, _),) = recprep.arrays(tmp_path / name, batch_size=9)
+        assert features["views"].ravel()[np.argsort(features["slot"].ravel())].tolist() == [0, 0, 2, 2]
+
+
 def test_downsampling_takes_whole_groups(tmp_path):
     columns = {"request": [row // 2 for row in range(400)], "label": [int(row % 8 == 0) for row in range(400)]}
     preprocess = {"downsample_negatives": {"keep_rate": 0.5}}
@@ -224,6 +242,11 @@ def test_a_listwise_model_is_served_the_candidates_as_one_list(tmp_path):
             LISTS | {"serving": {"context": ["history", "price"]}},
             recprep.DataError,
             "'price' .* the rows of one differ",
+        ),
+        (
+            {"joins": [{"by": "request", "aggregates": {"views": {"op": "count"}}}]},
+            recprep.DataError,
+            "only what came before its whole group",
         ),
         ({"output": {"cluster_by": "user"}}, recprep.ConfigError, "does not go with `output.cluster_by`"),
         ({"preprocess": {"features": {"group": {"expression": "user + 1"}}}}, recprep.ConfigError, "the name 'group'"),
