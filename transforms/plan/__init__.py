@@ -140,7 +140,7 @@ def lower(graph: Graph) -> Plan:
     if sampler:
         passes, included = with_table_tokens(sampler, passes, included)
     only_read = list(included.values())
-    logs = compile_logs(config, graph.logs, labels, session_lists(handed), erasure, graph.rows.own_split, only_read)
+    logs = compile_logs(config, graph.logs, labels, session_lists(handed), erasure, graph.rows.of_groups, only_read)
     for table in sampler.tables.values() if sampler else ():
         logs[table.name] = replace(logs[table.name], read_later=[*logs[table.name].read_later, *table.columns.values()])
     of_rows = [*rows.columns.values(), *(logs[None].computed if logs else ())]

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from recprep.schemas.config import Config, Groups, Serving
+from recprep.schemas.conditions import Condition
+from recprep.schemas.config import Config, GroupBy, Serving
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.expect import Expect
 from recprep.transforms.core.ancestry import all_ancestors, ancestors, computed_from, needs, sources
@@ -12,11 +13,13 @@ from recprep.transforms.core.sources import field_of, source_of
 from recprep.transforms.core.step import FILTERED, ORDER, SPLIT
 from recprep.transforms.plan.graph import Graph, build_graph
 from recprep.transforms.plan.joins.declare import Declared
+from recprep.transforms.plan.joins.group_start import FIRST_PLACE
 from recprep.transforms.plan.joins.logs import verdicts_of
 from recprep.transforms.plan.outside import Outside
 from recprep.transforms.plan.rows import RowColumns
 from recprep.transforms.rows.events import KEYED
 from recprep.transforms.rows.filter import EXCLUSIONS
+from recprep.transforms.rows.series import IS_OWN, given_flag
 
 
 def scoring_graph(config: Config, outside: Outside, split: str, has_state: bool) -> Graph:
@@ -24,13 +27,13 @@ def scoring_graph(config: Config, outside: Outside, split: str, has_state: bool)
     if config.sessions:
         raise ConfigError("sessions: --score-from keeps its rows apart, so they make no sessions. Use --transform-from")
     config = _without_training(config, has_state)
-    outcomes = _outcome_fields(build_graph(config, outside, [split], True))
-    conditions = [each for each in config.preprocess.filter if each.field not in outcomes or each.op in EXCLUSIONS]
+    conditions = _conditions_that_apply(build_graph(config, outside, [split], True))
     config = config.model_copy(update={"preprocess": config.preprocess.model_copy(update={"filter": conditions})})
     graph = build_graph(config, outside, [split], True)
 
     made, log = graph.computed, graph.logs[None]
-    used = set(all_ancestors([*made.features.values(), *made.passthrough.values(), *made.checks, *log.tests]))
+    wanted = [*made.features.values(), *made.passthrough.values(), *made.checks, *log.tests]
+    used = set(all_ancestors([*wanted, *(key for _, key in log.group_keys)]))
     log.lookups = {key: lookup for key, lookup in log.lookups.items() if not used.isdisjoint(lookup.columns)}
     log.labelled = {}
     if not any(lookup.timed for lookup in log.lookups.values()):
@@ -39,7 +42,11 @@ def scoring_graph(config: Config, outside: Outside, split: str, has_state: bool)
     for name in reversed(list(graph.logs)):  # Each table stands before those that join it.
         if any(lookup.table == name for each in logs.values() for lookup in each.lookups.values()):
             logs[name] = graph.logs[name]
-    columns = {name: column for name, column in graph.rows.columns.items() if name in (FILTERED, SPLIT, KEYED, ORDER)}
+    columns = {name: column for name, column in graph.rows.columns.items() if name in (FILTERED, SPLIT, KEYED)}
+    if config.groups:
+        columns[ORDER], log.orders_groups = FIRST_PLACE, True
+        if has_state:  # The rows that were pending belong to no group of the rows that are scored.
+            log.group_keys = [*log.group_keys, (IS_OWN, given_flag(IS_OWN))]
     return replace(
         graph,
         config=config.model_copy(update={"tasks": {}}),
@@ -63,7 +70,7 @@ def asked_fields(graph: Graph) -> set[str]:
         *graph.computed.features.values(),
         *passed,
         *tests,
-        *filter(None, [log.checked_time, graph.rows.columns.get(ORDER)]),
+        *filter(None, [log.checked_time, graph.rows.columns.get(KEYED)]),
     ]
     return {field_of(source).name for source in sources(ancestors(wanted, own_inputs))}
 
@@ -74,12 +81,25 @@ def _without_training(config: Config, has_state: bool) -> Config:
     return config.model_copy(
         update={"preprocess": steps, "output": output, "keep_state": has_state, "pending": "row"}
         | {"splits": None, "unique": None, "negative_sampler": None, "key_fields": [], "evaluation_tasks": []}
-        | {"expect": Expect(), "serving": Serving(), "groups": config.groups and Groups(by=config.groups.by)}
+        | {"expect": Expect(), "serving": Serving(), "groups": config.groups and GroupBy(by=config.groups.by)}
     )
 
 
+def _conditions_that_apply(graph: Graph) -> list[Condition]:
+    """Conditions on outcomes and on a row's past choose what to learn from, so they go. Those that erase ids stay."""
+    outcomes, lookups = _outcome_fields(graph), graph.logs[None].lookups.values()
+    of_past = {each.field.name: each for lookup in lookups if lookup.timed for each, _ in lookup.aggregates}
+
+    def applies(condition: Condition) -> bool:
+        if aggregate := of_past.get(condition.field):
+            return condition.op in EXCLUSIONS and aggregate.copies
+        return condition.op in EXCLUSIONS or condition.field not in outcomes
+
+    return list(filter(applies, graph.config.preprocess.filter))
+
+
 def _outcome_fields(graph: Graph) -> set[str]:
-    """By their names in the config, with those of the labels that are made of a feature."""
+    """The names of the fields that hold an outcome, also of those that a `feature` label is made of."""
     found = set(graph.outcomes)
     for task, label in graph.computed.labels.items():
         made_of = {name for name in graph.scope if graph.scope.named(name).field.name in needs(label)}
