@@ -35,10 +35,10 @@ def main(scale: float, workdir: Path) -> None:
     if not contenders.wanted("recprep"):
         return
     sizes = [max(round(size * scale), size // 200) for size in _SIZES]
-    whole, shrunk = (
-        _measure(_WHOLE_FILES, round(1 / min(scale, 1)), _USERS),
-        [_measure(n, _SHRUNK, 1000) for n in sizes],
-    )
+    # The first job compiles its kernels, and pays for importing TensorFlow as a real job's last task does.
+    first, whole = _measure(1, 100, _USERS), _measure(_WHOLE_FILES, round(1 / min(scale, 1)), _USERS)
+    whole.serial["export and report"].cpu += first.serial["export and report"].cpu
+    shrunk = [_measure(files, _SHRUNK, 1000) for files in sizes]
     names = dict.fromkeys(name for spent in (shrunk[-1], whole) for name in (*spent.serial, *spent.tasks))
     stages = {name: _at_full_size(name, whole, sizes, shrunk) for name in names}
     for name, stage in list(stages.items()):
@@ -72,11 +72,13 @@ def _at_full_size(name: str, whole: scaled_job.Spent, sizes: list[int], shrunk: 
         return max(np.polyfit(sizes, values, 1)[0], 0) * _FILES * fewer
 
     serial = [spent.serial.get(name, Account()).seconds for spent in (whole, *shrunk)]
-    tasks, times = shrunk[-1].tasks.get(name, []), _FILES / sizes[-1]
-    of_bytes = sum(account.cpu for account in whole.tasks.get(name, ())) * _FILES / _WHOLE_FILES
-    if name.endswith(("-thinned", "-files")):  # `top_k` bounds their rows.
-        return Stage(max(serial) + grown(serial[1:]), 1, sum(each.seconds for each in whole.tasks.get(name, ())), 0)
-    work = sum(account.waited for account in tasks) * times + max(of_bytes, sum(each.cpu for each in tasks) * times)
-    return Stage(
-        max(serial) + grown(serial[1:]), len(tasks) * times, work, sum(each.requests for each in tasks) * times
-    )
+    alone = max(serial) + grown(serial[1:])
+    (fewest, *_, most), of_whole = (spent.tasks.get(name, []) for spent in shrunk), whole.tasks.get(name, [])
+    if len(most) <= len(fewest):  # Its work does not grow, so it is all that the workers wait for.
+        return Stage(alone + max((each.seconds for each in of_whole), default=0), 0, 0, 0)
+    times = _FILES / sizes[-1]
+    cpu = sum(each.cpu for each in most) * times
+    if not name.endswith("-thinned"):  # `top_k` bounds its rows.
+        cpu = max(cpu, sum(each.cpu for each in of_whole) * _FILES / _WHOLE_FILES)
+    waited, requests = sum(each.waited for each in most) * times, sum(each.requests for each in most) * times
+    return Stage(alone, len(most) * times, cpu + waited, requests)

@@ -34,7 +34,6 @@ OUTPUT = f"{ROOT}/out"
 _ROW_BYTES, _ITEMS, _FILES_A_FOLDER, _VIEWS_A_CLICK = 34, 1000, 100, 10
 _SHARD_BYTES = 512 << 20
 _SIZES = [
-    (units, "_MIN_BYTES"),
     (units, "_MAX_BYTES"),
     (runs, "RUN_BYTES"),
     (merge, "MERGE_BYTES"),
@@ -105,6 +104,7 @@ def as_a_large_job(shrunk: int) -> Iterator[None]:
         stack.enter_context(
             mock.patch.object(runs, "_LARGEST_BLOCK_BYTES", max(runs._LARGEST_BLOCK_BYTES // shrunk, 2048))
         )
+        stack.enter_context(mock.patch.object(units, "_MIN_BYTES", units._MAX_BYTES))
         stack.enter_context(mock.patch.multiple(regroup, _SMALL_JOB_BYTES=0, _MANY_PARTS=1))
         yield
 

@@ -217,22 +217,27 @@ class Job:
             self.attempt.require_marker()  # Else the task's files may be gone, and the next job would trust the record.
         kind = f"{type(result).__module__}:{type(result).__qualname__}"
         record = (f"{kind}\n{result.model_dump_json()}" if result else "None").encode()
-        storage.write(self.path(_RECORDS, name), record + seal_of(record), durable=False)
+        storage.write(self.record_path(name), record + seal_of(record), durable=False)
 
     def has_finished(self, name: str) -> bool:
-        """A task whose record is damaged is done again. That of a crew's task goes once the crew has its own."""
-        is_in_crew = name.count("/") > 1
-        return self._record(name) is not None or (is_in_crew and self.has_finished(f"{storage.parent(name)}.all"))
+        """A task whose record is damaged is done again. In a crew, its record goes once a total stands for it."""
+        if self._record(name) is not None:
+            return True
+        phase, *within = name.removesuffix(".all").split("/")
+        totals = [f"{phase}/{within[0]}.all"] if len(within) > 1 else []
+        if totals or (within and name.endswith(".all")):
+            totals.append(f"{phase}.all")
+        return any(self._record(total) is not None for total in totals)
 
     def count_finished(self, crew: str) -> int:
         return sum(not storage.is_partial(file.path) for file in storage.walk(self.path(_RECORDS, crew)))
 
-    def delete_records(self, names: Iterable[str]) -> None:
-        self.attempt.delete(self.path(_RECORDS, name) for name in names)
+    def record_path(self, name: str) -> str:
+        return self.path(_RECORDS, name)
 
     def _record(self, name: str) -> memoryview | None:
         with contextlib.suppress(FileNotFoundError):
-            return unseal(storage.read(self.path(_RECORDS, name)))
+            return unseal(storage.read(self.record_path(name)))
         return None
 
     def has_results(self) -> bool:
@@ -242,7 +247,7 @@ class Job:
     def result(self, name: str) -> Any:
         """What a finished task returned. It is JSON of one of our own models, so reading it runs no stored code."""
         if (record := self._record(name)) is None:
-            raise damaged(self.path(_RECORDS, name))
+            raise damaged(self.record_path(name))
         kind, _, text = bytes(record).partition(b"\n")
         return pkgutil.resolve_name(kind.decode()).model_validate_json(text) if kind.startswith(b"recprep.") else None
 

@@ -196,6 +196,9 @@ def _run_alone(_: Any, job: Any, phases: Any) -> Any:
 def _end(job: Job, phases: Stage, counts: Sequence[int]) -> list[str]:
     for phase, count in zip(phases, counts, strict=True):
         job.once(f"{phase.name}.all", _conclude, phase, count)
+        if records := [job.record_path(f"{_crew_name(phase, crew)}.all") for crew in _crews(count)]:
+            with job.attempt.task():
+                used_up.discard_files(job.attempt, f"{phase.name}-crews", records)
     pa.default_memory_pool().release_unused()  # The next phase may need that memory for TensorFlow or NumPy.
     return [phases[-1].name]
 
@@ -208,10 +211,14 @@ def _conclude(job: Job, phase: Phase, count: int) -> BaseModel | None:
             _add_up_crew(job, phase, crew)
             return job.result(f"{_crew_name(phase, crew)}.all")
 
-    numbers = range(1, count + 1)
-    if count <= CREW:
-        return phase.finish(job, _total(phase, job.result, (_task_name(phase, each, None) for each in numbers)))
-    return phase.finish(job, _total(phase, of_crew, (numbers[at : at + CREW] for at in range(0, count, CREW))))
+    if crews := _crews(count):
+        return phase.finish(job, _total(phase, of_crew, crews))
+    return phase.finish(job, _total(phase, job.result, (_task_name(phase, each + 1, None) for each in range(count))))
+
+
+def _crews(count: int) -> list[range]:
+    """None for so few tasks that one crew would take them all."""
+    return [range(1, count + 1)[at : at + CREW] for at in range(0, count, CREW)] if count > CREW else []
 
 
 def _add_up_crew(job: Job, phase: Phase, crew: range) -> None:
@@ -223,7 +230,7 @@ def _add_up_crew(job: Job, phase: Phase, crew: range) -> None:
         return total
 
     job.once(f"{name}.all", add_up)
-    job.delete_records(tasks)
+    job.attempt.delete(map(job.record_path, tasks))
 
 
 def _total(phase: Phase, read: Callable[[Any], Any], parts: Iterable[Any]) -> Sum:

@@ -10,7 +10,8 @@ from recprep.pipelines.sources.joined import JoinedChunk
 from recprep.pipelines.stages.join.coverage import coverage
 from recprep.pipelines.stages.join.records import ColumnReader, place_of
 from recprep.pipelines.stages.join.times import task_settled_time
-from recprep.pipelines.stages.read.units import Unit, units_of
+from recprep.pipelines.stages.read.cuts import units_of
+from recprep.pipelines.stages.read.units import Unit
 from recprep.transforms.core import arrow
 from recprep.transforms.core.coded import Coded
 from recprep.transforms.keyed.records import PLACE

@@ -21,8 +21,12 @@ _DELETIONS = TypeAdapter(list[Deletion], config={"defer_build": True})
 def discard(attempt: Attempt, name: str, layers: Iterable[Layer]) -> None:
     """For the end of the last phase that reads them. Its tasks all have their records, so none is done again."""
     listed = [each for layer in layers for each in layer if each.path.startswith(f"{attempt.work}/")]
-    paths = [each.path for each in listed if not isinstance(each, Page)]
-    later: list[Deletion] = [each for each in listed if isinstance(each, Page)]
+    pages = [each for each in listed if isinstance(each, Page)]
+    discard_files(attempt, name, [each.path for each in listed if not isinstance(each, Page)], pages)
+
+
+def discard_files(attempt: Attempt, name: str, paths: list[str], pages: Iterable[Page] = ()) -> None:
+    later: list[Deletion] = [*pages]
     if later or len(paths) > _FEW:
         later += [paths[at : at + _FEW] for at in range(0, len(paths), _FEW)]
         storage.write(storage.join(attempt.work, _FOLDER, name), _DELETIONS.dump_json(later))
