@@ -71,7 +71,7 @@ class JoinCounts(pydantic.BaseModel):
     def require_matches(self, lookup: Lookup, keeps_state: bool) -> None:
         """One run of a series may be too short for a match, above all for one with an earlier event."""
         needs_past = lookup.refresh or lookup.measures[0].delay or any(is_joined(key) for key, _ in lookup.keys)
-        if keeps_state and needs_past:
+        if keeps_state and (needs_past or lookup.group):
             return
         fewest = (_FEWEST_TIMED_ROWS if lookup.timed else _FEWEST_ROWS) if keeps_state else 1
         if (rows := self.rows[lookup.key]) >= fewest and not self.matched[lookup.key]:
@@ -82,6 +82,8 @@ class JoinCounts(pydantic.BaseModel):
                     ". If all the rows of a key share one instant, as when the `time` is a date, none is earlier: "
                     "name a finer `time`, or set `ties: ordered` if the files are in order"
                 )
+            if lookup.group:
+                times += ". With `groups`, a row sees only what came before its whole group"
             raise DataError(
                 f"{lookup.key}: none of the {rows:,} rows finds a match in {other} by {', '.join(lookup.by)}. Check "
                 f"that both sides write the key alike{times}"

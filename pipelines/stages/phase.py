@@ -9,6 +9,7 @@ reads one record for each crew.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -33,14 +34,21 @@ class Phase:
     """Once it has run, `result_of(job, name)` is what `finish` returned."""
 
     name: str
-    tasks: Callable[[Job], Iterable[Any]]
-    """They must be the same each time."""
-    work: Callable[[Job, Any], Sum | None]
+    tasks: Callable[..., Iterable[Any]]
+    """Takes the job. They must be the same each time."""
+    work: Callable[..., Sum | None]
+    """Takes the job and a task."""
     result: type[Sum] = Sum
     """What `work` returns. The results are added up in the order of the tasks."""
-    finish: Callable[[Job, Any], BaseModel | None] = lambda job, total: total
+    finish: Callable[..., BaseModel | None] = lambda job, total: total
+    """Takes the job and the total of the results."""
     is_light: bool = False
     """Whether it is known to have so little work that one task can do it all, and no barrier is needed."""
+
+    def given(self, *arguments: Any) -> "Phase":
+        """For functions that take these `arguments` before the job."""
+        tasks, work = partial(self.tasks, *arguments), partial(self.work, *arguments)
+        return replace(self, tasks=tasks, work=work, finish=partial(self.finish, *arguments))
 
 
 Stage = Sequence[Phase]
@@ -142,7 +150,9 @@ def _list(_: Any, job: Any, phases: Any, keys: Any) -> Any:
     with job.attempt.task():
         lists, deletions = used_up.waiting(job.attempt)
         listed = _Listed([], lists)
-        yield from lanes.assign(job, phases[0].name, chain(deletions, _tasks_of(job, phases, listed.counts)), keys)
+        # A second try of this task may find other deletions, and must still give each task to the same lane.
+        for tasks in (deletions, _tasks_of(job, phases, listed.counts)):
+            yield from lanes.assign(job, phases[0].name, tasks, keys)
         yield from ((key, listed) for key in keys or [0])
 
 
@@ -186,6 +196,9 @@ def _run_alone(_: Any, job: Any, phases: Any) -> Any:
 def _end(job: Job, phases: Stage, counts: Sequence[int]) -> list[str]:
     for phase, count in zip(phases, counts, strict=True):
         job.once(f"{phase.name}.all", _conclude, phase, count)
+        if records := [job.record_path(f"{_crew_name(phase, crew)}.all") for crew in _crews(count)]:
+            with job.attempt.task():
+                used_up.discard_files(job.attempt, f"{phase.name}-crews", records)
     pa.default_memory_pool().release_unused()  # The next phase may need that memory for TensorFlow or NumPy.
     return [phases[-1].name]
 
@@ -198,10 +211,14 @@ def _conclude(job: Job, phase: Phase, count: int) -> BaseModel | None:
             _add_up_crew(job, phase, crew)
             return job.result(f"{_crew_name(phase, crew)}.all")
 
-    numbers = range(1, count + 1)
-    if count <= CREW:
-        return phase.finish(job, _total(phase, job.result, (_task_name(phase, each, None) for each in numbers)))
-    return phase.finish(job, _total(phase, of_crew, (numbers[at : at + CREW] for at in range(0, count, CREW))))
+    if crews := _crews(count):
+        return phase.finish(job, _total(phase, of_crew, crews))
+    return phase.finish(job, _total(phase, job.result, (_task_name(phase, each + 1, None) for each in range(count))))
+
+
+def _crews(count: int) -> list[range]:
+    """None for so few tasks that one crew would take them all."""
+    return [range(1, count + 1)[at : at + CREW] for at in range(0, count, CREW)] if count > CREW else []
 
 
 def _add_up_crew(job: Job, phase: Phase, crew: range) -> None:
@@ -213,7 +230,7 @@ def _add_up_crew(job: Job, phase: Phase, crew: range) -> None:
         return total
 
     job.once(f"{name}.all", add_up)
-    job.delete_records(tasks)
+    job.attempt.delete(map(job.record_path, tasks))
 
 
 def _total(phase: Phase, read: Callable[[Any], Any], parts: Iterable[Any]) -> Sum:
