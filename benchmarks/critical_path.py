@@ -17,7 +17,7 @@ _CREW = 32
 _WHOLE_FILES, _USERS = 2, 2_000_000
 
 
-class Stage(NamedTuple):
+class Timed(NamedTuple):
     """At 10 TB."""
 
     serial: float
@@ -38,9 +38,15 @@ def main(scale: float, workdir: Path) -> None:
     # The first job compiles its kernels, and pays for importing TensorFlow as a real job's last task does.
     first, whole = _measure(1, 100, _USERS), _measure(_WHOLE_FILES, round(1 / min(scale, 1)), _USERS)
     whole.serial["export and report"].cpu += first.serial["export and report"].cpu
-    shrunk = [_measure(files, _SHRUNK, 1000) for files in sizes]
+    shrunk = [_measure(files, _SHRUNK, 1000, _CREW) for files in sizes]
+    of_whole_crews = _measure(sizes[0], _SHRUNK, 1000)
     names = dict.fromkeys(name for spent in (shrunk[-1], whole) for name in (*spent.serial, *spent.tasks))
     stages = {name: _at_full_size(name, whole, sizes, shrunk) for name in names}
+    # Each phase ends only once its last crew is added up.
+    slowest = max((each.seconds for each in of_whole_crews.tasks.get(scaled_job.CREWS, ())), default=0)
+    for name, stage in stages.items():
+        if stage.tasks > phase.CREW and name not in (scaled_job.CREWS, "deleting", "moving shards"):
+            stages[name] = stage._replace(serial=stage.serial + slowest)
     for name, stage in list(stages.items()):
         if name.endswith("round-1"):  # These sizes need no second round, which does what the first does.
             stages[name.replace("round-1", "round-2")] = stage
@@ -54,8 +60,8 @@ def main(scale: float, workdir: Path) -> None:
     print(f"Serial: {serial:.0f} s, {serial / many:.1%} (goal: under 5%). Speed-up: {few / many:.1f}× (goal: 8×)")
 
 
-def _measure(files: int, shrunk: int, users: int) -> scaled_job.Spent:
-    store, crew = SlowStore(), _CREW if shrunk == _SHRUNK else phase.CREW
+def _measure(files: int, shrunk: int, users: int, crew: int = phase.CREW) -> scaled_job.Spent:
+    store = SlowStore()
     with store.in_use(), scaled_job.as_a_large_job(shrunk), mock.patch.object(phase, "CREW", crew):
         spent = scaled_job.run(scaled_job.write_logs(store, files, shrunk, users), workers=1)
     tasks = [account for some in spent.tasks.values() for account in some]
@@ -64,7 +70,7 @@ def _measure(files: int, shrunk: int, users: int) -> scaled_job.Spent:
     return spent
 
 
-def _at_full_size(name: str, whole: scaled_job.Spent, sizes: list[int], shrunk: list[scaled_job.Spent]) -> Stage:
+def _at_full_size(name: str, whole: scaled_job.Spent, sizes: list[int], shrunk: list[scaled_job.Spent]) -> Timed:
     """The shrunk jobs tell what grows with the number of files, and the whole one what grows with their bytes."""
 
     def grown(values: list[float]) -> float:
@@ -75,10 +81,10 @@ def _at_full_size(name: str, whole: scaled_job.Spent, sizes: list[int], shrunk: 
     alone = max(serial) + grown(serial[1:])
     (fewest, *_, most), of_whole = (spent.tasks.get(name, []) for spent in shrunk), whole.tasks.get(name, [])
     if len(most) <= len(fewest):  # Its work does not grow, so it is all that the workers wait for.
-        return Stage(alone + max((each.seconds for each in of_whole), default=0), 0, 0, 0)
+        return Timed(alone + max((each.seconds for each in of_whole), default=0), 0, 0, 0)
     times = _FILES / sizes[-1]
     cpu = sum(each.cpu for each in most) * times
     if not name.endswith("-thinned"):  # `top_k` bounds its rows.
         cpu = max(cpu, sum(each.cpu for each in of_whole) * _FILES / _WHOLE_FILES)
     waited, requests = sum(each.waited for each in most) * times, sum(each.requests for each in most) * times
-    return Stage(alone, len(most) * times, cpu + waited, requests)
+    return Timed(alone, len(most) * times, cpu + waited, requests)

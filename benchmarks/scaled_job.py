@@ -29,7 +29,7 @@ from recprep.pipelines.stages.shuffle import merge, regroup, runs, used_up
 from recprep.schemas.manifest import Manifest
 
 FILE_BYTES = 100_000_000
-OF_CREWS = "adding up the crews"
+CREWS, OF_CREWS = "crews", "adding up the crews"
 OUTPUT = f"{ROOT}/out"
 _ROW_BYTES, _ITEMS, _FILES_A_FOLDER, _VIEWS_A_CLICK = 34, 1000, 100, 10
 _SHARD_BYTES = 512 << 20
@@ -168,6 +168,7 @@ def run(config: dict[str, Any], workers: int, **options: Any) -> Spent:
     folder, make_shared, add_up = commit.OutputFolder, Job.shared, phase._total
     replaced = [
         (phase, "_do", lambda job, each, task: of_task(each.name)),
+        (phase, "_add_up_crew", lambda *_: of_task(CREWS)),
         (used_up, "delete", lambda *_: of_task("deleting")),
         (folder, "do_share", lambda *_: of_task("moving shards")),
         (commit, "_stage_dataset", lambda *_: serial["export and report"]),

@@ -13,7 +13,7 @@ from unittest import mock
 from recprep.pipelines import storage
 from recprep.pipelines.storage import objects
 from recprep.pipelines.storage.base import File
-from recprep.pipelines.storage.objects import ObjectStore, Page, Version
+from recprep.pipelines.storage.objects import ListedFiles, ObjectStore, Version
 
 ROOT = "gs://model"
 LATENCY = 0.05
@@ -131,7 +131,7 @@ class SlowStore(ObjectStore):
         self._spend(len(data := content.read()))
         self.hold(path, data)
 
-    def _list(self, folder: str, delimiter: str | None, token: str | None) -> Page:
+    def _list(self, folder: str, delimiter: str | None, token: str | None) -> ListedFiles:
         files, folders, following = list[File](), list[str](), None
         with self._lock:
             at = bisect.bisect_left(self._paths, token or folder)
@@ -146,7 +146,7 @@ class SlowStore(ObjectStore):
                     files.append(self._objects[path][1].file)
                     at += 1
         self._spend(names=len(files) + len(folders))
-        return Page(files, folders, following)
+        return ListedFiles(files, folders, following)
 
     def _copy(self, source: str, target: str) -> None:
         content = self._held(source)[0]

@@ -25,16 +25,16 @@ from recprep.pipelines.report.sample import Sample
 from recprep.pipelines.report.tasks import calibrations
 from recprep.pipelines.runners.attempt import Attempt
 from recprep.pipelines.runners.failures import JobFailed
-from recprep.pipelines.runners.job import Job
+from recprep.pipelines.runners.job import STAGED_RECORDS, Job
 from recprep.pipelines.serving.cuts import check_cuts
 from recprep.pipelines.stages.fit.earlier import USUAL
 from recprep.pipelines.stages.join.coverage import days_read, span_read
 from recprep.pipelines.stages.join.results import join_figures
-from recprep.pipelines.stages.phase import result_of
+from recprep.pipelines.stages.phase import PAGES, result_of
 from recprep.pipelines.stages.read.tally import Tally
 from recprep.pipelines.stages.read.verdict import usual_run
 from recprep.pipelines.stages.shuffle import used_up
-from recprep.pipelines.stages.shuffle.regroup import rounds_of
+from recprep.pipelines.stages.shuffle.regroup import is_large_job
 from recprep.pipelines.stages.transform import TRANSFORM
 from recprep.pipelines.stages.write.shards import SHARDS
 from recprep.pipelines.stages.write.sinks import order_of
@@ -54,7 +54,7 @@ def Commit(shards: beam.PCollection, job: Job, output: str, overwrite: bool, acc
     A bucket moves a file by copying it, so there the workers share a large job's moves and deletions.
     """
     prepared = shards | "Export and report" >> beam.Map(_prepare, job, output, accept).with_output_types(_KEYED)
-    if rounds_of(job) and not storage.is_local(output):
+    if is_large_job(job) and not storage.is_local(output):
         prepared = (
             prepared
             | "Wait for the report" >> beam.GroupByKey()
@@ -75,9 +75,9 @@ def _prepare(_: Any, job: Any, output: Any, accept: Any) -> Any:
     attempt = job.attempt
     with attempt.task(last=True):
         folder = OutputFolder(output, attempt.require_running)
-        finished = folder.finish_interrupted_commit()
-        manifest, moves = (finished[1], {}) if finished else _stage_dataset(job)
-        if manifest.accepted and not (accept or finished):
+        begun = folder.begun_commit()
+        manifest, moves = (begun, {}) if begun else _stage_dataset(job)
+        if manifest.accepted and not (accept or begun):
             report = folder.show_report({name: moves[name] for name in (REPORT_JSON, REPORT_HTML)})
             raise Unexpected(
                 "The run is not as expected, so nothing was committed:\n"
@@ -92,11 +92,12 @@ def _begin(waited: Any, output: Any, overwrite: Any, keys: Any) -> Any:
     prepared = attempt, manifest, moves = next(iter(waited[1]))
     folder, chores = OutputFolder(output, attempt.require_running), list[_Chore]()
     with contextlib.suppress(JobFailed), attempt.task(last=True):  # The last task tells whether the job has ended well.
-        if not folder.finish_interrupted_commit():
+        if not folder.begun_commit():
             folder.check_writable(overwrite)
-            shares = folder.begin_commit(posixpath.basename(attempt.work), moves, manifest)
-            chores += [_Chore(attempt, share) for share in shares]
-            chores += [_Chore(attempt, deletion=each) for each in used_up.waiting(attempt)[1]]
+        shares = folder.begin_commit(posixpath.basename(attempt.work), moves, manifest)
+        chores += [_Chore(attempt, share) for share in shares]
+        deletions = used_up.at_the_end(attempt, STAGED_RECORDS, PAGES)
+        chores += [_Chore(attempt, deletion=each) for each in deletions]
     for number, each in enumerate([prepared, *chores]):
         yield keys[number % len(keys)] if keys else number, each
 

@@ -156,9 +156,18 @@ class OutputFolder:
         if journal := self._write_journal(fingerprint, moves, manifest):
             self._carry_out(journal)
 
+    def begun_commit(self) -> Manifest | None:
+        """The manifest of a commit that has begun and not ended."""
+        journal = self._live_journal()
+        return journal.manifest if journal else None
+
     def begin_commit(self, fingerprint: str, moves: Mapping[str, str], manifest: Manifest) -> list[Share]:
-        """The same, but that it leaves the shares to other tasks. `finish_interrupted_commit` does what they do not."""
-        if not (journal := self._write_journal(fingerprint, moves, manifest)):
+        """Begins a commit unless it has begun, and gives the shares that other tasks can do.
+
+        `finish_interrupted_commit` then does whatever they have not.
+        """
+        journal = self._live_journal() or self._write_journal(fingerprint, moves, manifest)
+        if not journal or not storage.stat(storage.join(self._commits, journal.attempt)):
             return []
         self._delete_old_manifest(journal)
         changes = [*((name, None) for name in journal.deletions), *journal.moves.items()]
@@ -240,6 +249,10 @@ class OutputFolder:
 
     def _journals(self) -> list[str]:
         return [file.path for file in storage.walk(self._commits) if file.path.endswith(_JOURNAL)]
+
+    def _live_journal(self) -> _Journal | None:
+        journals = (_Journal.model_validate_json(storage.read(path)) for path in self._journals())
+        return next((journal for journal in journals if storage.stat(self._marker_of(journal))), None)
 
     def _marker_of(self, journal: _Journal) -> str:
         return storage.join(self._work, journal.fingerprint, ATTEMPTS, journal.attempt)

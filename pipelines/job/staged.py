@@ -7,7 +7,7 @@ from recprep.pipelines.dataset.checksums import checksums_of
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.stages.phase import Phase, result_of
 from recprep.pipelines.stages.sampler.stage import REDUCED
-from recprep.pipelines.stages.shuffle.regroup import rounds_of
+from recprep.pipelines.stages.shuffle.regroup import is_large_job
 from recprep.pipelines.stages.sums import Sum
 from recprep.pipelines.stages.transform import TRANSFORM
 
@@ -35,7 +35,7 @@ def staged_checksums(job: Job, files: Mapping[str, str]) -> dict[str, tuple[int,
 def _has_phase(job: Job) -> bool:
     config = job.plan.config
     grows = config.keep_state or bool(config.negative_sampler and config.negative_sampler.has_edge_table)
-    return grows and bool(rounds_of(job))
+    return grows and is_large_job(job)
 
 
 def _name(job: Job) -> str:

@@ -57,7 +57,7 @@ class Dask:
     def run(self, job: Job, build: Callable[[beam.Pipeline], None], pipeline: beam.Pipeline | None = None) -> None:
         with self._connect(job) as client:
             threads = _check_machines(client)
-            job.lanes = lane_keys(self._dask.npartitions or 2 * sum(threads.values()))
+            job.lanes = lane_keys(self._dask.npartitions or count_lanes(sum(threads.values())))
             self._dask.npartitions, self._dask.partition_size = None, 1
             topic = f"recprep-{job.attempt.name}"
             job.publish(partial(_report, topic) if job.listener else None)
@@ -125,6 +125,16 @@ def _check_machines(client: distributed.Client) -> dict[str, int]:
         if problem := versions.mismatch(name, found, wanted):
             raise LaunchRefused(problem)
     return {address: worker["nthreads"] for address, worker in workers.items()}
+
+
+def count_lanes(threads: int) -> int:
+    """Of the counts that Dask keeps as they are, up to two a thread, the one that leaves the fewest threads idle.
+
+    >>> [count_lanes(threads) for threads in (2, 100, 1000)]
+    [4, 100, 961]
+    """
+    counts = [*range(1, _BRANCHES + 1), *(side**2 for side in range(math.isqrt(_BRANCHES) + 1, _BRANCHES + 1))]
+    return max((count / math.ceil(count / threads), count) for count in counts if count <= 2 * threads)[1]
 
 
 def lane_keys(wanted: int) -> list[int]:

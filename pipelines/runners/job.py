@@ -34,7 +34,7 @@ T = TypeVar("T")
 Listener = Callable[[str, int, int, int], None]
 """Called with a stage's name, its total of bytes (0 if unknown), and the bytes and rows that were just finished."""
 
-_RECORDS, _STAGED = "finished", "staged"
+_RECORDS, STAGED_RECORDS = "finished", "staged"
 _MOST_UNFLUSHED = 16
 
 
@@ -186,16 +186,16 @@ class Job:
         staged = self.staged("")
         if found := checksums_of({path[len(staged) :]: path for path in created if path.startswith(staged)}):
             record = json.dumps(found).encode()
-            storage.write(self.path(_STAGED, name), record + seal_of(record))
+            storage.write(self.path(STAGED_RECORDS, name), record + seal_of(record))
 
     def staged_records(self) -> list[str]:
         """The tasks that have staged a file."""
-        folder = self.path(_STAGED, "")
+        folder = self.path(STAGED_RECORDS, "")
         return [file.path[len(folder) :] for file in storage.walk(folder) if not storage.is_partial(file.path)]
 
     def checked_staged(self, task: str) -> dict[str, tuple[int, int]]:
         """The checksums of the files that a task has staged. It refuses one that has changed since."""
-        if not (record := unseal(storage.read(path := self.path(_STAGED, task)))):
+        if not (record := unseal(storage.read(path := self.path(STAGED_RECORDS, task)))):
             raise damaged(path)
         checksums = {name: tuple(each) for name, each in json.loads(bytes(record)).items()}
         for name, checksum in checksums.items():
@@ -216,8 +216,9 @@ class Job:
         finally:
             self.attempt.require_marker()  # Else the task's files may be gone, and the next job would trust the record.
         kind = f"{type(result).__module__}:{type(result).__qualname__}"
+        is_total = name.endswith(".all")  # What it stands for may be deleted next.
         record = (f"{kind}\n{result.model_dump_json()}" if result else "None").encode()
-        storage.write(self.record_path(name), record + seal_of(record), durable=False)
+        storage.write(self.record_path(name), record + seal_of(record), durable=is_total)
 
     def has_finished(self, name: str) -> bool:
         """A task whose record is damaged is done again. In a crew, its record goes once a total stands for it."""

@@ -7,6 +7,7 @@ Many tasks are divided into crews. The task that completes a crew adds up its re
 reads one record for each crew.
 """
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -26,6 +27,7 @@ from recprep.pipelines.stages.shuffle import used_up
 from recprep.pipelines.stages.sums import Sum
 
 CREW = 256
+PAGES = "pages"
 _READ_AHEAD = 32  # A wide table's result takes megabytes.
 
 
@@ -174,7 +176,8 @@ def _work(assigned: Any, job: Any, phases: Any, is_lane: Any) -> Any:
 def _do(job: Job, phase: Phase, task: _Task) -> None:
     run_task(job, _task_name(phase, task.number, task.crew), phase.work, task.argument)
     if task.crew and job.count_finished(_crew_name(phase, task.crew)) >= len(task.crew):
-        _add_up_crew(job, phase, task.crew)
+        with contextlib.suppress(DamagedWork):  # The task whose record is damaged will be done again.
+            _add_up_crew(job, phase, task.crew)
 
 
 def _finish(waited: Any, job: Any, phases: Any) -> Any:
@@ -223,13 +226,18 @@ def _crews(count: int) -> list[range]:
 
 def _add_up_crew(job: Job, phase: Phase, crew: range) -> None:
     name, tasks = _crew_name(phase, crew), [_task_name(phase, number, crew) for number in crew]
-
-    def add_up(job: Job) -> Sum:
+    try:
         total = _total(phase, job.result, tasks)
-        total.shelve(job.path("pages", name))
+    except DamagedWork:
+        if job.has_finished(f"{name}.all"):  # Another task has added them up, and deleted them.
+            return
+        raise
+
+    def shelved(job: Job) -> Sum:
+        total.shelve(job.path(PAGES, name))
         return total
 
-    job.once(f"{name}.all", add_up)
+    job.once(f"{name}.all", shelved)
     job.attempt.delete(map(job.record_path, tasks))
 
 

@@ -13,7 +13,7 @@ from google.cloud.storage import Blob, Client
 from google.cloud.storage import exceptions as transfer_errors
 
 from recprep.pipelines.storage.base import CONNECTIONS, File
-from recprep.pipelines.storage.objects import UPLOAD_CHUNK, ObjectStore, Page, Version, split
+from recprep.pipelines.storage.objects import UPLOAD_CHUNK, ListedFiles, ObjectStore, Version, split
 
 _LISTED_FIELDS = "items(name,size,updated),prefixes,nextPageToken"
 _LOGIN = "no valid credentials: run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS"
@@ -41,13 +41,13 @@ class GcsFileSystem(ObjectStore):
         blob, size = _blob(path, chunk_size=UPLOAD_CHUNK), content.seek(0, io.SEEK_END)
         blob.upload_from_file(content, rewind=True, size=size, checksum="crc32c", retry=None)
 
-    def _list(self, folder: str, delimiter: str | None, token: str | None) -> Page:
+    def _list(self, folder: str, delimiter: str | None, token: str | None) -> ListedFiles:
         bucket, prefix = split(folder)
         blobs = _client().list_blobs(
             bucket, prefix=prefix, delimiter=delimiter, page_token=token, fields=_LISTED_FIELDS, retry=None
         )
         files = [_file(blob) for blob in next(blobs.pages)]
-        return Page(files, [f"gs://{bucket}/{below}" for below in blobs.prefixes], blobs.next_page_token)
+        return ListedFiles(files, [f"gs://{bucket}/{below}" for below in blobs.prefixes], blobs.next_page_token)
 
     def _copy(self, source: str, target: str) -> None:
         token = None

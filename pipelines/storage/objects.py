@@ -30,7 +30,7 @@ class Version(NamedTuple):
     checksum: str
 
 
-class Page(NamedTuple):
+class ListedFiles(NamedTuple):
     files: list[File]
     folders: list[str]
     token: str | None
@@ -51,7 +51,7 @@ class ObjectStore(abc.ABC):
     def _put(self, path: str, content: BinaryIO) -> None: ...
 
     @abc.abstractmethod
-    def _list(self, folder: str, delimiter: str | None, token: str | None) -> Page: ...
+    def _list(self, folder: str, delimiter: str | None, token: str | None) -> ListedFiles: ...
 
     @abc.abstractmethod
     def _copy(self, source: str, target: str) -> None: ...

@@ -13,7 +13,7 @@ from botocore import exceptions as errors
 from botocore.config import Config
 
 from recprep.pipelines.storage.base import File
-from recprep.pipelines.storage.objects import UPLOAD_CHUNK, ObjectStore, Page, Version, split
+from recprep.pipelines.storage.objects import UPLOAD_CHUNK, ListedFiles, ObjectStore, Version, split
 
 _LARGEST_REQUEST = 4 << 30  # Only a larger file goes in parts, which a killed writer would leave behind unseen.
 _CHECKSUM = "recprep-crc32"  # Under SSE-KMS the same bytes get another ETag each time that they are written.
@@ -49,14 +49,14 @@ class S3FileSystem(ObjectStore):
             lent.seek(0)
             _client().upload_fileobj(lent, ExtraArgs=about, Config=_transfers(), **_place(path))
 
-    def _list(self, folder: str, delimiter: str | None, token: str | None) -> Page:
+    def _list(self, folder: str, delimiter: str | None, token: str | None) -> ListedFiles:
         bucket, prefix = split(folder)
         found = _client().list_objects_v2(
             Bucket=bucket, Prefix=prefix, **_given(Delimiter=delimiter, ContinuationToken=token)
         )
         files = [_file(f"s3://{bucket}/{each['Key']}", each["Size"], each) for each in found.get("Contents", ())]
         folders = [f"s3://{bucket}/{each['Prefix']}" for each in found.get("CommonPrefixes", ())]
-        return Page(files, folders, found.get("NextContinuationToken"))
+        return ListedFiles(files, folders, found.get("NextContinuationToken"))
 
     def _copy(self, source: str, target: str) -> None:
         _client().copy(_place(source), Config=_transfers(), **_place(target))

@@ -18,7 +18,7 @@ from recprep.pipelines.stages.shuffle import used_up
 from recprep.pipelines.stages.shuffle.group import Group
 from recprep.pipelines.stages.shuffle.merge import KeyRange, unsorted
 from recprep.pipelines.stages.shuffle.pages import Layer, count_layers
-from recprep.pipelines.stages.shuffle.regroup import rounds_of
+from recprep.pipelines.stages.shuffle.regroup import is_large_job, rounds_of
 from recprep.pipelines.stages.shuffle.runs import write_run
 from recprep.pipelines.stages.sums import Sum
 from recprep.schemas.errors import DataError
@@ -52,7 +52,7 @@ def finishing(job: Job, number: int) -> list[Stage]:
     """Only a very large job has so many candidates that they are thinned first."""
     name, rounds = pass_name(number), rounds_of(job)
     thinning = Phase(f"{name}-thinned", _bundles, _thin, Candidates, _thinned).given(number)
-    writing = Phase(f"{name}-files", _files, _write, Sum, _check, is_light=not rounds).given(number)
+    writing = Phase(f"{name}-files", _files, _write, Sum, _check, is_light=not is_large_job(job)).given(number)
     return [[thinning], [writing]] if rounds > 1 else [[writing]]
 
 

@@ -33,7 +33,7 @@ _LISTED = TypeAdapter(list[list[Run]], config={"defer_build": True})
 
 def write_page(path: str, layers: list[list[Run]]) -> Page:
     content, runs = _LISTED.dump_json(layers), [run for layer in layers for run in layer]
-    storage.write(path, content + seal_of(content), durable=False)
+    storage.write(path, content + seal_of(content))
     size = sum(run.bytes for run in runs)
     return Page(path, len(layers), size, min(run.low for run in runs), max(run.high for run in runs))
 

@@ -77,6 +77,11 @@ def rounds_of(job: Job) -> int:
     return 0 if most < _SMALL_JOB_BYTES else 1 if most < _SMALL_JOB_BYTES * _ONE_ROUND_TIMES else 2
 
 
+def is_large_job(job: Job) -> bool:
+    """Whether it may have enough work to share out even what a small job leaves to one task."""
+    return bool(rounds_of(job))
+
+
 def count_parts(size: int, part: int, whole: int | None = None) -> int:
     """For `size` bytes in parts of about `part`. They are larger where the `whole` would make very many tasks."""
     return math.ceil(size / min(max((whole or size) / _MANY_PARTS, part), _MOST_GROWTH * part))

@@ -28,7 +28,7 @@ def discard(attempt: Attempt, name: str, layers: Iterable[Layer]) -> None:
 def discard_files(attempt: Attempt, name: str, paths: list[str], pages: Iterable[Page] = ()) -> None:
     later: list[Deletion] = [*pages]
     if later or len(paths) > _FEW:
-        later += [paths[at : at + _FEW] for at in range(0, len(paths), _FEW)]
+        later += _in_shares(paths)
         storage.write(storage.join(attempt.work, _FOLDER, name), _DELETIONS.dump_json(later))
     else:
         attempt.delete(paths)
@@ -42,6 +42,18 @@ def waiting(attempt: Attempt) -> tuple[list[str], list[Deletion]]:
         with contextlib.suppress(FileNotFoundError):
             deletions += _DELETIONS.validate_json(storage.read(path))
     return paths, deletions
+
+
+def at_the_end(attempt: Attempt, *folders: str) -> list[Deletion]:
+    """The deletions that are waiting, and those of all else that is in some of the job's folders."""
+    _, deletions = waiting(attempt)
+    pages = {each.path for each in deletions if isinstance(each, Page)}
+    found = (file.path for folder in folders for file in storage.walk(storage.join(attempt.work, folder)))
+    return deletions + _in_shares([path for path in found if path not in pages])
+
+
+def _in_shares(paths: list[str]) -> list[Deletion]:
+    return [paths[at : at + _FEW] for at in range(0, len(paths), _FEW)]
 
 
 def delete(attempt: Attempt, deletion: Deletion) -> None:

@@ -112,7 +112,7 @@ def test_only_imported_modules_travel_and_tensorflow_is_kept_from_the_real_servi
 def test_planning_100_000_files(tmp_path):
     spec, sizes = JobSpec.of(clicks(tmp_path, input_type="csv")).with_files(None), []
     source = OpenJob.new(spec).job.source
-    for count in (100, 100_000):
+    for count in (2000, 100_000):  # Both have two rounds of merging.
         keys = (f"2024/03/{n % 30:02}/part-{n:06}.csv" for n in range(count))
         found = [InputFile(f"gs://bucket/logs/{key}", 100 << 20, 1.7e9, key) for key in keys]
         opened = OpenJob(replace(spec, files=found), Job(spec.plan, source, count * (100 << 20), True, {}))
@@ -124,7 +124,7 @@ def test_planning_100_000_files(tmp_path):
         sizes.append(pipeline.to_runner_api().ByteSize())
     assert peak < 5 << 20
     assert sizes[1] < 1.02 * sizes[0]
-    assert len(list(units._groups(opened.job))) == 100_000
+    assert len(list(units.listed_groups(opened.job))) == 100_000
 
 
 @pytest.mark.parametrize("wanted", [1, 4, 32, 40])

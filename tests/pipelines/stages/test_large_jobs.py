@@ -1,5 +1,6 @@
 """What only a large job does, with all its sizes made tiny."""
 
+import errno
 import gzip
 from collections import Counter
 from unittest import mock
@@ -48,6 +49,24 @@ def test_crews_pages_and_shared_moves_change_no_byte_and_leave_no_file(monkeypat
     assert results(found) == results(expected) and spent.manifest.rows.written == 30 * 73
     assert {"deleting", "moving shards", "transform-round-2", "pass-1-thinned"} <= spent.tasks.keys()
     assert spent.serial["transform"].requests < plain.serial["transform"].requests
+
+
+def test_a_damaged_record_in_a_whole_crew_is_done_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(units, "_MAX_FILES", 1)
+    monkeypatch.setattr(phase, "CREW", 3)
+    config = table_config(tmp_path / "in", {"id": np.arange(60)}, files=6, output={"shuffle": True})
+    with monkeypatch.context() as patch, pytest.raises(recprep.RecprepError, match="power cut"):
+        add_up = phase._add_up_crew
+
+        def fail(job, each, crew):
+            if each.name == "transform":
+                raise OSError(errno.EIO, "power cut")
+            add_up(job, each, crew)
+
+        patch.setattr(phase, "_add_up_crew", fail)
+        run(config, tmp_path / "out", workers=1)
+    next(tmp_path.glob("out/_recprep_work/*/finished/transform/from-1/2")).write_bytes(b"")
+    assert run(config, tmp_path / "out", workers=1).rows.written == 60
 
 
 def rows_of(pieces, dialect):
