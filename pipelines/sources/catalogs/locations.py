@@ -15,11 +15,10 @@ def local(location: str) -> str:
     >>> local("file:/logs"), local("s3a://bucket/logs")
     ('/logs', 's3://bucket/logs')
     """
+    location = _without_file_scheme(location)
     for prefix, folder in _mounts():
         if f"{location}/".startswith(f"{prefix}/"):
             return f"{folder}/{location[len(prefix) :].lstrip('/')}".rstrip("/")
-    if location.startswith("file:"):
-        return "/" + location.removeprefix("file:").lstrip("/")
     location = re.sub(r"^s3[an]://", "s3://", location)
     if (system := re.match(r"(\w+):(//[^/]*|(?=/))", location)) and system[1] not in _READ:
         raise DataError(
@@ -29,6 +28,10 @@ def local(location: str) -> str:
     return location
 
 
+def _without_file_scheme(location: str) -> str:
+    return re.sub(r"^file:/*", "/", location)
+
+
 def _mounts() -> list[tuple[str, str]]:
     """Each location with the folder that stands for it, the longest first."""
     mounts = []
@@ -36,5 +39,6 @@ def _mounts() -> list[tuple[str, str]]:
         prefix, _, folder = entry.strip().partition("=")
         if not (prefix and folder):
             raise ConfigError(f"{MOUNTS}: write {entry!r} as LOCATION=FOLDER, such as hdfs://namenode:8020=/mnt/hdfs")
-        mounts.append((prefix.rstrip("/"), (folder if "://" in folder else os.path.abspath(folder)).rstrip("/")))
+        folder = folder if "://" in folder else os.path.abspath(folder)
+        mounts.append((_without_file_scheme(prefix).rstrip("/"), folder.rstrip("/")))
     return sorted(mounts, reverse=True)

@@ -23,10 +23,10 @@ from recprep.pipelines.sources.columns.conform import Entries, conform
 from recprep.pipelines.sources.compat.graph_table import TypedTextSource
 from recprep.schemas.errors import RecprepError
 from recprep.schemas.features import Field
-from recprep.schemas.formats import Format
+from recprep.schemas.inputs import GraphTable
 from recprep.tools.init.convert import text_proto
 from tests.pipelines.sources.examples import Record, example, framed, sequence_example
-from tests.pipelines.sources.reading import listed, read, write
+from tests.pipelines.sources.reading import declare, listed, read, write
 
 WIRE = [b"\x0a", b"\x12", b"\x1a", b"\x00", b"\x12\x00", b"\x08\x01", b"\x80" * 11, b"\xff" * 9 + b"\x01", b"\xff\x7f"]
 LISTS = {"b": "bytes_list", "f": "float_list", "i": "int64_list"}
@@ -281,8 +281,10 @@ def test_criteo_is_read_whole_or_refused(tmp_path, rng):
 def test_typed_text_reads_as_split_does(tmp_path, rng):
     lines = mutated_lines(rng, b"id\t0.5\tred::blue", [b"\t", b":", b"::", b'"'])
     (file,) = listed(write(tmp_path / "a", b"\n".join([b"id:string\tw:float\tattrs:string", *lines])))
-    fields, columns = {name: Field(name, "bytes") for name in ("id", "a", "b")}, {"id": ["string"], "w": ["float"]}
-    (chunk,) = TypedTextSource(Format(encoding="binary"), fields, columns, ["a", "b"], "::").read([Piece(file)])
+    fields = {name: Field(name, "bytes") for name in ("id", "a", "b")}
+    layout = {"ids": ["id"], "weight": "w", "attributes": ["a", "b"], "attr_delimiter": "::"}
+    table = GraphTable.parse({"inputs": file.path, "input_fields": declare("id a b"), "encoding": "binary"} | layout)
+    (chunk,) = TypedTextSource(table, fields).read([Piece(file)])
     for row, (line, found) in enumerate(zip(lines, pa.table(chunk.load(list(fields))).to_pylist(), strict=True)):
         cells = line.split(b"\t")
         if len(cells) == 3 and len(packed := cells[2].split(b"::")) == 2:
