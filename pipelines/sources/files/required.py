@@ -12,9 +12,9 @@ from recprep.schemas.errors import DataError
 from recprep.schemas.features import Field
 from recprep.schemas.names import suggest
 
+_CORRECT_IT = " Correct the name, or leave the file out if it belongs to another log."
 _ADVICE = (
-    " Correct the name, or leave the file out if it belongs to another log."
-    " Only if this log may lack the column, set `optional: true` on the field,"
+    f"{_CORRECT_IT} Only if this log may lack the column, set `optional: true` on the field,"
     " or list it under `optional` in `seg_dense_schema`."
 )
 
@@ -26,10 +26,12 @@ def require_columns(
     path, folders = file.path, partitions(file)
     lacking = [field for name, field in fields.items() if name not in found and name not in folders]
     others = [name[:80] for name in (*known, *folders) if name not in found and name not in fields] if lacking else []
+    has_none = len(lacking) == len(fields) and not file.source
+    advice = hint or (_CORRECT_IT if has_none else _ADVICE)
     for field in lacking:
         excused = field.optional or (field.default is not None and not near_miss(field.name, others))
-        if not excused or (len(lacking) == len(fields) and not file.source):
-            raise DataError(f"{path}: there is no column {field.name!r}.{suggest(field.name, others)}{hint or _ADVICE}")
+        if not excused or has_none:
+            raise DataError(f"{path}: there is no column {field.name!r}.{suggest(field.name, others)}{advice}")
 
 
 def near_miss(name: str, others: Iterable[str]) -> bool:
