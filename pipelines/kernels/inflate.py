@@ -10,7 +10,7 @@ from isal import isal_zlib
 from recprep.pipelines.kernels import framing
 from recprep.transforms.core.memory import address
 
-DAMAGE: tuple[Any, ...] = (EOFError, gzip.BadGzipFile, isal_zlib.error)
+INFLATE_ERRORS: tuple[Any, ...] = (EOFError, gzip.BadGzipFile, isal_zlib.error)
 _READ_SIZE = 512 << 10
 _ZLIB_READ_SIZE = 128 << 10
 """What a call leaves unread is copied for the next."""

@@ -233,7 +233,7 @@ class AvroSource(TableSource):
                     spoilt, block_end = list[Exception](), row + rows
                     with _noting(spoilt):
                         content = _content(stream, body, end, header, f"{file.path}, row {row + 1} or later")
-                        for batch in decoder.batches(content, rows, file.path, row):
+                        for batch in decoder.batches(content, rows, file.path, row) if rows else ():
                             yield Part(batch, row, (end - start) * len(batch) // rows)
                             row += len(batch)
                     if spoilt:

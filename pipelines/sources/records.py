@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from recprep.pipelines.kernels import framing
-from recprep.pipelines.kernels.inflate import DAMAGE, inflating
+from recprep.pipelines.kernels.inflate import INFLATE_ERRORS, inflating
 from recprep.pipelines.sources.base import CHUNK_BYTES, InputFile, Origins, Piece
 from recprep.pipelines.sources.files.damage import failed_checksum
 from recprep.pipelines.sources.files.faults import open_input
@@ -140,7 +140,7 @@ class _Reader:
                 size = _STEP if piece.stop is None else min(_STEP, piece.stop - before)
                 try:
                     ended = not stream.readinto(self.buffer.data[self.end : self.end + size])
-                except DAMAGE as error:
+                except INFLATE_ERRORS as error:
                     broken, ended = error, True
                 self.end += stream.tell() - before
         if broken or self.parsed < self.end:
@@ -170,7 +170,7 @@ class _Reader:
         """Counts the headers behind the damage, and extrapolates to what cannot be inflated."""
         lost = 1 + framing.count_headers(self.base + self.parsed + 1, self.end - self.parsed - 1)
         block = np.empty(_STEP, np.uint8)
-        with contextlib.suppress(*DAMAGE):
+        with contextlib.suppress(*INFLATE_ERRORS):
             while stream and (size := stream.readinto(block.data)):
                 lost += _count_headers(block[:size])
         return lost + (rows_before + lost) * max(piece.stored.size - stored.tell(), 0) // max(stored.tell(), 1)

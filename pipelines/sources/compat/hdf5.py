@@ -25,7 +25,7 @@ from recprep.schemas.manifest import UnreadRest
 _BLOCK_TOKENS = 1 << 20
 
 
-class Stretch(NamedTuple):
+class CorpusShare(NamedTuple):
     """One file's share of a corpus: the samples that start in it."""
 
     skip: int
@@ -68,7 +68,7 @@ def _chunk_bytes(data: h5py.Dataset) -> int:
 
 @dataclass(frozen=True)
 class Hdf5Source(TableSource):
-    corpus: Mapping[str, Stretch]
+    corpus: Mapping[str, CorpusShare]
     """By path. Empty for the sample format."""
 
     @classmethod
@@ -85,7 +85,7 @@ class Hdf5Source(TableSource):
             total = max(ends[-1] - 1, 0) // length
             for path, next_path, start, end in zip(paths, [*paths[1:], None], [0, *ends], ends, strict=False):
                 first, last = (min(-(-token // length), total) for token in (start, end))
-                corpus[path] = Stretch(first * length - start, last - first, next_path)
+                corpus[path] = CorpusShare(first * length - start, last - first, next_path)
         return cls(config, fields, corpus)
 
     def cut(self, file: InputFile, size: int) -> Sequence[Piece]:

@@ -3,12 +3,13 @@
 A writer that failed, or is still running, leaves files beside those, and its next attempt writes their rows again.
 """
 
+import itertools
 import json
 import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from urllib.parse import unquote
 
 from recprep.pipelines import storage
@@ -34,15 +35,17 @@ class CommitLogs:
         """Those of the pattern's `files` that Spark would read."""
         logs = {storage.parent(folder) for folder in pattern.folders if folder.endswith(f"/{_STREAM_LOG}")}
         above = self._stream_above(pattern) if files else None
-        kept = set[File]()
+        by_stream = defaultdict[_StreamLog | None, list[File]](list)
         for folder, inside in _by_folder(files).items():
             nearest = max((top for top in logs if f"{folder}/".startswith(f"{top}/")), key=len, default=None)
-            stream = self._stream(nearest) if nearest else above
-            kept.update(stream.committed(folder, inside) if stream else inside)
+            by_stream[self._stream(nearest) if nearest else above] += inside
+        kept = {
+            file for log, inside in by_stream.items() for file in (log.committed(pattern, inside) if log else inside)
+        }
         if in_transactions := [file for file in kept if _TRANSACTION.search(_name(file.path))]:
             kept -= _left_out_by_databricks(pattern, in_transactions)
         self.left_out += [file.path for file in files if file not in kept]
-        return [file for file in files if file in kept]
+        return sorted(kept)
 
     def _stream_above(self, pattern: FilePattern) -> "_StreamLog | None":
         """The log of a stream of which the pattern names one file, or one partition."""
@@ -87,22 +90,38 @@ class _StreamLog:
                 folder, name = posixpath.split(path)
                 self._folders[name], self._sizes[folder][name] = folder, size
 
-    def committed(self, folder: str, files: Sequence[File]) -> list[File]:
-        kept = {name: file for file in files if (name := _name(file.path)) in self._folders}
-        for logged in {self._folders[name] for name in kept}:
-            for name, size in self._sizes[logged].items():
-                path = storage.join(folder, name)
-                if name in kept and kept[name].size == size:
-                    continue
-                found = storage.stat(path)  # A running stream may have finished it since the listing.
-                if not found or found.size != size:
-                    state = f"has {found.size:,}" if found else "is missing"
-                    raise DataError(
-                        f"{path}: Spark Structured Streaming committed this file with {size:,} bytes, and it {state}. "
-                        f"Restore it. To read all files as they are, committed or not, copy them without {_STREAM_LOG}."
-                    )
-                kept.pop(name, None)
+    def committed(self, pattern: FilePattern, files: Sequence[File]) -> list[File]:
+        """All the committed files that the pattern matches. `files` are those of the stream that it has listed."""
+        listed = {file.path: file for file in files if _name(file.path) in self._folders}
+        moves = {_tops(self._folders[_name(path)], storage.parent(path)) for path in listed}
+        kept = {}
+        for (logged_top, top), (folder, sizes) in itertools.product(moves, self._sizes.items()):
+            here = top + folder.removeprefix(logged_top)
+            if f"{folder}/".startswith(f"{logged_top}/") and f"{here}/".startswith(f"{pattern.root}/"):
+                wanted = {f"{here}/{name}": size for name, size in sizes.items() if size}
+                kept |= {path: _whole(path, size, listed) for path, size in wanted.items() if pattern.takes(path)}
         return list(kept.values())
+
+
+def _tops(logged: str, found: str) -> tuple[str, str]:
+    """A folder as the writer saw it and as it is now, without the partitions that both end in."""
+    while "=" in _name(found) and _name(found) == _name(logged):
+        logged, found = storage.parent(logged), storage.parent(found)
+    return logged, found
+
+
+def _whole(path: str, size: int, listed: Mapping[str, File]) -> File:
+    found = listed.get(path)
+    if not found or found.size != size:
+        found = storage.stat(path)  # A running stream may have finished it since the listing.
+    if not found or found.size != size:
+        state = f"has {found.size:,}" if found else "is missing"
+        raise DataError(
+            f"{path}: Spark Structured Streaming committed this file with {size:,} bytes, and it {state}. Restore it, "
+            "or name only the partitions that are whole. To read all files as they are, committed or not, copy them "
+            f"without {_STREAM_LOG}."
+        )
+    return found
 
 
 def _read_batch(path: str) -> list[tuple[str, int]]:

@@ -15,7 +15,7 @@ from typing import Any
 import pyarrow as pa
 
 from recprep.pipelines import storage
-from recprep.pipelines.kernels.inflate import DAMAGE as INFLATE_ERRORS
+from recprep.pipelines.kernels.inflate import INFLATE_ERRORS
 from recprep.schemas.errors import DataError, RecprepError
 
 DAMAGE: Any = (*INFLATE_ERRORS, lzma.LZMAError, pa.ArrowException, OSError, UnicodeError)
@@ -124,6 +124,7 @@ def _lacks_memory(error: Exception) -> bool:
 def _unsupported(error: Exception) -> str | None:
     if _LONG_WINDOW in str(error):
         return "its Zstandard window is over 128 MiB. Unpack it with `zstd -d --long=31`, and name the result"
-    if isinstance(error, pa.ArrowCapacityError) or (isinstance(error, DAMAGE) and _UNSUPPORTED.search(str(error))):
+    is_beyond_arrow = isinstance(error, pa.ArrowCapacityError | pa.ArrowNotImplementedError)
+    if is_beyond_arrow or (isinstance(error, DAMAGE) and _UNSUPPORTED.search(str(error))):
         return f"Arrow cannot decode it here ({str(error).strip()[:200]})"
     return None

@@ -70,6 +70,10 @@ class FilePattern:
         self.folders.add(folder)
         return self._matches(folder, is_marker, partly=True)
 
+    def takes(self, path: str) -> bool:
+        """Whether `files` would give a file at this path below the root, if there were one."""
+        return path == self._file.path if self._file else self._matches(path, is_hidden)
+
     def _matches(self, path: str, hides: Callable[[str], bool], partly: bool = False) -> bool:
         def match(parts: Sequence[str], names: Sequence[str]) -> bool:
             if not parts:

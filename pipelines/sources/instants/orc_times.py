@@ -5,6 +5,7 @@ is lost on the way. So Arrow is told that they count from 2015 in UTC, and they 
 """
 
 import functools
+import re
 from collections.abc import Collection
 from datetime import datetime, timedelta
 
@@ -19,8 +20,8 @@ from recprep.schemas.times import zone
 
 _TIMESTAMP, _TIMESTAMP_INSTANT = 9, 18
 _ORIGIN = datetime(2015, 1, 1)
-_NO_ZONE = ("", "UTC", "GMT")
-"""What Hive and Arrow state for times that have no zone."""
+_NO_ZONE = re.compile(r"|(Etc/)?(UTC|UCT|Universal|Zulu|Greenwich|GMT([+-]?0|[+-]00:00)?)")
+"""What Hive and Arrow state for times that have no zone: none, or any name of UTC."""
 _SPARK, _NTZ = b"org.apache.spark.version", b"timestamp_ntz"
 
 
@@ -43,6 +44,7 @@ class OrcTimes:
         self, path: str, stream: pa.NativeFile, reader: orc.ORCFile, schema: pa.Schema, columns: Collection[str]
     ) -> None:
         self._path, self._is_sparks, self.reader = path, _SPARK in (schema.metadata or {}), reader
+        self._zones: dict[int, str] = {}
         self._columns = [column for column in with_timestamps(schema) if column.name in columns]
         self._has_local = any(_is_local(flat) for column in self._columns for flat in flat_fields(column))
         if self._has_local:
@@ -55,7 +57,9 @@ class OrcTimes:
             self.reader = orc.ORCFile(self._footers.with_kind(_TIMESTAMP, _TIMESTAMP_INSTANT))
 
     def corrected(self, batch: pa.RecordBatch, stripe: int) -> pa.RecordBatch:
-        writer_zone = self._footers.of_stripe(stripe).writer_zone.decode() if self._has_local else ""
+        if self._has_local and stripe not in self._zones:
+            self._zones[stripe] = self._footers.of_stripe(stripe).writer_zone.decode()
+        writer_zone = self._zones.get(stripe, "")
         return rewritten(batch, self._columns, functools.partial(self._corrected, writer_zone))
 
     def _corrected(self, writer_zone: str, array: pa.Array, column: pa.Field) -> pa.Array:
@@ -63,7 +67,7 @@ class OrcTimes:
             return array.view(column.type)
         if not _is_local(column):
             return array
-        if writer_zone in _NO_ZONE:
+        if _NO_ZONE.fullmatch(writer_zone):
             return array if self._is_sparks else array.view(column.type)
         return _moved(array, -self._offset(writer_zone))
 

@@ -14,7 +14,7 @@ from recprep.pipelines.sources.jsonl import JsonLinesSource
 from recprep.pipelines.sources.records import Records
 from recprep.pipelines.sources.remote.kafka_client import Connection, connected
 from recprep.pipelines.sources.remote.ranges import BYTES_A_ROW, Partition, bounded, cut_range, offsets
-from recprep.pipelines.sources.remote.spans import Mark, Span
+from recprep.pipelines.sources.remote.spans import Mark, OffsetSpan
 from recprep.pipelines.sources.text.rows import Rows
 from recprep.pipelines.sources.tfrecord import TFRecordSource
 from recprep.schemas.errors import BadRow, ConfigError
@@ -53,7 +53,7 @@ def _partition(connection: Connection, number: int) -> Partition:
 def messages(piece: Piece, most: int) -> Iterator[tuple[list[int], list[bytes | None]]]:
     """Offsets and values, about `most` at a time."""
     found, values, size = list[int](), list[bytes | None](), 0
-    span, number = Span.parse(piece.file.version), int(piece.file.path.rpartition("/")[2])
+    span, number = OffsetSpan.parse(piece.file.version), int(piece.file.path.rpartition("/")[2])
     with connected(piece.file.path) as connection:
         message = connection.kafka.Message
         for fetched in connection.fetch(number, offsets(piece), most):

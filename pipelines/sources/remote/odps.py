@@ -14,7 +14,7 @@ from recprep.pipelines.sources.catalogs.source import Wanted, table_fields
 from recprep.pipelines.sources.columns.values import as_cells
 from recprep.pipelines.sources.compat.rtp import RtpSource
 from recprep.pipelines.sources.extras import client
-from recprep.pipelines.sources.remote.odps_client import Sessions, asking, open_table, spec_of, stored_parts
+from recprep.pipelines.sources.remote.odps_client import DownloadSessions, asking, open_table, spec_of, stored_parts
 from recprep.pipelines.sources.remote.ranges import BYTES_A_ROW
 from recprep.pipelines.sources.tables import Matcher, Part, TableSource, cut_evenly
 from recprep.pipelines.sources.text.rows import Rows
@@ -37,7 +37,7 @@ def list_table(url: str, config: Table, wanted: Wanted) -> list[InputFile]:
                 about = {"source": "odps", "table": path, "version": version, "values": json.dumps(values)}
                 files.append(InputFile(path, size, 0, f"{key}rows", None, path, **about))
     # Only the tunnel's count is trusted to say that a partition has no rows.
-    sessions = Sessions(files)
+    sessions = DownloadSessions(files)
     files = [file if file.size > 0 else file._replace(size=sessions.of(file).rows * BYTES_A_ROW) for file in files]
     return [file for file in files if file.size]
 
@@ -47,7 +47,7 @@ class OdpsSource(TableSource):
     table_schema: pa.Schema
     packed: RtpSource | None
     """For EasyRec's RTP form, in which `fields` are the outer columns."""
-    sessions: Sessions
+    sessions: DownloadSessions
 
     @classmethod
     def open(cls, config: Table, fields: Mapping[str, Field], files: Sequence[InputFile]) -> Self:
@@ -61,7 +61,7 @@ class OdpsSource(TableSource):
             update = {"rtp_separator": _OUTER, "selected_cols": None, "with_header": False}
             packed = RtpSource(config.model_copy(update=update), fields)
             fields = {name: Field(name, "bytes") for name in outer}
-        return cls(config, table_fields(files[0], schema, fields), schema, packed, Sessions(files))
+        return cls(config, table_fields(files[0], schema, fields), schema, packed, DownloadSessions(files))
 
     def schema(self, file: InputFile) -> pa.Schema:
         return self.table_schema

@@ -65,7 +65,7 @@ class Download(NamedTuple):
     rows: int
 
 
-class Sessions:
+class DownloadSessions:
     """One session for each partition, opened when it is first read: `init` and `check` read only a few.
 
     A job pickles its source for the workers. That opens the rest, so all workers and passes share them.

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from recprep.pipelines.sources.base import InputFile, Piece
-from recprep.pipelines.sources.remote.spans import Mark, Span
+from recprep.pipelines.sources.remote.spans import Mark, OffsetSpan
 from recprep.pipelines.sources.tables import cut_evenly
 from recprep.schemas.errors import ConfigError, DataError
 from recprep.schemas.formats import Position, Stream
@@ -52,7 +52,7 @@ def bounded(
 
     for part in parts:
         path, name = f"{topic}/{part.number}", f"{topic.rpartition('/')[2]}/{part.number}"
-        before = earlier.get(part.number, Span(topic_id, 0, 0)) if earlier else None
+        before = earlier.get(part.number, OffsetSpan(topic_id, 0, 0)) if earlier else None
         try:
             span = _span(topic, topic_id, part, stream, before)
         except _Deleted:
@@ -66,14 +66,14 @@ def bounded(
     return files
 
 
-def _earlier_spans(topic: str, topic_id: str, after: Mapping[str, str]) -> dict[int, Span]:
+def _earlier_spans(topic: str, topic_id: str, after: Mapping[str, str]) -> dict[int, OffsetSpan]:
     """By partition."""
     scheme, _, _, *name = topic.split("/")
     spans = {}
     for path, version in after.items():
         other, _, number = path.rpartition("/")
         if other == topic:
-            spans[int(number)] = Span.parse(version)
+            spans[int(number)] = OffsetSpan.parse(version)
         elif other.startswith(scheme) and other.split("/")[3:] == name:
             raise ConfigError(
                 f"inputs: the run before read {other}, and the offsets at another address may differ. Name that "
@@ -87,7 +87,7 @@ def _earlier_spans(topic: str, topic_id: str, after: Mapping[str, str]) -> dict[
     return spans
 
 
-def _span(topic: str, topic_id: str, part: Partition, stream: Stream, before: Span | None) -> Span:
+def _span(topic: str, topic_id: str, part: Partition, stream: Stream, before: OffsetSpan | None) -> OffsetSpan:
     until = _time(stream.until, "until")
     if before:
         if until is not None and until < (before.until or 0):
@@ -115,10 +115,10 @@ def _span(topic: str, topic_id: str, part: Partition, stream: Stream, before: Sp
             "own, and a time is written as 2024-01-31T05:00"
         )
     if not part.marks:
-        return Span(topic_id, start, stop)
+        return OffsetSpan(topic_id, start, stop)
     skips_before = done if before else stop
     skipped = Mark(skips_before, since) if since is not None and start < skips_before else None
-    return Span(topic_id, start, stop, skipped, until, tuple(mark for mark in left if mark.offset < stop))
+    return OffsetSpan(topic_id, start, stop, skipped, until, tuple(mark for mark in left if mark.offset < stop))
 
 
 def _end_of_window(messages: Iterable[Mark], stop: int, since: int, until: int, left: list[Mark]) -> int:
@@ -141,9 +141,9 @@ def _end_of_window(messages: Iterable[Mark], stop: int, since: int, until: int, 
 
 def _was_kept_from(part: Partition, time: int) -> bool:
     """If the oldest messages are in the range, so may have been those before them. One odd stamp does not decide."""
-    if part.first_from(time) != part.first_from(0):
-        return True
-    oldest = list(itertools.islice(part.marks(range(part.low, part.high)), _OLDEST)) if part.marks else []
+    if not part.marks:
+        return part.first_from(time) != part.first_from(0)
+    oldest = list(itertools.islice(part.marks(range(part.low, part.high)), _OLDEST))
     return bool(oldest) and statistics.median_low(mark.time for mark in oldest) < time
 
 
@@ -172,7 +172,7 @@ def _offset(topic: str, part: Partition, position: Position | None, key: str, de
 
 def offsets(piece: Piece) -> range:
     """A piece counts from the start of its file's range."""
-    span = Span.parse(piece.file.version)
+    span = OffsetSpan.parse(piece.file.version)
     return range(span.start, span.stop)[piece.start : piece.stop]
 
 

@@ -10,13 +10,13 @@ class Mark(NamedTuple):
     """In milliseconds since 1970."""
 
 
-class Span(NamedTuple):
+class OffsetSpan(NamedTuple):
     """A range of offsets. Producers stamp their own messages, so some in it may belong to another window.
 
-    >>> span = Span("id", 2, 9, since=Mark(5, 100), until=200, left=(Mark(7, 0),))
+    >>> span = OffsetSpan("id", 2, 9, since=Mark(5, 100), until=200, left=(Mark(7, 0),))
     >>> [span.takes(*message) for message in [(3, 99), (3, 100), (6, 99), (7, 200)]]
     [False, True, True, False]
-    >>> str(span), Span.parse(str(span)) == span
+    >>> str(span), OffsetSpan.parse(str(span)) == span
     ('id {"since":[5,100],"until":200,"left":[[7,0]]} 2:9', True)
     """
 

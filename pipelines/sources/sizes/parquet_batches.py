@@ -16,7 +16,7 @@ from recprep.pipelines.sources.files.faults import ignoring_damage
 from recprep.pipelines.sources.sizes import parquet_pages
 from recprep.pipelines.sources.sizes.arrays import VALUE_BYTES
 from recprep.pipelines.sources.sizes.limits import MAX_CELL_BYTES, cell_too_large, require_small_block
-from recprep.pipelines.sources.sizes.parquet_pages import CODED, DATA_V2, DICTIONARY, PREFIXED, Page
+from recprep.pipelines.sources.sizes.parquet_pages import CODED, DATA_V2, DICTIONARY, PREFIXED, ParquetPage
 
 _UNSEEN_BYTES = 4 * CHUNK_BYTES
 """Texts that could not decode to more than this, however they repeat, are not looked into."""
@@ -118,7 +118,7 @@ class _Column:
             rows[unknown] = max(self.rows - rows[~unknown].sum(), 0) * values[unknown] / values[unknown].sum()
         return _Growth(np.append(0, rows.cumsum()), np.append(0, sizes.cumsum()))
 
-    def _steps(self, page: Page) -> Iterator[tuple[int, int, float]]:
+    def _steps(self, page: ParquetPage) -> Iterator[tuple[int, int, float]]:
         """The page's rows, values and decoded bytes, in parts. The rows are -1 where they are not worth counting."""
         size = page.values * self.width
         if self.is_text:
@@ -139,7 +139,7 @@ class _Column:
             for rows, values in zip(np.diff(lasts, prepend=0), np.diff(totals[lasts], prepend=0), strict=True):
                 yield rows, values, values * each
 
-    def _require_small(self, page: Page) -> None:
+    def _require_small(self, page: ParquetPage) -> None:
         name = self.stored.path_in_schema
         if self.is_text and page.size > (MAX_CELL_BYTES + VALUE_BYTES) * max(page.values, 1):
             raise cell_too_large(self.place, name)

@@ -23,7 +23,7 @@ _SHORTEST_HEADER, _LONGEST_HEADER = 128, 32 << 20
 _CODECS = {"SNAPPY": "snappy", "GZIP": "gzip", "BROTLI": "brotli", "ZSTD": "zstd", "LZ4": "lz4_raw"}
 
 
-class Page(NamedTuple):
+class ParquetPage(NamedTuple):
     kind: int
     start: int
     """Of its body in the file."""
@@ -43,7 +43,7 @@ class Page(NamedTuple):
         return self.header[4 if self.kind == DATA_V2 else 2]
 
 
-def pages(stream: Any, column: pq.ColumnChunkMetaData) -> Iterator[Page]:
+def pages(stream: Any, column: pq.ColumnChunkMetaData) -> Iterator[ParquetPage]:
     position = column.data_page_offset
     if column.has_dictionary_page and 0 < column.dictionary_page_offset < position:
         position = column.dictionary_page_offset
@@ -54,7 +54,7 @@ def pages(stream: Any, column: pq.ColumnChunkMetaData) -> Iterator[Page]:
         if not (0 <= stored <= end - position and 0 <= size <= column.total_uncompressed_size):
             raise ValueError("a page is larger than its column")
         if kind in _HEADER_OF:
-            page = Page(kind, position + length, stored, size, header[_HEADER_OF[kind]])
+            page = ParquetPage(kind, position + length, stored, size, header[_HEADER_OF[kind]])
             if page.values < 0 or (kind != DICTIONARY and page.values > column.num_values):
                 raise ValueError("a page has more values than its column")
             yield page
@@ -74,7 +74,7 @@ def _header(stream: Any, position: int) -> tuple[dict[int, Any], int]:
 
 
 def _struct(data: bytes, at: int) -> tuple[dict[int, Any], int]:
-    """A struct in Thrift's compact protocol, and its end. Page headers have neither lists nor maps."""
+    """A struct in Thrift's compact protocol, and its end. ParquetPage headers have neither lists nor maps."""
     members, number = dict[int, Any](), 0
     while tag := data[at]:
         kind, number, at = tag & 15, number + (tag >> 4), at + 1
@@ -97,11 +97,13 @@ def _struct(data: bytes, at: int) -> tuple[dict[int, Any], int]:
     return members, at + 1
 
 
-def longest_entry(stream: Any, column: pq.ColumnChunkMetaData, dictionary: Page) -> int:
+def longest_entry(stream: Any, column: pq.ColumnChunkMetaData, dictionary: ParquetPage) -> int:
     return _longest(_decompressed(stream.read_at(dictionary.stored, dictionary.start), dictionary.size, column))
 
 
-def values_by_row(stream: Any, column: pq.ColumnChunkMetaData, leaf: Any, page: Page, most_rows: int) -> np.ndarray:
+def values_by_row(
+    stream: Any, column: pq.ColumnChunkMetaData, leaf: Any, page: ParquetPage, most_rows: int
+) -> np.ndarray:
     """For a page of lists: how many values continue the page before, and then how many each row has."""
     counts = np.zeros(min(page.values, most_rows) + 1, np.int64)
     if page.kind == DATA_V2:
@@ -111,7 +113,7 @@ def values_by_row(stream: Any, column: pq.ColumnChunkMetaData, leaf: Any, page: 
     return counts[: _count_values(levels, leaf.max_repetition_level.bit_length(), page.values, counts) + 1]
 
 
-def prefix_bytes(stream: Any, column: pq.ColumnChunkMetaData, leaf: Any, page: Page) -> int:
+def prefix_bytes(stream: Any, column: pq.ColumnChunkMetaData, leaf: Any, page: ParquetPage) -> int:
     """For a `PREFIXED` page: the bytes that its texts take over from their predecessors."""
     stored = stream.read_at(page.stored, page.start)
     if page.kind == DATA_V2:

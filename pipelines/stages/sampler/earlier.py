@@ -13,7 +13,7 @@ from recprep.pipelines.dataset.layouts.columnar_format import Block
 from recprep.pipelines.reader.arrays.tables import bounds, held_dtype
 from recprep.pipelines.reader.negatives.stored import read_blocks, read_items
 from recprep.pipelines.runners.job import Job
-from recprep.pipelines.stages.sampler.edges import LISTS, Mark, Pairs, distinct_pairs, user_lists
+from recprep.pipelines.stages.sampler.edges import LISTS, PairMark, Pairs, distinct_pairs, user_lists
 from recprep.pipelines.stages.sampler.items import item_records
 from recprep.pipelines.stages.sampler.tables import keys_of, sampler_of
 from recprep.pipelines.stages.shuffle.runs import Run, RunReader, sort_rows
@@ -80,7 +80,7 @@ def lent_positives(job: Job, index: SamplerIndex) -> Iterator[pa.RecordBatch]:
     item_keys = read_items(folder, index.items)["key"]
     for block in read_blocks(folder, index.users):
         users = block.array("key", "values").astype(np.int64).repeat(block.array(name, "row_lengths"))
-        pairs = _not_erased(job, Pairs.of(users, item_keys[block.array(name, "values")], Mark.LIKED))
+        pairs = _not_erased(job, Pairs.of(users, item_keys[block.array(name, "values")], PairMark.LIKED))
         if len(pairs.users):
             yield from (user_lists(each, {}) for each in distinct_pairs([pairs.records(with_ranks=False)], {}))
 

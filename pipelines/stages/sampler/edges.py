@@ -17,7 +17,7 @@ LISTS = {POSITIVES: "positives", HARD: "hard"}
 """The stored column for each kind of edge."""
 
 
-class Mark(enum.IntFlag):
+class PairMark(enum.IntFlag):
     """What is known of a pair."""
 
     HELD_OUT = enum.auto()
@@ -30,9 +30,9 @@ class Mark(enum.IntFlag):
     """It stands for a row of the user table, and has no item."""
 
 
-OF_TABLE = {POSITIVES: Mark.POSITIVE_EDGE, HARD: Mark.HARD_EDGE, USERS: Mark.LISTED_USER}
-_OF_ROWS = Mark.HELD_OUT | Mark.TRAINED_ON | Mark.LIKED
-_EDGES = Mark.POSITIVE_EDGE | Mark.HARD_EDGE
+OF_TABLE = {POSITIVES: PairMark.POSITIVE_EDGE, HARD: PairMark.HARD_EDGE, USERS: PairMark.LISTED_USER}
+_OF_ROWS = PairMark.HELD_OUT | PairMark.TRAINED_ON | PairMark.LIKED
+_EDGES = PairMark.POSITIVE_EDGE | PairMark.HARD_EDGE
 _NO_PLACE = np.iinfo(np.int64).max
 
 
@@ -64,7 +64,7 @@ class Pairs(NamedTuple):
     def take(self, rows: np.ndarray | slice) -> "Pairs":
         return Pairs(*(column[rows] for column in self))
 
-    def have(self, marks: Mark) -> np.ndarray:
+    def have(self, marks: PairMark) -> np.ndarray:
         """True for those with any of the marks."""
         return (self.marks & np.uint8(marks)) != 0
 
@@ -80,7 +80,7 @@ def distinct_pairs(batches: Iterable[pa.RecordBatch], tables: Mapping[str, Sampl
         if last:
             pairs = Pairs(*map(np.concatenate, zip(last, pairs, strict=True)))
         if USERS in tables:
-            tables[USERS].refuse_repeats(USER, pairs.users[pairs.have(Mark.LISTED_USER)])
+            tables[USERS].refuse_repeats(USER, pairs.users[pairs.have(PairMark.LISTED_USER)])
         pairs = _reduced(pairs)
         cut = int(pairs.users.searchsorted(pairs.users[-1]))
         if cut:
@@ -107,14 +107,14 @@ def user_lists(pairs: Pairs, tables: Mapping[str, SamplerTable]) -> pa.RecordBat
     An edge that a held-out row has is used only if a train row vouches for it: for a positive edge, a positive row.
     """
     if USERS in tables:
-        strangers = np.setdiff1d(pairs.users[pairs.have(_EDGES)], pairs.users[pairs.have(Mark.LISTED_USER)])
+        strangers = np.setdiff1d(pairs.users[pairs.have(_EDGES)], pairs.users[pairs.have(PairMark.LISTED_USER)])
         refuse_unlisted(tables, USER, strangers)
-    is_held_out, is_liked = pairs.have(Mark.HELD_OUT), pairs.have(Mark.LIKED)
+    is_held_out, is_liked = pairs.have(PairMark.HELD_OUT), pairs.have(PairMark.LIKED)
     if tables.keys() & LISTS.keys():
-        is_positive = pairs.have(Mark.POSITIVE_EDGE) & (is_liked | ~is_held_out)
+        is_positive = pairs.have(PairMark.POSITIVE_EDGE) & (is_liked | ~is_held_out)
     else:
         is_positive = is_liked
-    is_hard = pairs.have(Mark.HARD_EDGE) & (pairs.have(Mark.TRAINED_ON) | ~is_held_out) & ~is_positive
+    is_hard = pairs.have(PairMark.HARD_EDGE) & (pairs.have(PairMark.TRAINED_ON) | ~is_held_out) & ~is_positive
     users, hard = np.unique(pairs.users[is_positive | is_hard]), pairs.take(is_hard)
     ranked = hard.take(np.lexsort([hard.places, -hard.weights, hard.users]))
 
@@ -129,7 +129,7 @@ def remembered(pairs: Pairs) -> Pairs:
 
     Those are the held-out pairs, and the edges that train rows have vouched for.
     """
-    kept = pairs.take(pairs.have(Mark.HELD_OUT) | (pairs.have(_EDGES) & pairs.have(_OF_ROWS)))
+    kept = pairs.take(pairs.have(PairMark.HELD_OUT) | (pairs.have(_EDGES) & pairs.have(_OF_ROWS)))
     return kept._replace(marks=kept.marks & np.uint8(_OF_ROWS))
 
 

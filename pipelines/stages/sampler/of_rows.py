@@ -5,7 +5,7 @@ import numpy as np
 from recprep.pipelines.runners.job import Job
 from recprep.pipelines.sources.checked import CheckedRows
 from recprep.pipelines.stages.sampler.earlier import earlier_sampler
-from recprep.pipelines.stages.sampler.edges import Mark, Pairs
+from recprep.pipelines.stages.sampler.edges import PairMark, Pairs
 from recprep.pipelines.stages.sampler.items import ItemFeatures, item_records
 from recprep.pipelines.stages.sampler.records import RecordWriter
 from recprep.pipelines.stages.shuffle.group import Grouped
@@ -32,9 +32,11 @@ class RowCollector:
         if ITEMS in config.of_train_rows and is_counted and len(trains):
             self._add_items(checked, trains)
         if POSITIVES in config.of_train_rows or (config.has_edge_table and _may_hold_out(self._job)):
-            marks = np.where(checked.good() | checked.awaited(), Mark.HELD_OUT, 0)
-            marks[trains] = np.where(_is_positive(plan, checked)[trains], Mark.TRAINED_ON | Mark.LIKED, Mark.TRAINED_ON)
-            rows = np.flatnonzero(marks if config.has_edge_table else marks & Mark.LIKED)
+            marks = np.where(checked.good() | checked.awaited(), PairMark.HELD_OUT, 0)
+            marks[trains] = np.where(
+                _is_positive(plan, checked)[trains], PairMark.TRAINED_ON | PairMark.LIKED, PairMark.TRAINED_ON
+            )
+            rows = np.flatnonzero(marks if config.has_edge_table else marks & PairMark.LIKED)
             if len(rows):
                 users, items = checked.flag(USER_KEY)[rows], checked.flag(ITEM_KEY)[rows]
                 self._writer.add_pairs(Pairs.of(users, items, marks[rows]))

@@ -87,6 +87,12 @@ def test_a_damaged_avro_block_spoils_no_other(tmp_path):
     assert (len(result.rows) + result.unread[0].estimated_rows, result.ordinals[-1]) == (3000, 2999)
 
 
+def test_an_avro_block_without_rows_is_no_damage(tmp_path):
+    data = save_avro(tmp_path / "a", "null").read_bytes()
+    result = read(write(tmp_path / "a", data + bytes(2) + data[-16:]), "id:INT64")
+    assert len(result.rows) == 3000 and not result.unread
+
+
 def test_avro_types_of_one_name_differ_by_namespace(tmp_path):
     kinds = [{"type": "record", "name": f"{each}.Id", "fields": [{"name": each, "type": "long"}]} for each in "ab"]
     columns = [{"name": name, "type": kind} for name, kind in zip("xyzw", [*kinds, "a.Id", "Id"], strict=True)]

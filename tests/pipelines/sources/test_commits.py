@@ -1,10 +1,12 @@
 """Folders with a log of what was committed. `test_spark.py` holds a real stream against Spark."""
 
 import json
+import shutil
 
 import pytest
 
 from recprep.pipelines.sources.files.listing import list_files
+from recprep.pipelines.sources.files.patterns import FilePattern
 from recprep.schemas.errors import DataError
 from recprep.schemas.inputs import Table
 from tests.pipelines.sources.reading import declare, read, write
@@ -49,6 +51,19 @@ def test_a_streams_log_holds_however_its_files_are_reached(stream, tmp_path):
     assert skipped == [f"{stream}/dt=2024-01-01/killed", f"{stream}/dt=2024-01-02/open"]
     write(stream.parent / "plain/d", "1")
     assert names(stream.parent) == ["d", "a", "b", "c"]
+
+
+def test_a_streams_partition_that_is_wholly_gone_is_missed(stream):
+    shutil.rmtree(stream / "dt=2024-01-01")
+    with pytest.raises(DataError, match="dt=2024-01-01/a: .* it is missing"):
+        names(stream)
+    assert names(stream / "dt=2024-01-02") == ["b", "c"]
+
+
+def test_a_batch_that_is_committed_after_the_listing_is_read_whole(stream, monkeypatch):
+    listed = FilePattern.files
+    monkeypatch.setattr(FilePattern, "files", lambda self: [file for file in listed(self) if file.path[-1] != "c"])
+    assert names(stream) == ["a", "b", "c"]
 
 
 def test_a_stream_that_has_committed_nothing(tmp_path):

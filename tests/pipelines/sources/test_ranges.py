@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from recprep.pipelines.sources.files.listing import versions
 from recprep.pipelines.sources.remote import ranges
-from recprep.pipelines.sources.remote.spans import Mark, Span
+from recprep.pipelines.sources.remote.spans import Mark, OffsetSpan
 from recprep.schemas.errors import ConfigError, DataError
 from recprep.schemas.formats import Stream
 
@@ -26,7 +26,7 @@ def run(hours, since, until, after=(), low=0, topic="kafka://host/topic"):
     times = {"from": since, "until": until}
     stream = {key: datetime.fromtimestamp(hour * 3600, UTC) for key, hour in times.items() if hour is not None}
     files = ranges.bounded(topic, "id", [part], Stream.parse(stream), dict(after))
-    span = Span.parse(files[0].version)
+    span = OffsetSpan.parse(files[0].version)
     within = marks[span.start : span.stop]
     return [at for at, time in within if not span.may_skip(at, at) or span.takes(at, time)], versions(files)
 
@@ -61,6 +61,8 @@ def test_one_odd_stamp_at_the_oldest_message_is_no_sign_of_retention():
     assert run([0, 500, 1, 2, 3, 4], 4, 5, low=1)[0] == [5]
     with pytest.raises(DataError, match="set `stream.from` to {0: 1}"):
         run([0, 500, 1, 2, 3, 4], 0, 5, low=1)
+    with pytest.raises(DataError, match="set `stream.from`"):
+        run([100, 3, 101, 102, 103, 104], 100, 105, low=1)
 
 
 def test_a_series_goes_neither_back_nor_to_another_address():
