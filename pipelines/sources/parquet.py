@@ -1,7 +1,7 @@
 """Parquet. A piece is a range of rows."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from recprep.pipelines.sources.base import InputFile, Piece
 from recprep.pipelines.sources.columns.nested import Route
+from recprep.pipelines.sources.columns.values import is_text
 from recprep.pipelines.sources.detect import PARQUET
 from recprep.pipelines.sources.files.faults import DAMAGE, ignoring_damage, require_damage
 from recprep.pipelines.sources.instants.int96 import int96_in_utc
@@ -19,6 +20,7 @@ from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage,
 from recprep.schemas.manifest import UnreadRest
 
 _FEWEST_PIECES = 4
+_FEWEST_CODED_ROWS, _BYTES_A_CODE, _MOST_DICTIONARY_BYTES = 8192, 2, 256 << 10
 _BYTES_A_ROW = 100  # A guess, for a file whose footer is lost.
 
 
@@ -74,6 +76,7 @@ class ParquetSource(TableSource):
             is_flat = not any(kind.num_fields or isinstance(kind, pa.BaseExtensionType) for kind in schema.types)
             readers, most_rows = {frozenset[str](): reader}, self.chunk_rows
             in_utc = int96_in_utc(reader, self.fields.values())
+            coded = _coded_texts(reader.metadata, {each.name for each in schema if is_text(each.type)} & {*columns})
             counts = _group_rows(reader.metadata)
             stop, row_bytes = sum(counts) if piece.stop is None else piece.stop, file.size / max(sum(counts), 1)
             for group, (row, end) in enumerate(itertools.pairwise([0, *itertools.accumulate(counts)])):
@@ -87,6 +90,7 @@ class ParquetSource(TableSource):
                     else:
                         leaves = leaves or _leaves(reader, schema, columns)
                         plan = plan_batches(stream, place, stored, leaves, partial(text_sizes.of, group), most_rows)
+                    plan = plan._replace(coded=plan.coded | coded)
                     if plan.coded not in readers:
                         readers[plan.coded] = open_parquet(stream, metadata=reader.metadata, read_dictionary=plan.coded)
                     for batch in _batches(readers[plan.coded], group, columns, plan):
@@ -125,6 +129,24 @@ def _can_be_coded(kind: pa.DataType) -> bool:
     if isinstance(kind, (pa.BaseExtensionType, pa.MapType)):
         return False
     return all(_can_be_coded(kind.field(index).type) for index in range(kind.num_fields))
+
+
+def _coded_texts(metadata: pq.FileMetaData, texts: Collection[str]) -> frozenset[str]:
+    """Those of the columns of `texts` that, to judge by one row group, store a short dictionary and codes alone.
+
+    Arrow would have to hash the values of any other, and copies the dictionary for each batch.
+    """
+    group = metadata.row_group(0) if texts and metadata.num_row_groups else None
+    if not group or group.num_rows < _FEWEST_CODED_ROWS:
+        return frozenset()
+    coded = set()
+    for column in map(group.column, range(group.num_columns)):
+        if column.physical_type == "BYTE_ARRAY" and column.has_dictionary_page and column.path_in_schema in texts:
+            dictionary_bytes = column.data_page_offset - column.dictionary_page_offset
+            has_only_codes = column.total_compressed_size - dictionary_bytes <= _BYTES_A_CODE * group.num_rows
+            if has_only_codes and dictionary_bytes <= _MOST_DICTIONARY_BYTES:
+                coded.add(column.path_in_schema)
+    return frozenset(coded)
 
 
 def _group_rows(metadata: pq.FileMetaData) -> list[int]:

@@ -10,9 +10,13 @@ import pyarrow.parquet as pq
 import pytest
 
 import recprep
-from recprep.pipelines.sources import parquet
+from recprep.pipelines.sources import open_source
+from recprep.pipelines.sources.base import Piece
 from recprep.pipelines.sources.text.source import TextSource
 from recprep.pipelines.stages import transform
+from recprep.schemas.inputs import Table
+from recprep.transforms.core.coded import Coded
+from tests.pipelines.sources.reading import listed
 from tests.support import fields, run
 
 ROWS = 20_000
@@ -62,7 +66,11 @@ def test_a_csv_file_is_parsed_once(tmp_path, monkeypatch, rows):
 
 def test_parquets_dictionaries_are_read_as_codes(tmp_path, rows):
     pq.write_table(rows, path := tmp_path / "log.parquet", row_group_size=9000, use_dictionary=["few", "long"])
-    assert parquet._coded_texts(pq.read_metadata(path), ["few", "all", "long"]) == ["few", "long"]
+    declared = Table.parse({"inputs": str(path), "input_fields": fields(few="STRING", all="STRING", long="STRING")})
+    files = listed(path)
+    source = open_source(declared, {each.name: each for each in declared.declared_fields()}, files)
+    held = next(source.read([Piece(files[0])])).held(["few", "all", "long"])
+    assert [name for name, column in held.items() if isinstance(column, Coded)] == ["few", "long"]
     run(config(path), tmp_path / "out")
     assert_prepared(tmp_path / "out", rows)
 

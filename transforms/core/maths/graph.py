@@ -2,14 +2,15 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tensorflow as tf
 
-from recprep.transforms.core.array_files import ArrayFile
 from recprep.transforms.core.maths import Array
-from recprep.transforms.core.maths.asset_arrays import AssetArray
+
+if TYPE_CHECKING:
+    from recprep.transforms.core.array_files import ArrayFile
 
 
 def int64(value: Any) -> Array:
@@ -56,9 +57,11 @@ class GraphMaths:
     def constant(values: Sequence[Any], dtype: Any) -> Array:
         return tf.constant(np.array(values, tf.as_dtype(dtype).as_numpy_dtype))
 
-    def variable(self, file: ArrayFile) -> Callable[[], Array]:
+    def variable(self, file: "ArrayFile") -> Callable[[], Array]:
         """Unlike a constant, it does not count against the 2 GB of a graph."""
         with tf.init_scope():
+            from recprep.transforms.core.maths.asset_arrays import AssetArray  # The readers import no Arrow.
+
             return self.tracked(AssetArray(file, self._folder)).value
 
     def tracked(self, resource: Any) -> Any:
