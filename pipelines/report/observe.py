@@ -17,7 +17,7 @@ from recprep.pipelines.sources.checked import CheckedRows, Fate
 from recprep.schemas.features import weight_column
 from recprep.transforms.core import arrow, hashing
 from recprep.transforms.core.ancestry import Origin
-from recprep.transforms.core.coded import AnyColumn, Coded
+from recprep.transforms.core.coded import CODED, AnyColumn
 from recprep.transforms.core.step import SAMPLED_OUT, SPLIT
 from recprep.transforms.plan import Plan
 from recprep.transforms.rows.rectify import flipped_column, window_ms
@@ -82,10 +82,10 @@ class Observer:
     def _sample_of(self, checked: CheckedRows, part: FinishedRows, usable: np.ndarray, owed: float) -> pa.RecordBatch:
         read, finished = part.read, part.stored
         stored = finished.select([*self._plan.feature_names, *self._plan.config.tasks])
-        coded = {name: column for name, column in read.items() if isinstance(column, Coded)}
+        coded = {name: column for name, column in read.items() if isinstance(column, CODED)}
         plain = pa.record_batch({name: column for name, column in read.items() if name not in coded})
         row_bytes = (stored.nbytes + plain.nbytes) / len(stored)
-        row_bytes += sum(column.values.nbytes / len(column.values) for column in coded.values())
+        row_bytes += sum(column.row_bytes for column in coded.values())
         budget = min(max(_SAMPLE_BYTES // (row_bytes + 1), _FEWEST_ROWS), _MOST_ROWS)
         rows = np.sort(self._random.choice(usable, min(math.ceil(owed * budget) or 1, len(usable)), replace=False))
         taken = _taken(plain, rows) | {name: column.take(rows).decoded() for name, column in coded.items()}

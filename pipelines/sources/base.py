@@ -13,7 +13,7 @@ from recprep.schemas.errors import BadRow
 from recprep.schemas.features import Field
 from recprep.schemas.inputs import Table
 from recprep.schemas.manifest import UnreadRest
-from recprep.transforms.core.coded import AnyColumn, Coded, absent_rows, decoded
+from recprep.transforms.core.coded import CODED, AnyColumn, absent_rows, decoded
 
 CHUNK_ROWS = 65_536
 CHUNK_BYTES = 64 << 20
@@ -105,7 +105,7 @@ class Chunk(abc.ABC):
 
     @abc.abstractmethod
     def held(self, names: Sequence[str], rows: np.ndarray | None = None) -> dict[str, AnyColumn]:
-        """The named fields of the given ascending rows, or of all. Those of single values may be `Coded`."""
+        """The named fields of the given ascending rows, or of all. Some may be `CODED`."""
 
     def load(self, names: Sequence[str], rows: np.ndarray | None = None) -> dict[str, pa.Array]:
         """The same as plain columns. See `recprep.transforms.core.arrow.arrow_type`."""
@@ -129,7 +129,7 @@ class TableChunk(Chunk):
         if len(rows) and rows[-1] - rows[0] + 1 == len(rows):
             return {name: each.slice(int(rows[0]), len(rows)) for name, each in columns.items()}
         indices = pa.array(rows)
-        return {name: each.take(rows if isinstance(each, Coded) else indices) for name, each in columns.items()}
+        return {name: each.take(rows if isinstance(each, CODED) else indices) for name, each in columns.items()}
 
     def absent(self) -> Mapping[str, np.ndarray]:
         return absent_rows(self.columns)

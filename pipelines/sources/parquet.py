@@ -76,7 +76,7 @@ class ParquetSource(TableSource):
             is_flat = not any(kind.num_fields or isinstance(kind, pa.BaseExtensionType) for kind in schema.types)
             readers, most_rows = {frozenset[str](): reader}, self.chunk_rows
             in_utc = int96_in_utc(reader, self.fields.values())
-            coded = _coded_texts(reader.metadata, {each.name for each in schema if is_text(each.type)} & {*columns})
+            coded = _coded_texts(reader, {each.name for each in schema if _holds_texts(each.type)} & {*columns})
             counts = _group_rows(reader.metadata)
             stop, row_bytes = sum(counts) if piece.stop is None else piece.stop, file.size / max(sum(counts), 1)
             for group, (row, end) in enumerate(itertools.pairwise([0, *itertools.accumulate(counts)])):
@@ -131,20 +131,28 @@ def _can_be_coded(kind: pa.DataType) -> bool:
     return all(_can_be_coded(kind.field(index).type) for index in range(kind.num_fields))
 
 
-def _coded_texts(metadata: pq.FileMetaData, texts: Collection[str]) -> frozenset[str]:
-    """Those of the columns of `texts` that, to judge by one row group, store a short dictionary and codes alone.
+def _holds_texts(kind: pa.DataType) -> bool:
+    return is_text(kind.value_type if isinstance(kind, pa.ListType | pa.LargeListType) else kind)
+
+
+def _coded_texts(reader: pq.ParquetFile, names: Collection[str]) -> frozenset[str]:
+    """The stored texts of these columns that, to judge by one row group, are a short dictionary and codes alone.
 
     Arrow would have to hash the values of any other, and copies the dictionary for each batch.
     """
-    group = metadata.row_group(0) if texts and metadata.num_row_groups else None
+    group = reader.metadata.row_group(0) if names and reader.metadata.num_row_groups else None
     if not group or group.num_rows < _FEWEST_CODED_ROWS:
         return frozenset()
     coded = set()
-    for column in map(group.column, range(group.num_columns)):
-        if column.physical_type == "BYTE_ARRAY" and column.has_dictionary_page and column.path_in_schema in texts:
-            dictionary_bytes = column.data_page_offset - column.dictionary_page_offset
-            has_only_codes = column.total_compressed_size - dictionary_bytes <= _BYTES_A_CODE * group.num_rows
-            if has_only_codes and dictionary_bytes <= _MOST_DICTIONARY_BYTES:
+    for number, path in enumerate(reader.reader.column_paths):
+        if (
+            path[0] in names
+            and (column := group.column(number)).physical_type == "BYTE_ARRAY"
+            and column.has_dictionary_page
+        ):
+            dictionary_bytes, values = column.data_page_offset - column.dictionary_page_offset, column.num_values
+            has_only_codes = column.total_compressed_size - dictionary_bytes <= _BYTES_A_CODE * values
+            if has_only_codes and dictionary_bytes * group.num_rows <= _MOST_DICTIONARY_BYTES * values:
                 coded.add(column.path_in_schema)
     return frozenset(coded)
 

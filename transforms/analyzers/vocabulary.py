@@ -15,7 +15,7 @@ from recprep.schemas.features import MISSING
 from recprep.transforms.analyzers.base import SUMMARY, Analyzer, Fitted
 from recprep.transforms.analyzers.id_ledger import INCLUDED, IdLedger
 from recprep.transforms.core import arrow, hashing
-from recprep.transforms.core.coded import AnyColumn, Coded
+from recprep.transforms.core.coded import AnyColumn, Coded, CodedLists
 from recprep.transforms.core.distinct import SLACK, number_strings
 from recprep.transforms.core.fit import vocabulary_salt
 from recprep.transforms.core.maths.arrays import NumPyMaths
@@ -39,6 +39,7 @@ class Vocabulary(Analyzer):
     """Tokens, each with its count unless all are 1."""
 
     def add(self, column: AnyColumn) -> None:
+        column = column.entries if isinstance(column, CodedLists) else column
         tokens, counts = (column.values, column.counts()) if isinstance(column, Coded) else (column, None)
         tokens = tokens.flatten() if tokens.type.num_fields else tokens
         self._waiting += ((tokens.cast(pa.int64()) if tokens.type == pa.bool_() else tokens, counts),)

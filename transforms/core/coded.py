@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from recprep.schemas.features import VARIABLE
 from recprep.transforms.core import arrow
 from recprep.transforms.core.memory import address, kernel, peek8, peek16, peek32, peek64, poke8, poke32, poke64
 from recprep.transforms.core.views import without_views
@@ -36,6 +37,11 @@ class Coded:
     @property
     def type(self) -> pa.DataType:
         return self.values.type
+
+    @property
+    def row_bytes(self) -> float:
+        """About what a row takes once it is decoded."""
+        return self.values.nbytes / max(len(self.values), 1)
 
     def take(self, rows: np.ndarray) -> "Coded":
         return Coded(self.values, self.codes.take(rows))
@@ -71,22 +77,65 @@ class Coded:
         return found
 
 
+@dataclass(frozen=True)
+class CodedLists:
+    """A column of lists of any length, whose entries are coded. None of those is absent.
+
+    >>> lists = CodedLists(Coded(pa.array(["a", "b"]), np.array([0, 1, 0])), np.array([0, 2, 3]))
+    >>> lists.take(np.array([1])).decoded().to_pylist()
+    [['a']]
+    """
+
+    entries: Coded
+    splits: np.ndarray
+    """Where each row's entries start, from 0, and then their end."""
+    absent: np.ndarray | None = None
+    """True for the rows that have no list. They have no entries."""
+
+    def __len__(self) -> int:
+        return len(self.splits) - 1
+
+    def take(self, rows: np.ndarray) -> "CodedLists":
+        starts, lengths = self.splits[rows], np.diff(self.splits)[rows]
+        splits = np.append(0, lengths.cumsum())
+        entries = self.entries.take((starts - splits[:-1]).repeat(lengths) + np.arange(splits[-1]))
+        return CodedLists(entries, splits, None if self.absent is None else self.absent[rows])
+
+    def slice(self, start: int, count: int) -> "CodedLists":
+        splits, absent = self.splits[start : start + count + 1], self.absent
+        entries = self.entries.slice(splits[0], splits[-1] - splits[0])
+        return CodedLists(entries, splits - splits[0], None if absent is None else absent[start : start + count])
+
+    def decoded(self) -> pa.Array:
+        return arrow.from_values(self.entries.decoded(), VARIABLE, self.splits, self.nulls())
+
+    def nulls(self) -> np.ndarray | None:
+        return self.absent if self.absent is not None and self.absent.any() else None
+
+    @property
+    def row_bytes(self) -> float:
+        return self.entries.row_bytes * len(self.entries) / max(len(self), 1)
+
+
 AnyColumn = Any
-"""An Arrow array, or a `Coded`."""
+"""An Arrow array, or one of `CODED`."""
+CODED = Coded, CodedLists
 
 
 def decoded(column: AnyColumn) -> pa.Array:
-    return column.decoded() if isinstance(column, Coded) else column
+    return column.decoded() if isinstance(column, CODED) else column
 
 
 def has_nulls(column: AnyColumn) -> bool:
     """For a coded one, that it may have some."""
+    if isinstance(column, CodedLists):
+        return column.nulls() is not None
     return bool((column.values if isinstance(column, Coded) else column).null_count)
 
 
 def absent_rows(columns: Mapping[str, AnyColumn]) -> dict[str, np.ndarray]:
     """`arrow.absent_rows`, where some of the columns may be coded."""
-    coded = {name: column.nulls() for name, column in columns.items() if isinstance(column, Coded)}
+    coded = {name: column.nulls() for name, column in columns.items() if isinstance(column, CODED)}
     found = arrow.absent_rows({name: column for name, column in columns.items() if name not in coded})
     return found | {name: rows for name, rows in coded.items() if rows is not None}
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from recprep.schemas.errors import BadRow
 from recprep.schemas.features import MISSING, VARIABLE, Dtype
 from recprep.transforms.core import arrow
-from recprep.transforms.core.coded import AnyColumn, Coded, decoded
+from recprep.transforms.core.coded import CODED, AnyColumn, Coded, CodedLists, decoded
 from recprep.transforms.core.column import Operation, derive
 from recprep.transforms.core.maths import TEXT, Array
 from recprep.transforms.core.maths.arrays import NumPyMaths
@@ -73,7 +73,7 @@ class Computed:
 def _run(program: Program, columns: Mapping[str, AnyColumn], serving: bool) -> tuple[Results, list[Fault]]:
     def take_in(intake: Intake) -> Stack:
         parts = [columns[name] for name in intake.names]
-        if intake.is_hashed and any(isinstance(part, Coded) for part in parts):
+        if intake.is_hashed and any(isinstance(part, CODED) for part in parts):
             stacks = [_hashed(part, intake._replace(names=intake.names[:1])) for part in parts]
             return side_by_side(NumPyMaths, stacks) if len(stacks) > 1 else stacks[0]
         parts = [_as_dtype(decoded(part), intake.type) for part in parts]
@@ -83,6 +83,8 @@ def _run(program: Program, columns: Mapping[str, AnyColumn], serving: bool) -> t
 
 
 def _hashed(column: AnyColumn, intake: Intake) -> Stack:
+    if isinstance(column, CodedLists):
+        return _hashed(column.entries, intake)._replace(splits=column.splits)
     return _spread(taken_in(column.values, intake), column) if isinstance(column, Coded) else taken_in(column, intake)
 
 

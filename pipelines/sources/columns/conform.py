@@ -1,6 +1,7 @@
 """Gives values the dtype and length that their field declares. Every format but TFRecord ends here."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from recprep.pipelines.sources.columns.values import (
 from recprep.schemas.errors import BadRow
 from recprep.schemas.features import VARIABLE, Field
 from recprep.transforms.core import arrow
-from recprep.transforms.core.coded import AnyColumn, Coded
+from recprep.transforms.core.coded import MOST_CODES, AnyColumn, Coded, CodedLists
 
 
 class Entries(NamedTuple):
@@ -50,7 +51,10 @@ def conform_all(
 def _conform_distinct(
     entries: Entries, field: Field, null_values: Sequence[str]
 ) -> tuple[AnyColumn, dict[int, BadRow]]:
-    distinct = distinct_values(entries.values, field) if entries.splits is None else None
+    if entries.splits is not None:
+        lists = _coded_lists(entries, field, null_values)
+        return (lists, {}) if lists else conform(entries, field, null_values)
+    distinct = distinct_values(entries.values, field)
     if not distinct:
         return conform(entries, field, null_values)
     values, problems = conform(Entries(distinct[0]), field, null_values)
@@ -59,6 +63,20 @@ def _conform_distinct(
     return Coded(values, codes), {
         row: problems[code] for row, code in zip(rows.tolist(), codes[rows].tolist(), strict=True)
     }
+
+
+def _coded_lists(entries: Entries, field: Field, null_values: Sequence[str]) -> CodedLists | None:
+    """For lists of texts that came with a dictionary, if it is worth keeping and each of its texts is a good value."""
+    column, splits, absent = entries
+    if not isinstance(column, pa.DictionaryArray) or (field.dtype, field.length) != ("bytes", VARIABLE):
+        return None
+    if column.null_count or len(column.dictionary) > len(column) or splits is None:
+        return None
+    values, problems = conform(Entries(column.dictionary), replace(field, length=1), null_values)
+    if problems or values.null_count:
+        return None
+    codes = arrow.numbers(column.indices).astype(np.uint16 if len(values) <= MOST_CODES else np.int64)
+    return CodedLists(Coded(values, codes), splits, absent)
 
 
 def conform(entries: Entries, field: Field, null_values: Sequence[str] = ()) -> tuple[pa.Array, dict[int, BadRow]]:

@@ -64,14 +64,14 @@ def _find_route(kind: pa.DataType, members: dict[str, pa.DataType], name: str) -
 
 def follow(column: pa.Array, route: Route, keep_codes: bool = False) -> Entries:
     """The values at the end of `route` below a column. Lists in lists are laid end to end."""
-    if keep_codes and pa.types.is_dictionary(column.type) and is_text(column.type.value_type):
-        return Entries(column)
     splits = absent = None
     while True:
         kind = column.type
         if isinstance(kind, pa.BaseExtensionType):
             column = column.storage
         elif pa.types.is_dictionary(kind):
+            if keep_codes and is_text(kind.value_type):
+                return Entries(column, splits, absent)
             column = column.dictionary_decode()
         elif pa.types.is_run_end_encoded(kind):
             column = pc.run_end_decode(column)

@@ -94,7 +94,7 @@ class _StreamLog:
         """All the committed files that the pattern matches. `files` are those of the stream that it has listed."""
         listed = {file.path: file for file in files if _name(file.path) in self._folders}
         moves = {_tops(self._folders[_name(path)], storage.parent(path)) for path in listed}
-        kept = {}
+        kept: dict[str, File] = {}
         for (logged_top, top), (folder, sizes) in itertools.product(moves, self._sizes.items()):
             here = top + folder.removeprefix(logged_top)
             if f"{folder}/".startswith(f"{logged_top}/") and f"{here}/".startswith(f"{pattern.root}/"):

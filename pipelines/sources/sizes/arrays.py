@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recprep.pipelines.sources.base import CHUNK_BYTES
 from recprep.pipelines.sources.sizes.limits import MAX_CELL_BYTES, cell_too_large
@@ -101,7 +102,8 @@ class BatchCutter:
         growth = {index: _most_growth(batch.column(index)) for index in self._growing}
         for index in range(batch.num_columns) if stored > MAX_CELL_BYTES else self._growing:
             column = batch.column(index)
-            if growth.get(index, 0) + column.get_total_buffer_size() <= MAX_CELL_BYTES:
+            is_small = growth.get(index, 0) + column.get_total_buffer_size() <= MAX_CELL_BYTES
+            if is_small or _has_small_lists(column):
                 continue
             if len(large := np.flatnonzero(row_bytes(column, 1) > MAX_CELL_BYTES)):
                 raise cell_too_large(f"{path}, row {first_row + large[0] + 1}", batch.schema.names[index])
@@ -116,6 +118,20 @@ class BatchCutter:
                 yield start + first, rows[first:stop], int(sizes[first:stop].sum())
 
 
+def _has_small_lists(column: pa.Array) -> bool:
+    """Whether it has plain lists, and even the longest would be a small cell if it held only the longest value."""
+    if not isinstance(column.type, pa.ListType | pa.LargeListType):
+        return False
+    values = column.values.dictionary if pa.types.is_dictionary(column.type.value_type) else column.values
+    if values.type in _OFFSETS:
+        widest = pc.max(pc.binary_length(values)).as_py() or 0
+    elif pa.types.is_primitive(values.type):
+        widest = values.type.bit_width // 8
+    else:
+        return False
+    return bool((pc.max(column.value_lengths()).as_py() or 0) * (widest + VALUE_BYTES) <= MAX_CELL_BYTES)
+
+
 def _may_grow(kind: pa.DataType) -> bool:
     """Whether its buffers say little about its size: rows may share values, and a list's numbers become wider."""
     return bool(kind.num_fields) or isinstance(kind, (pa.DictionaryType, pa.BaseExtensionType)) or kind in _VIEWS
@@ -128,4 +144,6 @@ def _most_growth(column: pa.Array) -> int:
         return len(column) * (int(row_bytes(column.dictionary, 0).max(initial=0)))
     if isinstance(kind, _PLAIN_LISTS) and not _may_grow(kind.value_type):
         return len(column.values) * VALUE_BYTES
+    if isinstance(kind, _PLAIN_LISTS) and pa.types.is_dictionary(kind.value_type):
+        return len(column.values) * VALUE_BYTES + _most_growth(column.values)
     return int(row_bytes(column).sum())

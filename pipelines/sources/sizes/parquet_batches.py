@@ -101,7 +101,7 @@ class _Column:
             # Where the rows have few values, those of a batch are small enough, however the texts are spread.
             is_narrow = self.entry <= _LONG_ENTRY and not self.leaf.max_repetition_level
             is_narrow &= not self.is_text or stored.total_uncompressed_size <= _EVEN_BYTES
-            if has_prefixes or not (is_narrow or size <= _EVEN_BYTES):
+            if has_prefixes or not (is_narrow or size <= CHUNK_BYTES):
                 return self._by_page()
         return _Growth(np.array([0, self.rows]), np.array([0, size]))
 

@@ -13,6 +13,7 @@ from recprep.pipelines.stages.shuffle.group import Group
 from recprep.pipelines.stages.shuffle.merge import KeyRange, merged
 from recprep.pipelines.stages.state.index import earlier_state
 from recprep.transforms.core import arrow
+from recprep.transforms.core.coded import CodedLists
 from recprep.transforms.keyed.by_list import end_to_end, for_each_key
 from recprep.transforms.keyed.index import KeyFilter, KeyIndex
 from recprep.transforms.keyed.measures import OWN
@@ -77,10 +78,19 @@ class HeldForLists(HeldTable):
         self._lists = {name: for_each_key(self._values[name], count) for name, count in self._entries.items() if count}
         self.widest *= _USUAL_KEYS
 
-    def _at(self, fields: Sequence[pa.Array]) -> tuple[pa.RecordBatch, np.ndarray]:
-        keys, splits = arrow.flat_values(fields[0])
+    def find(self, chunk: Chunk) -> tuple[pa.RecordBatch, np.ndarray]:
+        name = key_column(self._by[0])
+        if isinstance(lists := self._keys.as_read(chunk, name), CodedLists):
+            values, places = self._at([lists.entries.values])
+            return self._as_lists(values, lists.entries.spread(places), lists.splits)
+        keys, splits = arrow.flat_values(self._keys(chunk)[name])
         assert splits is not None
-        (values, places), columns = super()._at([keys]), {}
+        return self._as_lists(*self._at([keys]), splits)
+
+    def _as_lists(
+        self, values: pa.RecordBatch, places: np.ndarray, splits: np.ndarray
+    ) -> tuple[pa.RecordBatch, np.ndarray]:
+        columns = {}
         for name, entries in self._entries.items():
             if entries:
                 columns[name] = end_to_end(self._lists[name], places, splits)

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from recprep.pipelines.sources.base import Chunk
 from recprep.pipelines.sources.checked import refuse_bad_rows
 from recprep.transforms.core import arrow
+from recprep.transforms.core.coded import AnyColumn
 from recprep.transforms.core.column import Column
 from recprep.transforms.core.maths.fingerprints import fingerprints
 from recprep.transforms.core.on_arrow import Computed
@@ -55,6 +56,11 @@ class ColumnReader:
         self._inputs = list(Program(columns).inputs)
         self._untouched = {name: column for name, column in columns.items() if source_of(column)}
         self._changed = Program({name: column for name, column in columns.items() if name not in self._untouched})
+
+    def as_read(self, chunk: Chunk, name: str) -> AnyColumn | None:
+        """A column that is a field as it was read, and so may be coded."""
+        field = field_of(self._untouched[name]).name if name in self._untouched else None
+        return chunk.held([field])[field] if field else None
 
     def __call__(self, chunk: Chunk, rows: np.ndarray | None = None) -> dict[str, pa.Array]:
         read = chunk.load(self._inputs, rows)

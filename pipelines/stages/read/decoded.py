@@ -18,7 +18,7 @@ from recprep.pipelines.storage.sealed import SEAL_BYTES, seal_of, unseal
 from recprep.schemas.errors import BadRow
 from recprep.schemas.manifest import UnreadRest
 from recprep.transforms.core import arrow
-from recprep.transforms.core.coded import Coded
+from recprep.transforms.core.coded import Coded, decoded
 
 _SIZE_BYTES = 8
 _ORIGINS = "\0file", "\0ordinal", "\0place"
@@ -60,7 +60,7 @@ def _serialized(chunk: TableChunk) -> pa.Buffer:
     origins, columns = chunk.origins, {}
     for name, column in chunk.columns.items():
         is_coded = isinstance(column, Coded)
-        columns[name] = _as_dictionary(column) if is_coded else column
+        columns[name] = _as_dictionary(column) if is_coded else decoded(column)
     for name, numbers in zip(_ORIGINS, (origins.file, origins.ordinal, origins.place), strict=True):
         fits = len(numbers) and numbers.min() >= 0
         columns[name] = arrow.from_numbers(numbers.astype(np.min_scalar_type(numbers.max()) if fits else np.int64))

@@ -17,7 +17,7 @@ from recprep.pipelines.stages import transform
 from recprep.schemas.inputs import Table
 from recprep.transforms.core.coded import Coded
 from tests.pipelines.sources.reading import listed
-from tests.support import fields, run
+from tests.support import fields, run, shard_bytes
 
 ROWS = 20_000
 CHAINS = {"x": ["log1p", "z_score"], "few": ["vocabulary"], "all": ["vocabulary"], "long": [{"vocabulary": {}}]}
@@ -73,6 +73,33 @@ def test_parquets_dictionaries_are_read_as_codes(tmp_path, rows):
     assert [name for name, column in held.items() if isinstance(column, Coded)] == ["few", "long"]
     run(config(path), tmp_path / "out")
     assert_prepared(tmp_path / "out", rows)
+
+
+@pytest.mark.parametrize("odd", [[], ["NA"], [None]])
+def test_lists_that_travel_as_codes_give_the_same_shards(tmp_path, odd):
+    dice = np.random.default_rng(0)
+    lists = [None if n % 9 == 0 else [f"i{each}" for each in dice.integers(50, size=n % 4)] for n in range(9000)]
+    log = pa.table({"n": range(9001), "history": [*lists, ["i1", *odd]]})
+    pq.write_table(pa.table({"item": [f"i{n}" for n in range(40)], "shop": range(40)}), tmp_path / "items.parquet")
+    job = {
+        "input_fields": [*fields(n="INT64"), {"input_name": "history", "input_dim": -1}],
+        "null_values": ["NA"],
+        "tables": {
+            "items": {"inputs": str(tmp_path / "items.parquet"), "input_fields": fields(item="STRING", shop="INT64")}
+        },
+        "joins": [{"table": "items", "by": {"history": "item"}, "fields": ["shop"]}],
+        "preprocess": {
+            "filter": [{"field": "n", "op": "!=", "value": 77}],
+            "features": {"history": ["vocabulary"], "seen": {"expression": "'i1' in history"}},
+        },
+        "output": {"shuffle": False},
+    }
+    manifests = []
+    for is_coded in (True, False):
+        pq.write_table(log, path := tmp_path / f"{is_coded}.parquet", use_dictionary=is_coded)
+        manifests.append(run(job | {"inputs": str(path)}, tmp_path / str(is_coded)))
+    assert shard_bytes(tmp_path / "True") == shard_bytes(tmp_path / "False")
+    assert manifests[0].absent == manifests[1].absent and manifests[0].absent["history"] == 1000
 
 
 def test_each_row_with_a_bad_repeated_value_is_set_aside(tmp_path):
