@@ -65,6 +65,8 @@ class UnreadRest(_Record):
     path: str
     reason: str
     estimated_rows: int
+    bytes: int = 0
+    """The size of a file that tells nothing of its rows."""
 
     def __str__(self) -> str:
         return f"{self.path}, {self.reason}"

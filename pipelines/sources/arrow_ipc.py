@@ -8,7 +8,7 @@ import pyarrow as pa
 from recprep.pipelines.sources.base import InputFile, Piece
 from recprep.pipelines.sources.detect import ARROW_FILE, ARROW_STREAM, is_arrow_sidecar
 from recprep.pipelines.sources.files.faults import DAMAGE, ignoring_damage
-from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage, open_file, other_format
+from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage, open_file, require_format
 from recprep.schemas.manifest import UnreadRest
 
 
@@ -42,8 +42,7 @@ class ArrowSource(TableSource):
         if is_arrow_sidecar(file):
             return
         with open_file(file) as stream:
-            if not stream.read_at(len(ARROW_FILE), 0).startswith((ARROW_FILE, ARROW_STREAM)):
-                raise other_format(file, "an Arrow IPC file")
+            require_format(file, stream.read_at(len(ARROW_FILE), 0), "an Arrow IPC file", ARROW_FILE, ARROW_STREAM)
             done = 0
             try:
                 schema = open_ipc(stream).schema
@@ -53,7 +52,7 @@ class ArrowSource(TableSource):
                     yield Part(batch, row, size)
                     row, done = row + len(batch), done + size
             except DAMAGE as error:
-                lost = (row - piece.first_row) * (file.size - done) // done if done else file.size // 100
+                lost = (row - piece.first_row) * (file.size - done) // done if done else None
                 yield damage(file, f"row {row + 1}", error, lost)
 
 

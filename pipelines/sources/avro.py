@@ -16,7 +16,7 @@ from recprep.pipelines.sources.detect import AVRO
 from recprep.pipelines.sources.files.faults import open_input, require_damage
 from recprep.pipelines.sources.sizes import blocks
 from recprep.pipelines.sources.sizes.limits import row_too_large
-from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage, other_format
+from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage, require_format
 from recprep.schemas.errors import DataError
 from recprep.schemas.manifest import UnreadRest
 
@@ -56,8 +56,7 @@ class _Header(NamedTuple):
 
 
 def _read_header(file: InputFile, stream: Any, wanted: Iterable[str] = ()) -> _Header:
-    if stream.read(len(AVRO)) != AVRO[: file.size]:
-        raise other_format(file, "an Avro file")
+    require_format(file, stream.read(len(AVRO)), "an Avro file", AVRO)
     metadata: Any = fastavro.schemaless_reader(stream, {"type": "map", "values": "bytes"})
     text = metadata["avro.schema"]
     whole = _arrow_type(fastavro.parse_schema(json.loads(text)), {})  # Which gives named types their full names.
@@ -240,7 +239,7 @@ class AvroSource(TableSource):
                         yield damage(file, f"row {row + 1}", spoilt[0], block_end - row)
                     row = block_end
             for error in failures:
-                yield damage(file, f"row {row + 1}", error, row * (file.size - end) // max(end, 1))
+                yield damage(file, f"row {row + 1}", error, row * (file.size - end) // max(end, 1) if row else None)
 
 
 @contextlib.contextmanager

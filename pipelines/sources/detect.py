@@ -52,8 +52,8 @@ def data_files(files: Sequence[InputFile]) -> list[InputFile]:
 def detect_format(config: Table, files: Sequence[InputFile]) -> str:
     if files and files[0].source:
         return files[0].source
-    # A compressed file may turn out to be empty.
-    file, head = next(((file, head) for file in data_files(files) if (head := head_of(file))), (None, b""))
+    # A compressed file may turn out to be empty, and a crash may have left one of zeros.
+    file, head = next(((file, head) for file in data_files(files) if any(head := head_of(file))), (None, b""))
     if file is None:
         return "tfrecord" if config.seg_dense_schema else "csv"
     if len(head) >= framing.HEADER and framing.is_header(address(np.frombuffer(head, np.uint8))):

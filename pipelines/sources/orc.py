@@ -10,12 +10,11 @@ from recprep.pipelines.sources.detect import ORC
 from recprep.pipelines.sources.files.faults import DAMAGE, ignoring_damage
 from recprep.pipelines.sources.instants.orc_times import OrcTimes, orc_schema
 from recprep.pipelines.sources.sizes.orc_stripes import Stripes
-from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage, open_file, other_format
+from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage, open_file, require_format
 from recprep.schemas.errors import DataError
 from recprep.schemas.manifest import UnreadRest
 
 _TRANSACTIONAL = ["operation", "originalTransaction", "bucket", "rowId", "currentTransaction", "row"]
-_BYTES_A_ROW = 100  # A guess, for a file whose footer is lost.
 
 
 class OrcSource(TableSource):
@@ -37,9 +36,8 @@ class OrcSource(TableSource):
     def parts(self, piece: Piece, matcher: Matcher) -> Iterator[Part | UnreadRest]:
         file, row = piece.file, piece.first_row
         with open_file(file) as stream:
-            if stream.read_at(len(ORC), 0) != ORC[: file.size]:
-                raise other_format(file, "an ORC file")
-            left = file.size // _BYTES_A_ROW
+            require_format(file, stream.read_at(len(ORC), 0), "an ORC file", ORC)
+            left: int | None = None
             try:
                 reader = orc.ORCFile(stream)
                 schema = orc_schema(reader)

@@ -16,12 +16,11 @@ from recprep.pipelines.sources.files.faults import DAMAGE, ignoring_damage, requ
 from recprep.pipelines.sources.instants.int96 import int96_in_utc
 from recprep.pipelines.sources.sizes.parquet_batches import Batches, Leaf, is_small, plan_batches
 from recprep.pipelines.sources.sizes.parquet_footer import TextSizes
-from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage, open_file, other_format
+from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage, open_file, require_format
 from recprep.schemas.manifest import UnreadRest
 
 _FEWEST_PIECES = 4
 _FEWEST_CODED_ROWS, _BYTES_A_CODE, _MOST_DICTIONARY_BYTES = 8192, 2, 256 << 10
-_BYTES_A_ROW = 100  # A guess, for a file whose footer is lost.
 
 
 def open_parquet(stream: Any, **options: Any) -> pq.ParquetFile:
@@ -67,9 +66,8 @@ class ParquetSource(TableSource):
                 schema = reader.schema_arrow
             except DAMAGE as error:
                 require_damage(error)
-                if stream.read_at(len(PARQUET), 0) != PARQUET[: file.size]:
-                    raise other_format(file, "a Parquet file") from None
-                yield damage(file, "the footer", error, file.size // _BYTES_A_ROW)
+                require_format(file, stream.read_at(len(PARQUET), 0), "a Parquet file", PARQUET)
+                yield damage(file, "the footer", error, None)
                 return
             columns = list(dict.fromkeys(_stored_path(schema, route) for route in matcher.match(file, schema).values()))
             text_sizes, leaves = TextSizes(stream, reader.metadata), list[Leaf]()

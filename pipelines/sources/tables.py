@@ -24,6 +24,9 @@ from recprep.schemas.manifest import UnreadRest
 _SMALL_FILE = 1 << 20
 
 
+_BYTES_A_ROW = 100  # A first guess, until the job knows what the sound files hold.
+
+
 class Part(NamedTuple):
     """Consecutive rows of one file, in the file's own types."""
 
@@ -39,15 +42,19 @@ def open_file(file: InputFile) -> Iterator[Any]:
         yield pa.BufferReader(stored.read()) if file.size <= _SMALL_FILE else pa.PythonFile(stored, "r")
 
 
-def damage(file: InputFile, place: str, error: Exception, rows: int) -> UnreadRest:
-    """The rows that `error` hides, if it is damage. Any other error is raised."""
+def damage(file: InputFile, place: str, error: Exception, rows: int | None) -> UnreadRest:
+    """The `rows` that `error` hides, or with None all the file's. An error that is no damage is raised."""
     require_damage(error)
     reason = f"{place}: the file is damaged or cut short ({str(error).strip()[:200]})"
+    if rows is None:
+        return UnreadRest(path=file.path, reason=reason, estimated_rows=file.size // _BYTES_A_ROW + 1, bytes=file.size)
     return UnreadRest(path=file.path, reason=reason, estimated_rows=max(rows, 1))
 
 
-def other_format(file: InputFile, expected: str) -> DataError:
-    return DataError(f"{file.path}: this is not {expected}; leave it out of the inputs, or correct input_type")
+def require_format(file: InputFile, head: bytes, expected: str, *magics: bytes) -> None:
+    """A file that begins with zeros, as one may after a crash, is damaged and not of another format."""
+    if any(head) and not head.startswith(tuple(magic[: file.size] for magic in magics)):
+        raise DataError(f"{file.path}: this is not {expected}; leave it out of the inputs, or correct input_type")
 
 
 def column_names(schema: pa.Schema) -> list[str]:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from recprep.pipelines import storage
 from recprep.pipelines.sources.base import InputFile
 from recprep.pipelines.sources.catalogs.iceberg_folder import current_metadata
-from recprep.pipelines.sources.catalogs.locations import local
+from recprep.pipelines.sources.catalogs.locations import MOUNTS, local
 from recprep.pipelines.sources.catalogs.source import CatalogSource, Wanted, table_fields, table_file
 from recprep.pipelines.sources.extras import client
 from recprep.pipelines.sources.parquet import ParquetSource
@@ -44,6 +44,11 @@ def _opened(metadata: str) -> Iterator[Any]:
         yield tables.StaticTable(("table",), content, metadata, SimpleNamespace(new_input=_StoredFile), None)
     except RecprepError:
         raise
+    except FileNotFoundError as error:
+        raise DataError(
+            f"{metadata}: the Iceberg table lacks {error.filename}. Its metadata holds whole paths, so if it has "
+            f"been moved, set the environment variable {MOUNTS}='OLD_FOLDER=NEW_FOLDER'"
+        ) from None
     except Exception as error:  # pyiceberg's errors share no base.
         raise DataError(f"{metadata}: the Iceberg table cannot be read ({str(error)[:300]})") from None
 

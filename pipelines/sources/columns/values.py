@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -88,7 +89,7 @@ def convert(
     elif is_text(values.type):
         return (values.cast(kind), {}) if field.dtype == "bytes" else convert(as_cells(values), field, splits)
     elif pa.types.is_decimal(values.type):  # Its digits are exact, and a float's are not.
-        return convert(values.cast(pa.large_string()), replace(field, decimal="."), splits)
+        return convert(_digits(values), replace(field, decimal="."), splits)
     elif field.dtype == "bytes" or (field.clock and field.clock.format and not pa.types.is_temporal(values.type)):
         problems: dict[int, BadRow] = {}
         if pa.types.is_floating(values.type):  # pandas makes floats of ids with a gap, and of text that is all gaps.
@@ -135,6 +136,17 @@ def _problem(state: int, field: Field, shown: str) -> str:
         return "is not a plain number; if it is a date, declare the field `input_type: TIME`, with its `format`"
     like = "1, 0, true, false, yes or no" if field.dtype == "bool" else f"a plain number like 1234{field.decimal}5"
     return f"is not {like}; correct it or, if it stands for no value, list it under the field's null_values"
+
+
+def _digits(decimals: pa.Array) -> pa.Array:
+    """Arrow writes a small one with an exponent, and 0 as `0E-10`."""
+    texts = decimals.cast(pa.large_string())
+    has_exponent = pc.match_substring(texts, "E").fill_null(False)
+    if not has_exponent.true_count:
+        return texts
+    distinct = texts.filter(has_exponent).dictionary_encode()
+    plain = pa.array([f"{Decimal(text):f}" for text in distinct.dictionary.to_pylist()], texts.type)
+    return pc.replace_with_mask(texts, has_exponent, plain.take(distinct.indices))
 
 
 def _first_in_each_row(indices: np.ndarray, splits: np.ndarray | None) -> Iterator[tuple[int, int]]:

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -38,7 +39,11 @@ def open_tokens(path: str) -> Iterator[h5py.Dataset]:
     with open_input(path) as stored:
         try:
             file = h5py.File(stored, "r")
-        except OSError as error:
+        except Exception as error:
+            # Its frames hold a property list, which crashes the interpreter's exit if it is still alive then.
+            traceback.clear_frames(error.__traceback__)
+            if not isinstance(error, OSError):
+                raise
             require_damage(error)
             raise DataError(f"{path}: this is not a whole HDF5 file ({error})") from None
         with file:

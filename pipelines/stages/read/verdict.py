@@ -35,6 +35,14 @@ def usual_fields(usual: Manifest) -> set[str]:
     return {options["field"] for options in reads if "table" not in options} | {*usual.absent}
 
 
+def _estimate_unread(tally: Tally, size: int) -> None:
+    """A file that tells nothing of its rows has as many a byte as the rest of the log's `size`."""
+    sound_bytes = size - sum(rest.bytes for rest in tally.unread)
+    for at, rest in enumerate(tally.unread if sound_bytes > 0 else ()):
+        rows = max(rest.estimated_rows, rest.bytes * tally.rows["read"] // sound_bytes)
+        tally.unread[at] = rest.model_copy(update={"estimated_rows": rows})
+
+
 def check_totals(tally: Tally, job: Job, names: Callable[[], list[str]], table: str | None = None) -> None:
     """Fails a job whose totals, or a table's, show that it must not become a dataset.
 
@@ -43,6 +51,7 @@ def check_totals(tally: Tally, job: Job, names: Callable[[], list[str]], table: 
     plan, read, rejected = job.plan, tally.rows["read"] + tally.rows["resumed"], tally.rows["rejected"]
     log, of = plan.logs.get(table), f" of the table {table!r}" if table else ""
     fields = log.fields if log and table else plan.source_fields
+    _estimate_unread(tally, job.tables[table].size if table else job.input_bytes)
     lost = sum(rest.estimated_rows for rest in tally.unread)
     if rejected + lost > (limit := plan.config.max_rejected_fraction) * (read + lost):
         reasons = [f"{reason}: {count:,}" for reason, count in tally.rejected_by_reason.most_common()]
@@ -62,7 +71,8 @@ def check_totals(tally: Tally, job: Job, names: Callable[[], list[str]], table: 
     compared = usual_fields(usual) if usual and not table else ()
     required = [name for name, each in fields.items() if not each.optional and name not in compared]
     if unseen := [name for name in required if tally.absent[name] == tally.readable_rows > tally.rows["resumed"]]:
-        nearest = suggest(unseen[0], (name for name in names() if name not in fields))
+        others = [name for name in names() if name == unseen[0] or name not in fields]
+        nearest = "" if unseen[0] in others else suggest(unseen[0], others)
         raise DataError(
             f"No row{of} has {listed(list(map(repr, unseen)))}.{nearest} If it is right that none does, "
             "mark it `optional: true` (under seg_dense_schema, list it in `optional`)"

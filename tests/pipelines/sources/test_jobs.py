@@ -3,18 +3,21 @@
 import csv
 import gzip
 import json
+from decimal import Decimal
 
 import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import feather, orc
 
 import recprep
 from recprep.schemas.errors import DataError
 from recprep.tools.init import draft_config
 from tests.pipelines.sources.examples import example, framed, sequence_example
-from tests.pipelines.sources.reading import PUBLIC, declare, needs_public, write
+from tests.pipelines.sources.reading import PUBLIC, declare, needs_public, read, write
+from tests.support import fields, run
 
 ROWS = [
     {
@@ -142,3 +145,20 @@ def test_a_spreadsheets_title_and_empty_rows_are_passed_over(tmp_path):
     write(tmp_path / "a.csv", "Clicks in May;\n;\nid;label\n7;1\n;\n8;0\n;\n")
     config = {"inputs": str(tmp_path / "a.csv"), "input_fields": declare("id:INT64 label:INT64")}
     assert recprep.run(config | {"tasks": {"label": {}}}, tmp_path / "labelled").rows.written == 2
+
+
+@pytest.mark.parametrize("save", [pq.write_table, orc.write_table, feather.write_feather])
+@pytest.mark.parametrize("spoil", [lambda data: data[:-9], lambda data: bytes(len(data))])
+def test_a_file_that_tells_nothing_of_its_rows_counts_as_its_neighbours_do(tmp_path, save, spoil):
+    for name in "abc":
+        save(pa.table({"n": [0] * 20_000}), str(tmp_path / f"{name}.log"))
+    (tmp_path / "a.log").write_bytes(spoil((tmp_path / "a.log").read_bytes()))
+    job = {"inputs": str(tmp_path / "*.log"), "input_fields": fields(n="INT64"), "ignore_data_errors": True}
+    with pytest.raises(recprep.DataError, match=r"behind damage: about (19,\d{3}|20,000)"):
+        run(job, tmp_path / "out")
+
+
+def test_a_small_decimal_as_text_has_no_exponent(tmp_path):
+    numbers = pa.array([Decimal(0), Decimal("0.00000012"), None, Decimal(17)], pa.decimal128(38, 10))
+    pq.write_table(pa.table({"n": numbers}), tmp_path / "a.parquet")
+    assert read(tmp_path / "a.parquet", "n").columns["n"] == [b"0.0000000000", b"0.0000001200", None, b"17.0000000000"]
