@@ -14,7 +14,7 @@ import yaml
 import recprep
 from recprep.pipelines.job.spec import JobSpec
 from recprep.pipelines.stages.sampler import stage
-from recprep.pipelines.stages.sampler.edges import Mark, Pairs, distinct_pairs, user_lists
+from recprep.pipelines.stages.sampler.edges import PairMark, Pairs, distinct_pairs, user_lists
 from recprep.pipelines.stages.shuffle import regroup
 from recprep.schemas.sampler import HARD, INDEX, POSITIVES
 from tests import support
@@ -118,10 +118,17 @@ def test_the_tables_do_not_depend_on_the_number_of_tasks(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("batch_rows", [1, 7, 1000])
 def test_pairs_are_reduced_alike_wherever_a_users_records_are_cut(batch_rows):
-    draw, trained = random.Random(1), Mark.TRAINED_ON
-    marks = [Mark.HELD_OUT, trained, trained | Mark.LIKED, Mark.POSITIVE_EDGE, Mark.HARD_EDGE, Mark.HARD_EDGE]
+    draw, trained = random.Random(1), PairMark.TRAINED_ON
+    marks = [
+        PairMark.HELD_OUT,
+        trained,
+        trained | PairMark.LIKED,
+        PairMark.POSITIVE_EDGE,
+        PairMark.HARD_EDGE,
+        PairMark.HARD_EDGE,
+    ]
     rows = [(draw.randrange(-2, 3), draw.randrange(-20, 20), draw.choice(marks), draw.randrange(3)) for _ in range(400)]
-    rows = [(*row[:3], row[3] if row[2] == Mark.HARD_EDGE else -1, place) for place, row in enumerate(rows)]
+    rows = [(*row[:3], row[3] if row[2] == PairMark.HARD_EDGE else -1, place) for place, row in enumerate(rows)]
     columns = zip(*sorted(rows, key=lambda row: row[0]), strict=True)
     pairs = Pairs(*map(np.array, columns, (np.int64, np.int64, np.uint8, np.float32, np.int64))).records(True)
     batches = [pairs[at : at + batch_rows] for at in range(0, len(pairs), batch_rows)]
@@ -132,9 +139,9 @@ def test_pairs_are_reduced_alike_wherever_a_users_records_are_cut(batch_rows):
         return {row[1] for row in rows if row[0] == user and row[2] & mark}
 
     for user, positives, hard in found:
-        held_out = having(user, Mark.HELD_OUT)
-        assert positives == sorted(having(user, Mark.POSITIVE_EDGE) - (held_out - having(user, Mark.LIKED)))
-        allowed = having(user, Mark.HARD_EDGE) - (held_out - having(user, trained)) - {*positives}
+        held_out = having(user, PairMark.HELD_OUT)
+        assert positives == sorted(having(user, PairMark.POSITIVE_EDGE) - (held_out - having(user, PairMark.LIKED)))
+        allowed = having(user, PairMark.HARD_EDGE) - (held_out - having(user, trained)) - {*positives}
         ranked = sorted((row for row in rows if row[0] == user and row[1] in allowed), key=lambda row: -row[3])
         assert hard == list(dict.fromkeys(row[1] for row in ranked))
     assert [user for user, _, _ in found] == [-2, -1, 0, 1, 2]
