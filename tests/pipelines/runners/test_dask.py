@@ -300,7 +300,8 @@ def test_the_driver_is_killed_and_the_command_repeated(cluster, place, clean, ta
         wait_for(lambda: storage.stat(f"{place}/out/manifest.json"))
     succeeds(on_dask(cluster, config, place).wait())
     assert results(files(f"{place}/out")) == clean.results and not repeated(cluster)
-    refused(on_dask(cluster, config, place).wait(), "already holds a dataset")
+    succeeds(on_dask(cluster, config, place).wait())
+    assert not repeated(cluster), "the job is committed already"
 
 
 @on_both_stores
