@@ -160,10 +160,10 @@ def run(config: dict[str, Any], workers: int, **options: Any) -> Spent:
     def shared(job: Job, name: str, make: Callable[[], Any]) -> Any:
         return make_shared(job, name, charged(make, lambda: serial["loading by each worker"]))
 
-    def total(each: phase.Phase, read: Callable[[Any], Any], parts: Any) -> Any:
+    def total(job: Job, each: phase.Phase, read: Callable[[Any], Any], parts: Any) -> Any:
         is_of_crews = read.__name__ == "of_crew"
         with charging(serial[OF_CREWS]) if is_of_crews else contextlib.nullcontext():
-            return add_up(each, read, parts)
+            return add_up(job, each, read, parts)
 
     folder, make_shared, add_up = commit.OutputFolder, Job.shared, phase._total
     replaced = [

@@ -221,14 +221,13 @@ class Job:
         storage.write(self.record_path(name), record + seal_of(record), durable=is_total)
 
     def has_finished(self, name: str) -> bool:
-        """A task whose record is damaged is done again. In a crew, its record goes once a total stands for it."""
-        if self._record(name) is not None:
-            return True
-        phase, *within = name.removesuffix(".all").split("/")
-        totals = [f"{phase}/{within[0]}.all"] if len(within) > 1 else []
-        if totals or (within and name.endswith(".all")):
-            totals.append(f"{phase}.all")
-        return any(self._record(total) is not None for total in totals)
+        """A task whose record is damaged is done again. A crew's records are deleted once their phase has ended."""
+        phase, _, within = name.partition("/")
+        is_of_crew = "/" in within or within.endswith(".all")
+        return self.has_record(name) or (is_of_crew and self.has_record(f"{phase}.all"))
+
+    def has_record(self, name: str) -> bool:
+        return self._record(name) is not None
 
     def count_finished(self, crew: str) -> int:
         return sum(not storage.is_partial(file.path) for file in storage.walk(self.path(_RECORDS, crew)))

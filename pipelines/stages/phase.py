@@ -199,9 +199,9 @@ def _run_alone(_: Any, job: Any, phases: Any) -> Any:
 def _end(job: Job, phases: Stage, counts: Sequence[int]) -> list[str]:
     for phase, count in zip(phases, counts, strict=True):
         job.once(f"{phase.name}.all", _conclude, phase, count)
-        if records := [job.record_path(f"{_crew_name(phase, crew)}.all") for crew in _crews(count)]:
+        if records := [used_up.Totalled(job.record_path(_crew_name(phase, crew))) for crew in _crews(count)]:
             with job.attempt.task():
-                used_up.discard_files(job.attempt, f"{phase.name}-crews", records)
+                used_up.leave(job.attempt, f"{phase.name}-crews", records)
     pa.default_memory_pool().release_unused()  # The next phase may need that memory for TensorFlow or NumPy.
     return [phases[-1].name]
 
@@ -215,8 +215,9 @@ def _conclude(job: Job, phase: Phase, count: int) -> BaseModel | None:
             return job.result(f"{_crew_name(phase, crew)}.all")
 
     if crews := _crews(count):
-        return phase.finish(job, _total(phase, of_crew, crews))
-    return phase.finish(job, _total(phase, job.result, (_task_name(phase, each + 1, None) for each in range(count))))
+        return phase.finish(job, _total(job, phase, of_crew, crews))
+    tasks = (_task_name(phase, number + 1, None) for number in range(count))
+    return phase.finish(job, _total(job, phase, job.result, tasks))
 
 
 def _crews(count: int) -> list[range]:
@@ -225,11 +226,13 @@ def _crews(count: int) -> list[range]:
 
 
 def _add_up_crew(job: Job, phase: Phase, crew: range) -> None:
-    name, tasks = _crew_name(phase, crew), [_task_name(phase, number, crew) for number in crew]
+    name = _crew_name(phase, crew)
+    if job.has_record(f"{name}.all"):  # In a rerun, each of the crew's tasks finds the crew complete.
+        return
     try:
-        total = _total(phase, job.result, tasks)
+        total = _total(job, phase, job.result, (_task_name(phase, number, crew) for number in crew))
     except DamagedWork:
-        if job.has_finished(f"{name}.all"):  # Another task has added them up, and deleted them.
+        if job.has_finished(f"{name}.all"):  # Another task has added them up, and they have been deleted.
             return
         raise
 
@@ -238,13 +241,13 @@ def _add_up_crew(job: Job, phase: Phase, crew: range) -> None:
         return total
 
     job.once(f"{name}.all", shelved)
-    job.attempt.delete(map(job.record_path, tasks))
 
 
-def _total(phase: Phase, read: Callable[[Any], Any], parts: Iterable[Any]) -> Sum:
+def _total(job: Job, phase: Phase, read: Callable[[Any], Any], parts: Iterable[Any]) -> Sum:
     total, waiting = phase.result(), iter(parts)
+    each = storage.each_brief if storage.is_local(job.path()) else storage.each
     while some := list(islice(waiting, _READ_AHEAD)):
-        for result in filter(None, storage.each_brief(read, some)):
+        for result in filter(None, each(read, some)):
             total.add(result)
     return total
 

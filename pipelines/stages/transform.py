@@ -22,7 +22,7 @@ from recprep.pipelines.stages.phase import InTurn, Phase, result_of
 from recprep.pipelines.stages.read.cuts import units_of
 from recprep.pipelines.stages.read.rejects import write_rejects
 from recprep.pipelines.stages.read.tally import Tally
-from recprep.pipelines.stages.read.units import Unit, input_units
+from recprep.pipelines.stages.read.units import Unit, input_units, listed_groups
 from recprep.pipelines.stages.read.verdict import check_totals
 from recprep.pipelines.stages.rows import check_rows
 from recprep.pipelines.stages.sampler.of_rows import RowCollector
@@ -70,8 +70,7 @@ def _gather(job: Job, total: Transformed) -> Transformed:
         whole.tally.joins.complete_until, whole.tally.joins.as_of = label_ends(job), current_times(job)
         sweeps = (result_of(job, swept(log, number)) for number in range(len(log.rounds)))
         whole.tally.joins.changed = {key: count for each in sweeps for key, count in each.changed.items()}
-    files = (unit.pieces[0].file for unit in units_of(job) if not unit.resumed)
-    check_totals(whole.tally, job, lambda: job.source.names(next(files)) if job.source else [])
+    check_totals(whole.tally, job, lambda: job.source.names(next(listed_groups(job))[0]) if job.source else [])
     for number in range(len(log.rounds) if log else 0):
         discard_groups(job, swept(job.plan.logs[None], number))
     return whole.model_copy(update={"used_ids": PackedIds()})

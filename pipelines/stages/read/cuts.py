@@ -63,9 +63,9 @@ def _numbered(units: Sequence[Unit]) -> Iterator[Unit]:
 
 
 def _units_of_files(job: Job, table: str) -> Iterator[Unit]:
+    cut = result_of(job, CUTS).pieces.get(table, {})
     for files in _groups(job, table):
-        cut = result_of(job, CUTS).pieces.get(table, {}).get(files[0].path, ())
-        parts = [[piece] for piece in cut] or [list(map(Piece, files))]
+        parts = [[piece] for piece in cut.get(files[0].path, ())] or [list(map(Piece, files))]
         yield from (Unit("", pieces, sum(file.size for file in files) // len(parts)) for pieces in parts)
 
 

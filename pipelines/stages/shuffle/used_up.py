@@ -1,7 +1,8 @@
 """Deletes the runs that nothing will read again. Where they are many, the workers of the next stage do."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
@@ -10,8 +11,16 @@ from recprep.pipelines.runners.attempt import Attempt
 from recprep.pipelines.runners.failures import DamagedWork
 from recprep.pipelines.stages.shuffle.pages import Layer, Page, read_page
 
-Deletion = Page | list[str]
-"""A page with its runs, or some paths."""
+
+@dataclass
+class Totalled:
+    """A folder of records, and their total beside it."""
+
+    folder: str
+
+
+Deletion = Page | Totalled | list[str]
+"""A page with its runs, a crew's records, or some paths."""
 
 _FOLDER = "used-up"
 _FEW = 64
@@ -22,16 +31,16 @@ def discard(attempt: Attempt, name: str, layers: Iterable[Layer]) -> None:
     """For the end of the last phase that reads them. Its tasks all have their records, so none is done again."""
     listed = [each for layer in layers for each in layer if each.path.startswith(f"{attempt.work}/")]
     pages = [each for each in listed if isinstance(each, Page)]
-    discard_files(attempt, name, [each.path for each in listed if not isinstance(each, Page)], pages)
-
-
-def discard_files(attempt: Attempt, name: str, paths: list[str], pages: Iterable[Page] = ()) -> None:
-    later: list[Deletion] = [*pages]
-    if later or len(paths) > _FEW:
-        later += _in_shares(paths)
-        storage.write(storage.join(attempt.work, _FOLDER, name), _DELETIONS.dump_json(later))
+    paths = [each.path for each in listed if not isinstance(each, Page)]
+    if pages or len(paths) > _FEW:
+        leave(attempt, name, [*pages, *_in_shares(paths)])
     else:
         attempt.delete(paths)
+
+
+def leave(attempt: Attempt, name: str, deletions: Sequence[Deletion]) -> None:
+    """For the workers of the next stage."""
+    storage.write(storage.join(attempt.work, _FOLDER, name), _DELETIONS.dump_json(list(deletions)))
 
 
 def waiting(attempt: Attempt) -> tuple[list[str], list[Deletion]]:
@@ -57,9 +66,11 @@ def _in_shares(paths: list[str]) -> list[Deletion]:
 
 
 def delete(attempt: Attempt, deletion: Deletion) -> None:
-    if not isinstance(deletion, Page):
+    if isinstance(deletion, Totalled):
+        attempt.delete([*(file.path for file in storage.walk(deletion.folder)), f"{deletion.folder}.all"])
+    elif isinstance(deletion, Page):
+        with contextlib.suppress(DamagedWork):  # A page that is gone was deleted by an earlier try.
+            attempt.delete(run.path for layer in read_page(deletion) for run in layer)
+            storage.delete(deletion.path)
+    else:
         attempt.delete(deletion)
-        return
-    with contextlib.suppress(DamagedWork):  # A page that is gone was deleted by an earlier try.
-        attempt.delete(run.path for layer in read_page(deletion) for run in layer)
-        storage.delete(deletion.path)
