@@ -74,7 +74,7 @@ class ParquetSource(TableSource):
             is_flat = not any(kind.num_fields or isinstance(kind, pa.BaseExtensionType) for kind in schema.types)
             readers, most_rows = {frozenset[str](): reader}, self.chunk_rows
             in_utc = int96_in_utc(reader, self.fields.values())
-            coded = _coded_texts(reader, {each.name for each in schema if _holds_texts(each.type)} & {*columns})
+            coded = _coded_texts(reader, schema, columns)
             counts = _group_rows(reader.metadata)
             stop, row_bytes = sum(counts) if piece.stop is None else piece.stop, file.size / max(sum(counts), 1)
             for group, (row, end) in enumerate(itertools.pairwise([0, *itertools.accumulate(counts)])):
@@ -133,15 +133,15 @@ def _holds_texts(kind: pa.DataType) -> bool:
     return is_text(kind.value_type if isinstance(kind, pa.ListType | pa.LargeListType) else kind)
 
 
-def _coded_texts(reader: pq.ParquetFile, names: Collection[str]) -> frozenset[str]:
+def _coded_texts(reader: pq.ParquetFile, schema: pa.Schema, columns: Collection[str]) -> frozenset[str]:
     """The stored texts of these columns that, to judge by one row group, are a short dictionary and codes alone.
 
     Arrow would have to hash the values of any other, and copies the dictionary for each batch.
     """
-    group = reader.metadata.row_group(0) if names and reader.metadata.num_row_groups else None
+    group = reader.metadata.row_group(0) if reader.metadata.num_row_groups else None
     if not group or group.num_rows < _FEWEST_CODED_ROWS:
         return frozenset()
-    coded = set()
+    names, coded = {each.name for each in schema if _holds_texts(each.type)}.intersection(columns), set()
     for number, path in enumerate(reader.reader.column_paths):
         if (
             path[0] in names
