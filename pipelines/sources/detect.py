@@ -20,8 +20,8 @@ AVRO, ORC = b"Obj\x01", b"ORC"
 _MAGIC = {AVRO: "avro", PARQUET: "parquet", ARROW_FILE: "arrow", ARROW_STREAM: "arrow", b"\x89HDF\r\n": "hdf5"}
 _UNSUPPORTED = {
     rb"SEQ\x06": "a Hadoop SequenceFile. Export the table as Parquet",
-    rb"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
-    rb"(?s).{257}ustar[\x00 ]": "a tar archive. Unpack it",
+    rb"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it or save it as CSV, and name only the result",
+    rb"(?s).{257}ustar[\x00 ]": "a tar archive. Unpack it, and name only the result",
 }
 _ARROW_SIDECAR = re.compile(r"(dataset_info|dataset_dict|state)\.json|cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
 _HEAD = 64 << 10
@@ -86,7 +86,8 @@ def detect_format(config: Table, files: Sequence[InputFile]) -> str:
     if config.with_header is None and re.match(r"[^\r\n]*[\x02\x03]", text):
         raise AmbiguousFormat(
             f"{file.path}: its first line has the separators 0x02 or 0x03. Set `input_type: rtp` if a column packs the "
-            "features, `input_type: rtp_v2` for keys and values, or `input_type: csv` if the cells hold lists."
+            "features, `input_type: rtp_v2` for keys and values, or `input_type: csv` if the cells hold lists. For "
+            "those, also set `with_header: false` if that line is a row, and give each list's field its `separator`."
         )
     return "csv"
 

@@ -70,7 +70,8 @@ def refuse_unreadable(url: str, table: Any) -> None:
     if spark_format(table) in ("csv", "json", TEXT):
         raise DataError(
             f"{url} is a table of Spark's {name} files, whose options recprep does not take from the metastore. "
-            f"Give its folder as `inputs`, which is {location(table)}, and state how the files are written."
+            f"Give its folder as `inputs`, which is {location(table)}, and state how the files are written. "
+            "Write s3a:// as s3://."
         )
     if name not in _SERDES.values():
         raise DataError(

@@ -103,7 +103,9 @@ class Selection:
         """`found` are the wanted partitions that have data."""
         if self._dated and self._seen and not found and not self._listed:
             last = "/".join(f"{name}={max(map(str, self._seen[name]))}" for name in self._dated)
-            raise NotThereYet(f"No data in the window: {self.place} has partitions like {last}; check path_format")
+            raise NotThereYet(
+                f"No data in the window: {self.place} has partitions like {last}; check path_format and the end"
+            )
         for name, listed in self._listed.items():
             for value in sorted(listed.difference(seen := self._seen.get(name, set()))):
                 raise DataError(f"partitions: {self.place} has no {name}={value}.{suggest(value, map(str, seen))}")

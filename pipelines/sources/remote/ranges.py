@@ -81,8 +81,8 @@ def _earlier_spans(topic: str, topic_id: str, after: Mapping[str, str]) -> dict[
             )
     if any(span.topic_id != topic_id for span in spans.values()):
         raise DataError(
-            f"{topic} was deleted and made again after the run before. Add --rebuild to read it from its start, "
-            "with the same ids"
+            f"{topic} was deleted and made again after the run before. To read it from its start, with the same ids, "
+            "add --rebuild and remove any `stream.from`"
         )
     return spans
 
