@@ -188,6 +188,10 @@ class Source(abc.ABC):
         width += sum(8 * abs(each.used_length or each.length) for each in fields)
         return max(1, min(self.most_rows, CHUNK_BYTES // max(width, 1)))
 
+    def at_least(self, fields: Mapping[str, Field]) -> Self:
+        """For a pass that needs only these fields. A format that can leave the others undecoded does so."""
+        return self
+
     def names(self, file: InputFile) -> list[str]:
         """The names of the columns in the head of a file, wanted or not. None are known for a format without any."""
         return []

@@ -2,8 +2,9 @@
 
 import abc
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -111,22 +112,39 @@ def table_entries(
 
 
 class Matcher:
-    """`match_schema` for one reader, which is quick for a file like the one before it."""
+    """`match_schema` for one reader, which is quick for a file like the one before it.
 
-    def __init__(self, fields: Mapping[str, Field]) -> None:
-        self.fields = fields
-        self.schema: pa.Schema | None = None
+    A file must fit the `skipped` fields too, but they get no route.
+    """
+
+    def __init__(self, fields: Mapping[str, Field], skipped: Mapping[str, Field] | None = None) -> None:
+        self._wanted, self._fields = fields, {**fields, **(skipped or {})}
+        self._schema: pa.Schema | None = None
+        self._found: Collection[str] = ()
         self.routes: dict[str, Route] = {}
 
     def match(self, file: InputFile, schema: pa.Schema) -> dict[str, Route]:
-        if self.schema is None or not schema.equals(self.schema):
-            self.routes, self.schema = match_schema(file, schema, self.fields), schema
-        elif len(self.routes) < len(self.fields):
-            require_columns(file, self.fields, self.routes, schema.names)
+        if self._schema is None or not schema.equals(self._schema):
+            routes = match_schema(file, schema, self._fields)
+            self._schema, self._found = schema, routes.keys()
+            self.routes = {name: route for name, route in routes.items() if name in self._wanted}
+        elif len(self._found) < len(self._fields):
+            require_columns(file, self._fields, self._found, schema.names)
         return self.routes
 
 
+@dataclass(frozen=True)
 class TableSource(Source):
+    skipped: Mapping[str, Field] = field(default_factory=dict, kw_only=True)
+    """The plan's other fields, which this pass does not decode."""
+
+    def at_least(self, fields: Mapping[str, Field]) -> Self:
+        """Where bad rows are set aside, every field is read, since any may be what makes a row bad."""
+        if self.tolerant:
+            return self
+        skipped = {name: each for name, each in self.fields.items() if name not in fields}
+        return replace(self, fields=fields, skipped=skipped)
+
     @property
     def is_costly(self) -> bool:
         return self.holds_gil
@@ -148,7 +166,7 @@ class TableSource(Source):
         """The piece's rows, once `matcher` has accepted the file's schema."""
 
     def read(self, pieces: Sequence[Piece]) -> Iterator[Chunk]:
-        files, matcher, most = [piece.file for piece in pieces], Matcher(self.fields), self.chunk_rows
+        files, matcher, most = [piece.file for piece in pieces], Matcher(self.fields, self.skipped), self.chunk_rows
         waiting: list[tuple[int, Part]] = []
         unread: list[UnreadRest] = []
         routes: dict[str, Route] = {}

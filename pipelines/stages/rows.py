@@ -1,6 +1,6 @@
 """Reading a unit and deciding each row's fate: the part that every pass over the data shares."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -24,8 +24,10 @@ from recprep.transforms.core.step import FILE, ORDINAL, SPLIT
 from recprep.transforms.rows.events import UNSEEN
 
 
-def check_rows(job: Job, unit: Unit, stage: str, last: bool = False) -> Iterator[CheckedRows]:
-    """`last` is true in the job's last pass."""
+def check_rows(
+    job: Job, unit: Unit, stage: str, last: bool = False, wanted: Collection[str] | None = None
+) -> Iterator[CheckedRows]:
+    """`last` is true in the job's last pass. One that names the columns it `wanted` may get no others."""
     program, size = job.plan.rows, input_units(job).size
     budget = job.shared(f"{stage} budget", lambda: RejectBudget(job.plan.config.max_rejected_fraction, size))
     fields = [name for name in program.inputs if name not in (FILE, ORDINAL, SPLIT)]
@@ -34,7 +36,7 @@ def check_rows(job: Job, unit: Unit, stage: str, last: bool = False) -> Iterator
     files = storage.each_brief(identified, files) if identifies and not unit.resumed else files
     keys = np.array([hashing.hash_text(file.identity) for file in files], np.int64)
     splits = np.array([job.plan.splits.index(file.split) if file.split else 0 for file in files], np.int64)
-    for checked in _joined(job, unit, last):
+    for checked in _joined(job, unit, last, None if unit.resumed else _needed(job, wanted)):
         chunk, faults = checked.chunk, dict[int, BadRow]()
         if len(chunk):
             resumed = unit.resumed and chunk.load([FILE, ORDINAL, SPLIT])
@@ -50,15 +52,27 @@ def check_rows(job: Job, unit: Unit, stage: str, last: bool = False) -> Iterator
         job.advance(stage, size, chunk.input_bytes, len(chunk))
 
 
-def _joined(job: Job, unit: Unit, last: bool) -> Iterator[CheckedRows]:
+def _needed(job: Job, wanted: Collection[str] | None) -> set[str] | None:
+    """With the columns that decide the rows' fates. None stands for all, as sessions need them."""
+    if wanted is None or job.plan.config.sessions:
+        return None
+    needed = {*wanted, *job.plan.rows.inputs}
+    if log := job.plan.logs.get(None):
+        needed.update(job.shared("inputs of the joins", lambda: log.inputs))
+    return needed
+
+
+def _joined(job: Job, unit: Unit, last: bool, needed: set[str] | None) -> Iterator[CheckedRows]:
     """Each chunk with its joined columns, and what is known of its rows from before they became sessions."""
+    fields = job.source.fields if job.source and needed else {}
+    chunks = read_unit(job, unit, last, {name: field for name, field in fields.items() if name in (needed or ())})
     if not (log := job.plan.logs.get(None)):
-        for chunk in read_unit(job, unit, last):
+        for chunk in chunks:
             if job.plan.config.keep_state:
                 tell_origin(job, unit, chunk := part_of(chunk, 0, len(chunk), 0))
             yield CheckedRows(job.plan, chunk, resumed=bool(unit.resumed))
         return
-    for chunk in attach(job, log, len(log.rounds), unit, read_unit(job, unit, last)):
+    for chunk in attach(job, log, len(log.rounds), unit, chunks, needed):
         tell_known_tasks(job, log, chunk)
         checked = CheckedRows(job.plan, chunk, resumed=bool(unit.resumed))
         if job.plan.config.sessions:

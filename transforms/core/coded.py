@@ -10,7 +10,7 @@ import pyarrow as pa
 from recprep.schemas.features import VARIABLE
 from recprep.transforms.core import arrow
 from recprep.transforms.core.memory import address, kernel, peek8, peek16, peek32, peek64, poke8, poke32, poke64
-from recprep.transforms.core.views import without_views
+from recprep.transforms.core.views import copy_ranges, without_views
 
 MOST_CODES = 1 << 16
 """A source's codes are uint16."""
@@ -96,9 +96,9 @@ class CodedLists:
         return len(self.splits) - 1
 
     def take(self, rows: np.ndarray) -> "CodedLists":
-        starts, lengths = self.splits[rows], np.diff(self.splits)[rows]
-        splits = np.append(0, lengths.cumsum())
-        entries = self.entries.take((starts - splits[:-1]).repeat(lengths) + np.arange(splits[-1]))
+        starts = self.splits.take(rows).astype(np.int64, copy=False)
+        splits = np.append(0, (self.splits.take(rows + 1) - starts).cumsum())
+        entries = Coded(self.entries.values, copy_ranges(self.entries.codes, starts, splits))
         return CodedLists(entries, splits, None if self.absent is None else self.absent[rows])
 
     def slice(self, start: int, count: int) -> "CodedLists":

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -13,3 +14,9 @@ def kernel(function: Callable[..., Any]) -> Any:
     with contextlib.suppress(RuntimeError):
         compiled.enable_caching()
     return compiled
+
+
+def plain(numbers: np.ndarray) -> np.ndarray:
+    """The numbers end to end. Numba would compile a kernel again for each other layout, and for a read-only array."""
+    flat = numbers.ravel()
+    return flat if flat.flags.writeable and flat.flags.aligned else flat.copy()

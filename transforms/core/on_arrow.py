@@ -30,7 +30,7 @@ _DTYPES: dict[Any, Dtype] = {arrow.arrow_type(dtype, 1): dtype for dtype in get_
 class Computed:
     """A program's outputs for every row, and the first fault of each bad row.
 
-    What is made of one coded column alone is computed once for each of its values.
+    What is made of one coded column alone, or of each entry of coded lists, is computed once for each value.
     """
 
     def __init__(self, program: Program, columns: Mapping[str, AnyColumn], serving: bool = False) -> None:
@@ -43,7 +43,8 @@ class Computed:
                 self._parts, rest = [], program
                 break
             self._parts.append((results, columns[name]))
-        results, faults = _run(rest, columns, serving)
+        rest, made = _by_entry(rest, columns, serving)
+        results, faults = _run(rest, columns, serving, made)
         self._parts.append((results, None))
         self.bad_rows = bad_rows_of(faults)
 
@@ -70,8 +71,32 @@ class Computed:
                 yield name, stack if coded is None else _spread(stack, coded), kind
 
 
-def _run(program: Program, columns: Mapping[str, AnyColumn], serving: bool) -> tuple[Results, list[Fault]]:
+def _by_entry(program: Program, columns: Mapping[str, AnyColumn], serving: bool) -> tuple[Program, dict[str, Stack]]:
+    """Computes what it can of coded lists once for each of their values. Gives the program that goes on from there."""
+    made = {}
+    for name in program.inputs:
+        if not isinstance(lists := columns[name], CodedLists):
+            continue
+        own, rest = program.by_entry(name)
+        values = lists.entries.values
+        results, faults = _run(own, {name: arrow.from_values(values, VARIABLE, np.array([0, len(values)]))}, serving)
+        stacks = {output: stack._replace(splits=None) for output, stack, _ in by_name(results)}
+        keeps_entries = all(stack.values.size == len(values) for stack in stacks.values())
+        if keeps_entries and not any(fault.where.any() for fault in faults):
+            program = rest
+            for output, stack in stacks.items():
+                made[output] = _spread(stack, lists.entries)._replace(splits=lists.splits)
+    return program, made
+
+
+def _run(
+    program: Program, columns: Mapping[str, AnyColumn], serving: bool, made: Mapping[str, Stack] | None = None
+) -> tuple[Results, list[Fault]]:
+    """The inputs that have been `made` already are lists, and so each is an intake of its own."""
+
     def take_in(intake: Intake) -> Stack:
+        if made and intake.names[0] in made:
+            return made[intake.names[0]]
         parts = [columns[name] for name in intake.names]
         if intake.is_hashed and any(isinstance(part, CODED) for part in parts):
             stacks = [_hashed(part, intake._replace(names=intake.names[:1])) for part in parts]

@@ -8,11 +8,11 @@ from typing import Any
 
 from recprep.schemas.features import Feature
 from recprep.schemas.names import listed
-from recprep.transforms.core.ancestry import ancestors
+from recprep.transforms.core.ancestry import ancestors, computed_from, substitute
 from recprep.transforms.core.column import Column
 from recprep.transforms.core.fit import Fit
 from recprep.transforms.core.maths import Array, Maths
-from recprep.transforms.core.sources import field_of, source_of
+from recprep.transforms.core.sources import Given, field_of, source_of
 from recprep.transforms.core.stack import Stack, side_by_side
 from recprep.transforms.core.step import Fault, Operand, Operands, Running, Specs
 from recprep.transforms.core.wiring import Input, Intake, OutputGroup, Span, Step, Wiring
@@ -82,6 +82,29 @@ class Program:
         if len(self._divisions) >= _KEPT_DIVISIONS:
             self._divisions.clear()
         return self._divisions.setdefault(names, ({name: self.only(each) for name, each in own.items()}, rest))
+
+    def by_entry(self, name: str) -> tuple["Program", "Program"]:
+        """For an input of lists, the program of the numbers that are made entry by entry of it alone; and the rest.
+
+        The rest is handed those numbers, under their names in the first.
+        """
+        if name not in self._entry_divisions:
+            own = {each for each in self.sources if field_of(each).name == name}
+            for column in self.needed:
+                is_entrywise = column.operation.by_position and not column.operation.runs_user_code
+                if is_entrywise and column.type.ragged and own.issuperset(column.inputs):
+                    own.add(column)
+            used = [each for column in self.needed if column not in own for each in computed_from(column)]
+            ends = (each for each in dict.fromkeys([*used, *self.columns.values()]) if each in own)
+            made = {f"\0{name}/{at}": each for at, each in enumerate(ends) if each.type.dtype != "bytes"}
+            given = {each: replace(Given.column(key, each.type), name=each.name) for key, each in made.items()}
+            rest = replace(self, columns=substitute(self.columns, given))
+            self._entry_divisions[name] = replace(self, columns=made), rest
+        return self._entry_divisions[name]
+
+    @cached_property
+    def _entry_divisions(self) -> dict[str, tuple["Program", "Program"]]:
+        return {}
 
     @cached_property
     def _divisions(self) -> dict[frozenset[str], tuple[dict[str, "Program"], "Program"]]:

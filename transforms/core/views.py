@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from recprep.transforms.core import arrow
-from recprep.transforms.core.memory import address, copy, kernel
+from recprep.transforms.core.compiled import plain
+from recprep.transforms.core.memory import address, copy, kernel, prefetch
 
-_STEP = 64
+_STEP, _AHEAD = 128, 8
 _SHORT = 4
 """Copying so many numbers a row is quicker than finding which rows share them."""
 
@@ -28,6 +29,27 @@ def without_views(column: pa.Array) -> pa.Array:
         return column
     values, bounds = _gathered(column.values, arrow.numbers(column.offsets), arrow.numbers(column.sizes))
     return pa.LargeListArray.from_arrays(arrow.from_numbers(bounds), values)
+
+
+def take_rows(rows: pa.RecordBatch, places: np.ndarray) -> pa.RecordBatch:
+    """`rows.take(places)`. A list is copied as a whole, where Arrow would take each of its entries by its own index.
+
+    >>> rows = pa.record_batch({"x": pa.array([[1], [2, 3]], pa.large_list(pa.int64()))})
+    >>> take_rows(rows, np.array([1, 0])).to_pylist()
+    [{'x': [2, 3]}, {'x': [1]}]
+    """
+    if not any(map(pa.types.is_large_list, rows.schema.types)):
+        return arrow.take(rows, places)
+    return pa.record_batch([_taken(column, places) for column in rows.columns], rows.schema)
+
+
+def _taken(column: pa.Array, places: np.ndarray) -> pa.Array:
+    if not pa.types.is_large_list(column.type) or column.null_count:
+        return arrow.take(column, places)
+    values, splits = arrow.flat_values(column)
+    assert splits is not None
+    values, bounds = _gathered(values, splits.take(places), np.diff(splits).take(places))
+    return pa.LargeListArray.from_arrays(arrow.from_numbers(bounds), values, column.type)
 
 
 def compacted(column: pa.Array) -> pa.Array:
@@ -65,16 +87,21 @@ def _gathered(values: pa.Array, starts: np.ndarray, sizes: np.ndarray) -> tuple[
     if values.null_count or not _are_numbers(values):
         places = np.repeat(starts - bounds[:-1], sizes) + np.arange(bounds[-1])
         return values.take(arrow.from_numbers(places)), bounds
-    numbers = arrow.numbers(values)
-    found = np.empty(bounds[-1], numbers.dtype)
-    _copy_ranges(address(numbers), numbers.nbytes, numbers.itemsize, np.array(starts), bounds, address(found))
-    return arrow.from_numbers(found), bounds
+    return arrow.from_numbers(copy_ranges(arrow.numbers(values), starts, bounds)), bounds
+
+
+def copy_ranges(numbers: np.ndarray, starts: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """The ranges that begin at `starts`, end to end, so that they lie between the `bounds`."""
+    numbers, found = np.ascontiguousarray(numbers), np.empty(bounds[-1], numbers.dtype)
+    _copy_ranges(address(numbers), numbers.nbytes, numbers.itemsize, plain(starts), bounds, address(found))
+    return found
 
 
 @kernel
 def _copy_ranges(given: int, given_bytes: int, width: int, starts: np.ndarray, bounds: np.ndarray, found: int) -> None:
     total = width * bounds[-1]
     for row in range(len(starts)):
+        prefetch(given + width * starts[min(row + _AHEAD, len(starts) - 1)])
         size = width * (bounds[row + 1] - bounds[row])
         target, source = found + width * bounds[row], given + width * starts[row]
         if size <= _STEP <= min(total - width * bounds[row], given_bytes - width * starts[row]):

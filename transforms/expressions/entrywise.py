@@ -136,10 +136,10 @@ def _aligned(xp: Maths, operand: Operand, shape: Operand) -> tuple[Array, Marks]
     stack, splits = operand.stack._replace(absent=operand.lacks_value()), shape.stack.splits
     if splits is None or operand is shape:
         return stack.values, stack.absent
+    if stack.splits is None:
+        return stack.moved(lambda each: xp.for_entries(each, splits))[:2]
     lengths = splits[1:] - splits[:-1]
     rows = xp.repeat(xp.arange(xp.size(lengths)), lengths)
-    if stack.splits is None:
-        return stack.rows(xp, rows)[:2]
     is_uneven = xp.take(stack.splits[1:] - stack.splits[:-1] != lengths, rows)
     places = xp.replace(xp.ranges(stack.splits[:-1], lengths), is_uneven, 0)
     # Its lists may all be empty, so there must be one more value to take.

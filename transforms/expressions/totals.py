@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from recprep.transforms.core.column import Operation
 from recprep.transforms.core.maths import Array, Maths
 from recprep.transforms.core.stack import Stack
@@ -47,13 +45,16 @@ class Total(Operation):
 
     def compute(self, operands: Operands) -> Stack:
         xp, first = operands.xp, operands.first
-        splits, lacking = _splits(xp, first), xp.reshape(first.spelt_out(first.lacks_value()), [-1])
-        numbers = xp.flushed(first.values) if first.type.dtype == "float32" else first.numbers
-        values = xp.replace(xp.reshape(numbers, [-1]), lacking, 0)
-        lengths, gaps = splits[1:] - splits[:-1], _exact_sums(xp, lacking, splits)
+        splits, lacking = _splits(xp, first), first.lacks_value()
+        values = xp.flushed(first.values) if first.type.dtype == "float32" else first.values
+        values = xp.reshape(xp.replace(values, lacking, 0), [-1])
+        lengths = splits[1:] - splits[:-1]
+        gaps = 0 * lengths if lacking is None else xp.row_sums(xp.reshape(lacking, [-1]), splits)
         absent = gaps > 0 if self.whole else xp.nowhere(gaps)
-        if self.op == "count" or (self.op == "sum" and not first.is_float):
-            totals = _exact_sums(xp, values != 0 if self.op == "count" else values, splits)
+        if self.op == "count" and first.type.dtype != "bool":
+            totals = xp.row_sums(values != 0, splits)
+        elif self.op != "mean" and not first.is_float:
+            totals = xp.row_sums(values, splits)
         else:
             sums = xp.sums(
                 xp.astype(values, "float64"), xp.repeat(xp.arange(xp.size(lengths)), lengths), xp.size(lengths)
@@ -68,8 +69,3 @@ def _splits(xp: Maths, operand: Operand) -> Array:
     if operand.stack.splits is not None:
         return operand.stack.splits
     return xp.arange(xp.size(operand.values) // operand.type.length + 1) * operand.type.length
-
-
-def _exact_sums(xp: Maths, values: Array, splits: Array) -> Array:
-    running = xp.take(xp.concatenate([np.zeros(1, np.int64), xp.cumsum(xp.astype(values, "int64"))]), splits)
-    return running[1:] - running[:-1]

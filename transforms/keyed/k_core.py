@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from recprep.transforms.core import arrow
 from recprep.transforms.core.compiled import kernel
-from recprep.transforms.core.maths.fingerprints import fingerprints
+from recprep.transforms.core.distinct import number_integers
 from recprep.transforms.core.step import ORDER
 from recprep.transforms.keyed.sweep import Answers
 from recprep.transforms.rows.events import OUTSIDE_CORE
@@ -17,12 +17,8 @@ MAX_ROWS = 200_000_000
 
 
 def core_records(keys: Mapping[str, pa.Array], positions: np.ndarray) -> pa.RecordBatch:
-    """A number for each key. One task sees them all, so they stay in the order of the rows and are never sorted."""
-    numbers = {
-        name: fingerprints(key) if key.type == pa.large_binary() else arrow.numbers(key).astype(np.int64)
-        for name, key in keys.items()
-    }
-    return pa.record_batch({name: arrow.from_numbers(each) for name, each in (numbers | {ORDER: positions}).items()})
+    """One task sees all the keys' fingerprints, so they stay in the order of the rows and are never sorted."""
+    return pa.record_batch({**keys, ORDER: arrow.from_numbers(positions)})
 
 
 def outside_core(least: Mapping[str, int], batches: Iterable[pa.RecordBatch]) -> Answers:
@@ -30,9 +26,9 @@ def outside_core(least: Mapping[str, int], batches: Iterable[pa.RecordBatch]) ->
     records = pa.Table.from_batches(batches)
     codes, needed = np.empty((len(least), len(records)), np.int32), np.empty(0, np.int32)
     for at, (name, count) in enumerate(least.items()):
-        numbered = records[name].dictionary_encode().combine_chunks()
-        np.add(numbered.indices.to_numpy(), len(needed), out=codes[at])
-        needed = np.append(needed, np.full(len(numbered.dictionary), min(count, MAX_ROWS + 1), np.int32))
+        numbers, firsts = number_integers(records[name].to_numpy())
+        np.add(numbers, len(needed), out=codes[at])
+        needed = np.append(needed, np.full(len(firsts), min(count, MAX_ROWS + 1), np.int32))
     is_gone = np.zeros(len(records), bool)
     _drop(codes, needed, np.full_like(needed, -1), np.empty_like(codes), np.empty((len(needed), 2), np.int32), is_gone)
     return Answers(records[ORDER].to_numpy(), {OUTSIDE_CORE: pa.array(is_gone)}, is_gone)

@@ -48,6 +48,20 @@ class CheckTimes(Operation):
 
 
 @dataclass(frozen=True)
+class Fingerprint(Operation):
+    """An int64 that stands for a key, where it only matters which rows have the same."""
+
+    name = "fingerprint"
+    only_hashes = True
+
+    def result(self, first: ColumnType, *others: ColumnType) -> ColumnType:
+        return INTEGER
+
+    def compute(self, operands: Operands) -> Stack:
+        return Stack(operands.xp.view(operands.first.fingerprints(), "int64"))
+
+
+@dataclass(frozen=True)
 class HasKey(Operation):
     """Whether a row has every part of a key."""
 

@@ -23,7 +23,7 @@ def fitted_units(job: Job) -> Iterator[Unit]:
 def train_rows(job: Job, unit: Unit, fields: Sequence[str], stage: str) -> Iterator[tuple[int, dict[str, AnyColumn]]]:
     """The train split before downsampling, less the rows that a feature step will reject whatever the fit."""
     checks = job.shared("checks", lambda: _checks(job))
-    for checked in check_rows(job, unit, stage):
+    for checked in check_rows(job, unit, stage, wanted={*fields, *(checks.inputs if checks else ())}):
         rows = checked.train_rows()
         if checks and len(rows):
             rows = np.delete(rows, list(Computed(checks, checked.chunk.held(list(checks.inputs), rows)).bad_rows))

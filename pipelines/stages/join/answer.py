@@ -5,7 +5,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from recprep.pipelines.stages.join.records import no_records
 from recprep.pipelines.stages.join.results import broadcast_sides, group_name, needs_sorting, sent
 from recprep.pipelines.stages.join.times import settled_time
 from recprep.pipelines.stages.shuffle.group import Group, Grouped, groups_of
-from recprep.pipelines.stages.shuffle.merge import KeyRange, merged
+from recprep.pipelines.stages.shuffle.merge import KeyRange, merged, unsorted
 from recprep.pipelines.stages.shuffle.regroup import count_parts, discard_groups, merged_groups
 from recprep.pipelines.stages.shuffle.runs import RunReader, RunWriter, even_bounds, write_run
 from recprep.pipelines.stages.state.index import earlier_state
@@ -91,12 +91,16 @@ def answer_part(name: str | None, number: int, job: Job, part: Part) -> Swept:
     most = max(SWEEP_BYTES // (len(groups) * (2 * width + 64) + 16 * len(grouping.measures)), 1)
     writer, scratch = RunWriter(job.path("answers", grouping.name, f"{part.number:07}")), job.path(uuid.uuid4().hex)
     with repeated_keys(job, grouping), Keeper(job, log, grouping, part.number) as keeper:
-        cursors = {
-            side: Cursor(keeper.erased(side, _records(job, grouping, side, group, part, empty[side])), empty[side])
-            for side, group in groups.items()
-        }
-        spans = _spans(cursors, min(SPAN_ROWS, math.ceil(most / 2), MAX_KEYS // len(groups)), most)
-        for answers in _answers(job, log, grouping, spans, scratch, keeper):
+        if grouping.core:
+            found: Iterable[Answers] = [outside_core(grouping.core, chain(*unsorted(groups[OWN].layers, part.keys)))]
+        else:
+            cursors = {
+                side: Cursor(keeper.erased(side, _records(job, grouping, side, group, part, empty[side])), empty[side])
+                for side, group in groups.items()
+            }
+            spans = _spans(cursors, min(SPAN_ROWS, math.ceil(most / 2), MAX_KEYS // len(groups)), most)
+            found = _answers(job, log, grouping, spans, scratch, keeper)
+        for answers in found:
             for batch in answers.batches(_ANSWER_BYTES):
                 writer.add(batch.rename_columns([ORDER if n == POSITION else n for n in batch.schema.names]))
     state = Grouped(groups=groups_of(keeper.finish()))
@@ -156,9 +160,6 @@ def _spans(
 def _answers(
     job: Job, log: Log, grouping: Grouping, spans: Iterable[tuple[Sides, bool]], scratch: str, keeper: Keeper
 ) -> Iterator[Answers]:
-    if grouping.core:
-        yield outside_core(grouping.core, (batch for sides, _ in spans for batch in sides[OWN]))
-        return
     for sides, fits in spans:
         if grouping.sessionize:
             earliest = settled_time(job, log, coverage(job, log).end) if job.plan.config.keep_state else None

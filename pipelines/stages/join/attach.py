@@ -1,6 +1,6 @@
 """A unit's chunks, with the columns that the joins have made for them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -33,15 +33,23 @@ def is_joined_already(job: Job, unit: Unit) -> bool:
     return bool(unit.resumed and job.plan.config.sessions)
 
 
-def attach(job: Job, log: Log, rounds: int, unit: Unit, chunks: Iterable[Chunk]) -> Iterator[JoinedChunk]:
-    """With the columns of the log's first `rounds`. A chunk is divided where they would take too much memory."""
+def attach(
+    job: Job, log: Log, rounds: int, unit: Unit, chunks: Iterable[Chunk], needed: Collection[str] | None = None
+) -> Iterator[JoinedChunk]:
+    """With the columns of the log's first `rounds`, or at least those that are `needed`.
+
+    A chunk is divided where they would take too much memory.
+    """
     position, sorts, steps = first_position(int(unit.name)), list[_Answers](), list[_Answers | HeldTable]()
     for number, groupings in enumerate(log.rounds[:rounds]):
         for grouping in (each for each in groupings if not (each.sees_all and is_joined_already(job, unit))):
-            if needs_sorting(job, grouping):
+            held = broadcast_sides(job, grouping)
+            if needs_sorting(job, grouping) and _gives_any(grouping.without(held), needed):
                 sorts.append(_Answers(job, log, number, grouping, position))
                 steps.append(sorts[-1])
-            steps += [held_table(job, grouping, side) for side in broadcast_sides(job, grouping)]
+            for side in held:
+                if _gives_any(grouping.without(grouping.sides.keys() - {side}), needed):
+                    steps.append(held_table(job, grouping, side))
     most = max(_JOINED_BYTES // max(sum(each.widest for each in steps if isinstance(each, HeldTable)), 1), 1)
     for chunk in chunks:
         start = 0
@@ -60,6 +68,11 @@ def attach(job: Job, log: Log, rounds: int, unit: Unit, chunks: Iterable[Chunk])
             start, position = start + count, position + count
             if start == len(chunk):
                 break
+
+
+def _gives_any(grouping: Grouping, needed: Collection[str] | None) -> bool:
+    """A sort without measures decides the rows' fates, which every pass needs."""
+    return needed is None or not grouping.measures or any(each.name in needed for each in grouping.measures)
 
 
 class _Answers:

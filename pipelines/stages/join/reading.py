@@ -1,7 +1,6 @@
 """Reading the input or a table for the joins."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,12 +9,11 @@ from recprep.pipelines.runners.job import Job
 from recprep.pipelines.sources.base import Chunk
 from recprep.pipelines.sources.checked import CheckedRows, Fate
 from recprep.pipelines.sources.joined import JoinedChunk
-from recprep.pipelines.sources.tables import TableSource
 from recprep.pipelines.stages.join.attach import attach, is_joined_already
 from recprep.pipelines.stages.join.current import read_current
 from recprep.pipelines.stages.join.fates import check_log_rows, computed_checks
 from recprep.pipelines.stages.join.records import ColumnReader, without_empty_texts
-from recprep.pipelines.stages.read.chunks import keeps_decoded, read_unit
+from recprep.pipelines.stages.read.chunks import read_unit
 from recprep.pipelines.stages.read.cuts import units_of_log
 from recprep.pipelines.stages.read.guards import read_unchanged
 from recprep.pipelines.stages.read.units import Unit
@@ -73,7 +71,4 @@ def read_table(job: Job, join: StoredJoin) -> Iterator[StoredRows]:
 def _chunks(job: Job, log: Log, unit: Unit) -> Iterator[Chunk]:
     if log.name:
         return read_unchanged(job.tables[log.name].source, unit.pieces)
-    # Where bad rows are set aside, every field is read, since any may be what makes a row bad.
-    if isinstance(job.source, TableSource) and not (job.source.tolerant or unit.resumed or keeps_decoded(job)):
-        return read_unchanged(replace(job.source, fields=log.fields), unit.pieces)
-    return read_unit(job, unit)
+    return read_unit(job, unit, fields=log.fields)

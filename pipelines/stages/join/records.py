@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from recprep.pipelines.sources.base import Chunk
 from recprep.pipelines.sources.checked import refuse_bad_rows
 from recprep.transforms.core import arrow
-from recprep.transforms.core.coded import AnyColumn
+from recprep.transforms.core.coded import AnyColumn, decoded
 from recprep.transforms.core.column import Column
 from recprep.transforms.core.maths.fingerprints import fingerprints
 from recprep.transforms.core.on_arrow import Computed
@@ -63,14 +63,15 @@ class ColumnReader:
         return chunk.held([field])[field] if field else None
 
     def __call__(self, chunk: Chunk, rows: np.ndarray | None = None) -> dict[str, pa.Array]:
-        read = chunk.load(self._inputs, rows)
+        read = chunk.held(self._inputs, rows)
         computed = Computed(self._changed, read)
         # No other pass computes a `where`, and so sees that it compares a date with a time in another unit.
         bad_rows = {at if rows is None else int(rows[at]): bad for at, bad in computed.bad_rows.items()}
         refuse_bad_rows(chunk, bad_rows, tolerant=True)
         columns = computed.columns()
+        plain = {field: decoded(read[field]) for field in {field_of(each).name for each in self._untouched.values()}}
         # A float that a condition sees in full is read as a float64 for all its uses.
-        return columns | {name: read[field_of(each).name].cast(_type(each)) for name, each in self._untouched.items()}
+        return columns | {name: plain[field_of(each).name].cast(_type(each)) for name, each in self._untouched.items()}
 
 
 def _type(column: Column) -> pa.DataType:

@@ -12,6 +12,7 @@ from recprep.pipelines.stages.shuffle.group import Grouped
 from recprep.pipelines.stages.state.index import earlier_state
 from recprep.schemas.config import TRAIN
 from recprep.schemas.sampler import ITEM_KEY, ITEMS, POSITIVES, USER_KEY
+from recprep.transforms.core.distinct import number_integers
 from recprep.transforms.plan import Plan
 
 
@@ -43,11 +44,12 @@ class RowCollector:
 
     def _add_items(self, checked: CheckedRows, rows: np.ndarray) -> None:
         """Each item's last row, weighted by the number of all."""
-        keys, from_end, counts = np.unique(checked.flag(ITEM_KEY)[rows][::-1], return_index=True, return_counts=True)
-        order, features = np.argsort(-from_end), ItemFeatures.of(self._job)
-        lasts = rows[::-1][from_end[order]]
+        backwards, features = rows[::-1], ItemFeatures.of(self._job)
+        keys = checked.flag(ITEM_KEY)[backwards]
+        codes, from_end = number_integers(keys)
+        lasts = backwards[from_end[::-1]]
         computed = features(checked.chunk, lasts, checked.chunk.load(features.inputs, lasts))
-        self._writer.add_items(item_records(computed, keys[order], counts[order]))
+        self._writer.add_items(item_records(computed, keys[from_end[::-1]], np.bincount(codes)[::-1]))
 
     def finish(self) -> Grouped:
         return self._writer.finish()

@@ -17,9 +17,8 @@ import pyarrow as pa
 from recprep.pipelines import storage
 from recprep.pipelines.runners.failures import damaged
 from recprep.pipelines.storage.sealed import seal_of, unseal
-from recprep.transforms.core import arrow
 from recprep.transforms.core.step import ORDER
-from recprep.transforms.core.views import compacted, is_view
+from recprep.transforms.core.views import compacted, is_view, take_rows
 from recprep.transforms.keyed.sorting import stable_order
 
 SUBORDER = "\0suborder"
@@ -80,10 +79,10 @@ def sort_rows(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
         return whole
     keys = whole[ORDER].to_numpy()
     if SUBORDER in whole.schema.names:
-        return arrow.take(whole, np.lexsort([whole[SUBORDER].to_numpy(), keys]))
+        return take_rows(whole, np.lexsort([whole[SUBORDER].to_numpy(), keys]))
     if (keys[1:] >= keys[:-1]).all():
         return whole
-    return arrow.take(whole, stable_order(keys))
+    return take_rows(whole, stable_order(keys))
 
 
 def write_run(path: str, rows: pa.RecordBatch, durable: bool = False) -> Run:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from recprep.schemas.errors import ConfigError, DataError
-from recprep.transforms.core.maths import Array
+from recprep.transforms.core.maths import TEXT, Array
 
 _SMALLEST_NORMAL = np.finfo(np.float32).tiny
 _FEW_VALUES = 1024
@@ -170,6 +170,30 @@ class NumPyMaths:
         [5, 6, 0, 1, 2]
         """
         return np.repeat(starts + lengths - np.cumsum(lengths), lengths) + np.arange(lengths.sum())
+
+    @staticmethod
+    def for_entries(of_rows: Array, splits: Array) -> Array:
+        """From `[1, rows, 1]` to `[1, entries, 1]`: each row's value, once for each entry of its list.
+
+        >>> NumPyMaths.for_entries(np.array([[[7], [8], [9]]]), np.array([0, 2, 2, 3])).ravel().tolist()
+        [7, 7, 9]
+        """
+        if of_rows.dtype == TEXT:
+            return of_rows.take(np.arange(len(splits) - 1).repeat(np.diff(splits)), 1)
+        from recprep.transforms.core.maths import loops
+
+        return loops.for_entries(of_rows, splits)
+
+    @staticmethod
+    def row_sums(values: Array, splits: Array) -> Array:
+        """The int64 sum of each list's integers or bools.
+
+        >>> NumPyMaths.row_sums(np.array([True, True, False]), np.array([0, 2, 2, 3])).tolist()
+        [2, 0, 0]
+        """
+        from recprep.transforms.core.maths import loops
+
+        return loops.row_sums(values, splits)
 
     @staticmethod
     def sums(floats: Array, rows: Array, count: Array) -> Array:

@@ -132,6 +132,14 @@ class GraphMaths:
     def repeat(self, values: Array, counts: Array) -> Array:
         return self.ranges(values, counts) - self.ranges(0 * counts, counts)  # Much less work than `tf.repeat`.
 
+    def for_entries(self, of_rows: Array, splits: Array) -> Array:
+        lengths = splits[1:] - splits[:-1]
+        return self.take(of_rows, self.repeat(self.arange(self.size(lengths)), lengths), 1)
+
+    def row_sums(self, values: Array, splits: Array) -> Array:
+        running = self.take(tf.concat([int64([0]), tf.cumsum(tf.cast(values, tf.int64))], 0), splits)
+        return running[1:] - running[:-1]
+
     @staticmethod
     def sort(values: Array) -> Array:
         return -tf.math.top_k(-values, tf.size(values)).values

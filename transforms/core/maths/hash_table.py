@@ -3,6 +3,7 @@
 import numpy as np
 from numpy import uint64
 
+from recprep.transforms.core.compiled import plain
 from recprep.transforms.core.memory import kernel, prefetch
 
 _FREE = -1
@@ -20,18 +21,12 @@ class HashTable:
 
     def __init__(self, keys: np.ndarray, values: np.ndarray, default: int) -> None:
         self._slots, self._default = np.full((2 * len(keys) + 1, 2), _FREE), default
-        _insert(self._slots, _plain(keys), _plain(values))
+        _insert(self._slots, plain(keys), plain(values))
 
     def find(self, keys: np.ndarray) -> np.ndarray:
         found = np.empty(keys.size, np.int64)
-        _find(self._slots, _plain(keys), self._default, found)
+        _find(self._slots, plain(keys), self._default, found)
         return found.reshape(keys.shape)
-
-
-def _plain(numbers: np.ndarray) -> np.ndarray:
-    """Numba would compile a kernel again for each other layout, and for an array that is read-only."""
-    flat = numbers.ravel()
-    return flat if flat.flags.writeable and flat.flags.aligned else flat.copy()
 
 
 @kernel

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from recprep.transforms.core.compiled import kernel
+from recprep.transforms.core.compiled import kernel, plain
 
 _LOGS_OF_COUNTS = np.array([math.log1p(count) for count in range(4096)])
 
@@ -22,6 +22,36 @@ def _log1p(values: np.ndarray, of_counts: np.ndarray, results: np.ndarray) -> No
         value = values[at]
         count = int(value) if 0 <= value < len(of_counts) else 0
         results[at] = of_counts[count] if count == value else math.log1p(value)
+
+
+def for_entries(of_rows: np.ndarray, splits: np.ndarray) -> np.ndarray:
+    found = np.empty(splits[-1], of_rows.dtype)
+    words = f"u{of_rows.itemsize}"
+    _for_entries(plain(of_rows).view(words), plain(splits), found.view(words))
+    return found[None, :, None]
+
+
+@kernel
+def _for_entries(of_rows: np.ndarray, splits: np.ndarray, found: np.ndarray) -> None:
+    for row in range(len(of_rows)):
+        value = of_rows[row]
+        for at in range(np.uint64(splits[row]), np.uint64(splits[row + 1])):
+            found[at] = value
+
+
+def row_sums(values: np.ndarray, splits: np.ndarray) -> np.ndarray:
+    sums = np.empty(len(splits) - 1, np.int64)
+    _row_sums(plain(values), plain(splits), sums)
+    return sums
+
+
+@kernel
+def _row_sums(values: np.ndarray, splits: np.ndarray, sums: np.ndarray) -> None:
+    for row in range(len(sums)):
+        total = 0
+        for at in range(np.uint64(splits[row]), np.uint64(splits[row + 1])):
+            total += values[at]
+        sums[row] = total
 
 
 def count_reached(bounds: np.ndarray, values: np.ndarray) -> np.ndarray:

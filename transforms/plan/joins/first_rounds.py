@@ -2,14 +2,14 @@
 
 from recprep.schemas.errors import ConfigError
 from recprep.transforms.core.ancestry import is_joined
-from recprep.transforms.core.column import require
+from recprep.transforms.core.column import derive, require
 from recprep.transforms.keyed.measures import OWN, Measure
 from recprep.transforms.keyed.records import GROUP_PLACE, GROUP_START, PLACE
 from recprep.transforms.plan.joins.declare import Declared
 from recprep.transforms.plan.joins.group_start import ROW_PLACE
 from recprep.transforms.plan.joins.rounds import Grouping, Side
 from recprep.transforms.plan.joins.sessions import keys_named
-from recprep.transforms.rows.events import PLACE_IN_LINE, TIME
+from recprep.transforms.rows.events import PLACE_IN_LINE, TIME, Fingerprint
 
 
 def unique_key(table: str | None) -> str:
@@ -36,7 +36,7 @@ def group_starts(log: Declared, name: str) -> Grouping:
 def _core(log: Declared, name: str) -> Grouping | None:
     if not log.core:
         return None
-    keys = {field: log.scope.named(field).key for field in log.core}
+    keys = {field: derive(Fingerprint(), log.scope.named(field).key) for field in log.core}
     return Grouping(name, {OWN: Side(None, list(keys.items())[:1], False, keys)}, core=log.core)
 
 

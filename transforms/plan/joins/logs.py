@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from recprep.schemas.config import Config
 from recprep.schemas.features import Field
 from recprep.schemas.inputs import Table
-from recprep.transforms.core.ancestry import is_joined
+from recprep.transforms.core.ancestry import is_joined, sources
 from recprep.transforms.core.column import Column, derive
 from recprep.transforms.core.program import Program
+from recprep.transforms.core.sources import field_of
 from recprep.transforms.core.step import FILTERED, UNLABELLED
 from recprep.transforms.keyed.kept import Ids
 from recprep.transforms.plan.erasure import Erasure
@@ -74,6 +75,11 @@ class Log:
         """Every column that the joins ask of it."""
         sides = (each.sides[side] for number in range(len(self.rounds) + 1) for each, side in self.sent_in(number))
         return [*self.verdicts.values(), *self.fates.values(), *columns_of(sides).values(), *self.read_later]
+
+    @property
+    def inputs(self) -> set[str]:
+        """The names of the fields and joined columns that those are made of, and of what tells that a label matched."""
+        return {field_of(each).name for each in sources(self.computed)} | {label.matched for label in self.labels}
 
 
 def columns_of(sides: Iterable[Side]) -> dict[str, Column]:
