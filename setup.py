@@ -49,7 +49,7 @@ setup(
         "keras>=3",
         "loky>=3.5",
         "ml-dtypes!=0.7.0",  # That release adds 0.6 s to importing TensorFlow.
-        "numba>=0.61",
+        "numba>=0.61,<0.69",
         "numpy>=2",
         "packaging>=24",
         "pandas>=2.2",

@@ -4,6 +4,7 @@ Only the export needs TensorFlow, which takes seconds to import. A thread would 
 """
 
 import contextlib
+import gc
 import importlib
 import multiprocessing
 import os
@@ -68,7 +69,10 @@ def _deaths() -> Iterator[None]:
 
 
 def _load() -> None:
+    gc.disable()
     own_process.import_tensorflow()
     for module in ("export", "writing"):
         importlib.import_module(f"recprep.pipelines.serving.{module}")
     importlib.import_module("pyarrow").array([0])  # Arrow imports pandas for its first array.
+    gc.freeze()  # Otherwise loky scans all that the imports made, after each task.
+    gc.enable()
