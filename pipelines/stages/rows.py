@@ -18,9 +18,12 @@ from recprep.pipelines.stages.read.chunks import read_unit
 from recprep.pipelines.stages.read.guards import RejectBudget
 from recprep.pipelines.stages.read.units import Unit, input_units
 from recprep.schemas.errors import BadRow
+from recprep.schemas.sampler import ITEM_KEY, USER_KEY
 from recprep.transforms.core import hashing
 from recprep.transforms.core.on_arrow import Computed
-from recprep.transforms.core.step import FILE, ORDINAL, SPLIT
+from recprep.transforms.core.program import Program
+from recprep.transforms.core.step import FILE, ORDER, ORDINAL, SPLIT
+from recprep.transforms.plan import Plan
 from recprep.transforms.rows.events import UNSEEN
 
 
@@ -28,7 +31,9 @@ def check_rows(
     job: Job, unit: Unit, stage: str, last: bool = False, wanted: Collection[str] | None = None
 ) -> Iterator[CheckedRows]:
     """`last` is true in the job's last pass. One that names the columns it `wanted` may get no others."""
-    program, size = job.plan.rows, input_units(job).size
+    program = job.plan.rows if wanted is None else job.shared("fates", lambda: _without_orders(job.plan))
+    needed = None if wanted is None or unit.resumed else _needed(job, {*wanted, *program.inputs})
+    size = input_units(job).size
     budget = job.shared(f"{stage} budget", lambda: RejectBudget(job.plan.config.max_rejected_fraction, size))
     fields = [name for name in program.inputs if name not in (FILE, ORDINAL, SPLIT)]
     files = [piece.file for piece in unit.pieces]
@@ -36,7 +41,7 @@ def check_rows(
     files = storage.each_brief(identified, files) if identifies and not unit.resumed else files
     keys = np.array([hashing.hash_text(file.identity) for file in files], np.int64)
     splits = np.array([job.plan.splits.index(file.split) if file.split else 0 for file in files], np.int64)
-    for checked in _joined(job, unit, last, None if unit.resumed else _needed(job, wanted)):
+    for checked in _joined(job, unit, last, needed):
         chunk, faults = checked.chunk, dict[int, BadRow]()
         if len(chunk):
             resumed = unit.resumed and chunk.load([FILE, ORDINAL, SPLIT])
@@ -52,14 +57,18 @@ def check_rows(
         job.advance(stage, size, chunk.input_bytes, len(chunk))
 
 
-def _needed(job: Job, wanted: Collection[str] | None) -> set[str] | None:
-    """With the columns that decide the rows' fates. None stands for all, as sessions need them."""
-    if wanted is None or job.plan.config.sessions:
-        return None
-    needed = {*wanted, *job.plan.rows.inputs}
-    if log := job.plan.logs.get(None):
-        needed.update(job.shared("inputs of the joins", lambda: log.inputs))
-    return needed
+def _without_orders(plan: Plan) -> Program:
+    """The row steps but for the hashes that only writing needs. Where bad rows are set aside, any step may find one."""
+    if plan.config.ignore_data_errors:
+        return plan.rows
+    return plan.rows.only(name for name in plan.rows.columns if name not in (ORDER, ITEM_KEY, USER_KEY))
+
+
+def _needed(job: Job, wanted: set[str]) -> set[str] | None:
+    """With the columns that the joins go by. None stands for all, as sessions need them."""
+    if not (log := job.plan.logs.get(None)):
+        return wanted
+    return None if job.plan.config.sessions else wanted | job.shared("inputs of the joins", lambda: log.inputs)
 
 
 def _joined(job: Job, unit: Unit, last: bool, needed: set[str] | None) -> Iterator[CheckedRows]:

@@ -84,7 +84,7 @@ def _transform(job: Job, unit: Unit) -> Transformed:
     with contextlib.ExitStack() as stack:
         add_rejects = stack.enter_context(write_rejects(job, unit.name))
         outlets = {
-            split: RunWriter(job.path("runs", split, unit.name))
+            split: sinks.RunSink(job.path("runs", split, unit.name), plan)
             if sinks.needs_runs(plan.config, split)
             else stack.enter_context(sinks.ShardSink(job.path("shards", split, unit.name), schema, output))
             for split in plan.splits
@@ -111,8 +111,8 @@ def _transform(job: Job, unit: Unit) -> Transformed:
             for waiting in pending_rows(job, checked):
                 pending.add(waiting)
         for split, outlet in outlets.items():
-            if isinstance(outlet, RunWriter):
-                result.groups[split] = Group.of(outlet.finish())
+            if isinstance(outlet, sinks.RunSink):
+                result.groups[split] = outlet.finish()
             else:
                 result.shards[split] = outlet.finish()
     result.tally.observed, result.pending, result.used_ids = (

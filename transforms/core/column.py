@@ -45,7 +45,7 @@ class Operation(abc.ABC):
     keeps_values: ClassVar[bool] = False
     """Whether each value of its result is one of its first input's, or one of its `constants`."""
     by_position: ClassVar[bool] = False
-    """Whether each value of a vector is made from the value at the same position, and from no other."""
+    """Whether each value of a vector or a list is made from the value at the same position, and from no other."""
     takes_tokens: ClassVar[bool] = False
     """Whether it takes integers for names, and not for quantities."""
     only_hashes: ClassVar[bool] = False

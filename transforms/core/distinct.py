@@ -41,20 +41,6 @@ def number_strings(buffer: np.ndarray, spans: np.ndarray, give_up_at: int = 0) -
             _move(address(old), len(old) // 2, address(slots), bits)
 
 
-def number_integers(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The same for int64s, of which there may be up to 2**28 - 1.
-
-    >>> [each.tolist() for each in number_integers(np.array([7, -1, 7]))]
-    [[0, 1, 0], [0, 1]]
-    """
-    spans = np.empty((len(values), 2), np.int32)
-    spans[:, 0] = np.arange(0, 8 * len(values), 8, dtype=np.int32)
-    np.add(spans[:, 0], 8, out=spans[:, 1])
-    numbered = number_strings(np.ascontiguousarray(values, np.int64), spans)
-    assert numbered, "it gives up only when asked to"
-    return numbered
-
-
 @kernel
 def _key(at: int, size: int) -> int:
     """The string itself if it has at most eight bytes, and otherwise a hash."""

@@ -77,7 +77,7 @@ def compacted(column: pa.Array) -> pa.Array:
 
 
 def _are_numbers(values: pa.Array) -> bool:
-    return values.type == pa.int64() or pa.types.is_floating(values.type)
+    return pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
 
 
 def _gathered(values: pa.Array, starts: np.ndarray, sizes: np.ndarray) -> tuple[pa.Array, np.ndarray]:

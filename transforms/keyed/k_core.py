@@ -7,13 +7,13 @@ import pyarrow as pa
 
 from recprep.transforms.core import arrow
 from recprep.transforms.core.compiled import kernel
-from recprep.transforms.core.distinct import number_integers
+from recprep.transforms.core.maths.hash_table import Numbering
 from recprep.transforms.core.step import ORDER
 from recprep.transforms.keyed.sweep import Answers
 from recprep.transforms.rows.events import OUTSIDE_CORE
 
 MAX_ROWS = 200_000_000
-"""One task holds them all, at about 20 bytes for each key."""
+"""One task holds them all, at about 10 bytes a row, and 8 more for each key."""
 
 
 def core_records(keys: Mapping[str, pa.Array], positions: np.ndarray) -> pa.RecordBatch:
@@ -21,17 +21,22 @@ def core_records(keys: Mapping[str, pa.Array], positions: np.ndarray) -> pa.Reco
     return pa.record_batch({**keys, ORDER: arrow.from_numbers(positions)})
 
 
-def outside_core(least: Mapping[str, int], batches: Iterable[pa.RecordBatch]) -> Answers:
+def outside_core(least: Mapping[str, int], rows: int, batches: Iterable[pa.RecordBatch]) -> Answers:
     """Only the rows that go are looked at again, so a long chain takes no more than its rows."""
-    records = pa.Table.from_batches(batches)
-    codes, needed = np.empty((len(least), len(records)), np.int32), np.empty(0, np.int32)
-    for at, (name, count) in enumerate(least.items()):
-        numbers, firsts = number_integers(records[name].to_numpy())
-        np.add(numbers, len(needed), out=codes[at])
-        needed = np.append(needed, np.full(len(firsts), min(count, MAX_ROWS + 1), np.int32))
-    is_gone = np.zeros(len(records), bool)
+    numberings = {name: Numbering() for name in least}
+    codes, positions, start = np.empty((len(least), rows), np.int32), np.empty(rows, np.int64), 0
+    for records in batches:
+        own = slice(start, start + len(records))
+        for at, (name, numbering) in enumerate(numberings.items()):
+            codes[at, own] = numbering.of(arrow.numbers(records[name]))
+        positions[own], start = arrow.numbers(records[ORDER]), own.stop
+    assert start == rows, "the kernel trusts every code"
+    counts = [numbering.count for numbering in numberings.values()]
+    codes += np.cumsum([0, *counts[:-1]], dtype=np.int32)[:, None]
+    needed = np.array([min(count, MAX_ROWS + 1) for count in least.values()], np.int32).repeat(counts)
+    is_gone = np.zeros(rows, bool)
     _drop(codes, needed, np.full_like(needed, -1), np.empty_like(codes), np.empty((len(needed), 2), np.int32), is_gone)
-    return Answers(records[ORDER].to_numpy(), {OUTSIDE_CORE: pa.array(is_gone)}, is_gone)
+    return Answers(positions, {OUTSIDE_CORE: arrow.from_numbers(is_gone)}, is_gone)
 
 
 @kernel

@@ -92,7 +92,8 @@ def answer_part(name: str | None, number: int, job: Job, part: Part) -> Swept:
     writer, scratch = RunWriter(job.path("answers", grouping.name, f"{part.number:07}")), job.path(uuid.uuid4().hex)
     with repeated_keys(job, grouping), Keeper(job, log, grouping, part.number) as keeper:
         if grouping.core:
-            found: Iterable[Answers] = [outside_core(grouping.core, chain(*unsorted(groups[OWN].layers, part.keys)))]
+            records = chain.from_iterable(unsorted(groups[OWN].layers, part.keys))
+            found: Iterable[Answers] = [outside_core(grouping.core, groups[OWN].rows, records)]
         else:
             cursors = {
                 side: Cursor(keeper.erased(side, _records(job, grouping, side, group, part, empty[side])), empty[side])

@@ -12,7 +12,7 @@ from recprep.pipelines.stages.shuffle.group import Grouped
 from recprep.pipelines.stages.state.index import earlier_state
 from recprep.schemas.config import TRAIN
 from recprep.schemas.sampler import ITEM_KEY, ITEMS, POSITIVES, USER_KEY
-from recprep.transforms.core.distinct import number_integers
+from recprep.transforms.core.maths.hash_table import Numbering
 from recprep.transforms.plan import Plan
 
 
@@ -44,12 +44,11 @@ class RowCollector:
 
     def _add_items(self, checked: CheckedRows, rows: np.ndarray) -> None:
         """Each item's last row, weighted by the number of all."""
-        backwards, features = rows[::-1], ItemFeatures.of(self._job)
-        keys = checked.flag(ITEM_KEY)[backwards]
-        codes, from_end = number_integers(keys)
-        lasts = backwards[from_end[::-1]]
+        keys, features = checked.flag(ITEM_KEY), ItemFeatures.of(self._job)
+        from_end = Numbering().of(keys[rows[::-1]])
+        lasts = rows[::-1][np.diff(np.maximum.accumulate(from_end), prepend=-1) > 0][::-1]
         computed = features(checked.chunk, lasts, checked.chunk.load(features.inputs, lasts))
-        self._writer.add_items(item_records(computed, keys[from_end[::-1]], np.bincount(codes)[::-1]))
+        self._writer.add_items(item_records(computed, keys[lasts], np.bincount(from_end)[::-1]))
 
     def finish(self) -> Grouped:
         return self._writer.finish()

@@ -1,6 +1,9 @@
 """Deals the runs of each split to shards of even size: the global shuffle."""
 
 import math
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
 
 from recprep.pipelines.dataset.layouts.shard_writer import ShardWriter
 from recprep.pipelines.runners.job import Job, WroteShards
@@ -10,11 +13,12 @@ from recprep.pipelines.stages.shuffle.regroup import Part, merged_groups, regrou
 from recprep.pipelines.stages.sums import Sum
 from recprep.pipelines.stages.transform import TRANSFORM
 from recprep.pipelines.stages.write.groups import as_groups, first_number
-from recprep.pipelines.stages.write.sinks import needs_runs
+from recprep.pipelines.stages.write.sinks import needs_runs, widened
 from recprep.schemas.features import GROUP_MASK
 
 SHARDS = "shards"
 _SHARD_BYTES = 64 << 20
+_STEP_BYTES, _STEP_BYTES_A_COLUMN = 4 << 20, 128 << 10
 
 
 class Shards(Sum, WroteShards):
@@ -37,7 +41,7 @@ def shard_count(job: Job, split: Group) -> int:
 
 
 def _write_shard(job: Job, part: Part) -> Shards | None:
-    schema, batches, count, first = job.plan.schema, part.batches, 0, 0
+    schema, batches, count, first = job.plan.schema, _in_steps(part.batches), 0, 0
     if schema.groups:
         split = merged_groups(job, TRANSFORM)[part.group]
         first = first_number(part.number, shard_count(job, split), split.rows)
@@ -54,6 +58,15 @@ def _write_shard(job: Job, part: Part) -> Shards | None:
             rows = next(batches, None)
         shard = writer.finish().model_copy(update={"first_group": first})
         return Shards(shards={part.group: [shard]}, rows=count if schema.size else shard.rows)
+
+
+def _in_steps(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """With their ids widened, so few rows at a time that they stay in the cache until they are encoded."""
+    for rows in batches:
+        step = max(_STEP_BYTES, _STEP_BYTES_A_COLUMN * rows.num_columns) * len(rows) // max(rows.nbytes, 1) + 1
+        for start in range(0, len(rows), step):
+            yield widened(rows[start : start + step])
+        del rows  # Or two batches would be held while the next is merged.
 
 
 def _gather(job: Job, total: Shards) -> Shards:

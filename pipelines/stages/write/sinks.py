@@ -5,10 +5,14 @@ import contextlib
 import pyarrow as pa
 
 from recprep.pipelines.dataset.layouts.shard_writer import ShardWriter
+from recprep.pipelines.stages.shuffle.group import Group
+from recprep.pipelines.stages.shuffle.runs import RunWriter
 from recprep.schemas.config import TRAIN, Config
 from recprep.schemas.features import Schema
 from recprep.schemas.manifest import Order, Shard
 from recprep.schemas.output import Output
+from recprep.transforms.core import arrow
+from recprep.transforms.plan import Plan
 
 _MAX_DIRECT_BYTES = 512 << 20
 
@@ -48,3 +52,44 @@ class ShardSink(contextlib.ExitStack):
             self._shards.append(self._writer.finish())
             self._writer = None
         return self._shards
+
+
+class RunSink:
+    """Ids cross the shuffle in the narrowest type that their cardinality allows. `widened` undoes that."""
+
+    def __init__(self, stem: str, plan: Plan) -> None:
+        self._writer, self._saved_bytes = RunWriter(stem), 0
+        # Nothing holds a user's function to the cardinalities that it states.
+        features = {} if plan.config.preprocess.preprocessing_fn else plan.schema.features
+        self._types = {
+            name: pa.int16() if each.cardinality <= 2**15 else pa.int32()
+            for name, each in features.items()
+            if each.dtype == "int64" and each.cardinality and each.cardinality <= 2**31
+        }
+
+    def add(self, rows: pa.RecordBatch) -> None:
+        columns = dict(zip(rows.schema.names, rows.columns, strict=True))
+        for name, kind in self._types.items():
+            self._saved_bytes += (8 - kind.byte_width) * len(arrow.flat_values(columns[name])[0])
+            columns[name] = _with_values_as(columns[name], kind)
+        self._writer.add(pa.record_batch(columns) if self._types else rows)
+
+    def finish(self) -> Group:
+        """Its size is that of the rows as they were given, by which the shards are counted."""
+        group = Group.of(self._writer.finish())
+        group.bytes += self._saved_bytes
+        return group
+
+
+def widened(rows: pa.RecordBatch) -> pa.RecordBatch:
+    is_narrow = [getattr(kind, "value_type", kind) in (pa.int16(), pa.int32()) for kind in rows.schema.types]
+    if not any(is_narrow):
+        return rows
+    columns = zip(rows.columns, is_narrow, strict=True)
+    wide = [_with_values_as(column, pa.int64()) if narrow else column for column, narrow in columns]
+    return pa.record_batch(wide, rows.schema.names)
+
+
+def _with_values_as(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    values, splits = arrow.flat_values(column)
+    return arrow.from_values(values.cast(kind), arrow.length_of(column), splits)

@@ -10,14 +10,15 @@ import pyarrow.parquet as pq
 import pytest
 
 import recprep
-from recprep.pipelines.sources import open_source
+from recprep.pipelines.sources import open_source, tables
 from recprep.pipelines.sources.base import Piece
 from recprep.pipelines.sources.text.source import TextSource
 from recprep.pipelines.stages import transform
+from recprep.pipelines.stages.join.broadcast import HeldTable
 from recprep.schemas.inputs import Table
 from recprep.transforms.core.coded import Coded
 from tests.pipelines.sources.reading import listed
-from tests.support import fields, run, shard_bytes
+from tests.support import fields, read_all, run, shard_bytes
 
 ROWS = 20_000
 CHAINS = {"x": ["log1p", "z_score"], "few": ["vocabulary"], "all": ["vocabulary"], "long": [{"vocabulary": {}}]}
@@ -100,6 +101,62 @@ def test_lists_that_travel_as_codes_give_the_same_shards(tmp_path, odd):
         manifests.append(run(job | {"inputs": str(path)}, tmp_path / str(is_coded)))
     assert shard_bytes(tmp_path / "True") == shard_bytes(tmp_path / "False")
     assert manifests[0].absent == manifests[1].absent and manifests[0].absent["history"] == 1000
+
+
+@pytest.mark.parametrize("rule", [{}, {"ignore_val": "i3"}, {"ignore_val": "in no list"}, {"default_val": "i4"}])
+def test_what_is_computed_for_each_value_of_coded_lists_is_what_each_entry_would_get(tmp_path, rule):
+    dice = np.random.default_rng(0)
+    lists = [None if n % 9 == 0 else [f"i{each}" for each in dice.integers(50, size=n % 6)] for n in range(9000)]
+    log = pa.table({"n": range(9000), "item": [f"i{n % 30}" for n in range(9000)], "history": lists, "tags": lists})
+    features = {
+        "item": ["vocabulary"],
+        "history": [{"vocabulary": {"of": "item"}}],
+        "recent": {"from": "history", "operations": [{"hash": {"buckets": 7}}, {"sequence": {"length": 3}}]},
+        "pairs": {"from": "history", "operations": [{"cross": {"with": "item", "buckets": 99}}]},
+        "gaps": {"from": "history", "operations": ["is_missing"]},
+        "times": {"expression": "count(history == item) + len(tags)"},
+        "tags": [{"fill": "none"}, {"vocabulary": {"top_k": 9, "oov_buckets": 3}}],
+    }
+    declared = [
+        *fields(n="INT64", item="STRING", tags=("STRING", -1)),
+        {"input_name": "history", "input_dim": -1} | rule,
+    ]
+    job = {"input_fields": declared, "key_fields": ["n"], "preprocess": {"features": features}}
+    for is_coded in (True, False):
+        pq.write_table(log, path := tmp_path / f"{is_coded}.parquet", use_dictionary=is_coded)
+        run(job | {"inputs": str(path)}, tmp_path / str(is_coded))
+    assert shard_bytes(tmp_path / "True") == shard_bytes(tmp_path / "False")
+
+
+@pytest.mark.parametrize(("tolerant", "passes"), [(False, 1), (True, 2)])
+def test_a_fit_decodes_and_joins_only_what_it_needs(tmp_path, monkeypatch, tolerant, passes):
+    (tmp_path / "logs").mkdir()
+    pq.write_table(pa.table({"item": [1, 2], "price": [1.0, 3.0], "prices": [5.0, 6.0]}), tmp_path / "logs/a.parquet")
+    pq.write_table(pa.table({"item": [3], "prices": [7.0]}), tmp_path / "logs/b.parquet")
+    pq.write_table(pa.table({"item": [1, 3], "shop": [8, 9]}), tmp_path / "items.parquet")
+    job = {
+        "inputs": str(tmp_path / "logs"),
+        "input_fields": [
+            *fields(item="INT64", prices="FLOAT"),
+            {"input_name": "price", "input_type": "FLOAT", "default_val": "5"},
+        ],
+        "tables": {
+            "items": {"inputs": str(tmp_path / "items.parquet"), "input_fields": fields(item="INT64", shop="INT64")}
+        },
+        "joins": [{"table": "items", "by": "item", "fields": ["shop"]}],
+        "preprocess": {"features": {"price": ["min_max"]}},
+        "ignore_data_errors": tolerant,
+        "output": {"shuffle": False},
+    }
+    decoded, conform_all, joined, find = Counter(), tables.conform_all, [], HeldTable.find
+    monkeypatch.setattr(
+        tables, "conform_all", lambda given, *rest: decoded.update(list(given)) or conform_all(given, *rest)
+    )
+    monkeypatch.setattr(HeldTable, "find", lambda self, chunk: joined.append(len(chunk)) or find(self, chunk))
+    run(job, tmp_path / "out")
+    features, _, _ = read_all(tmp_path / "out")
+    assert (features["price"].ravel().tolist(), features["shop"].ravel().tolist()) == ([0, 0.5, 1], [8, 0, 9])
+    assert (decoded["price"], decoded["prices"], sum(joined)) == (2 * 2, 2 * passes, 3)
 
 
 def test_each_row_with_a_bad_repeated_value_is_set_aside(tmp_path):
