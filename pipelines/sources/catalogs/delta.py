@@ -75,7 +75,8 @@ def _refuse_features(folder: str, table: Any) -> None:
         refused.append("column mapping")
     if refused:
         raise DataError(
-            f"{folder}: recprep does not read Delta tables with {refused[0]}. Copy its rows to a table without that."
+            f"{folder}: recprep does not read Delta tables with {refused[0]}. Copy its rows to Parquet, and read that "
+            f"folder. In Spark: CREATE TABLE NEW USING parquet LOCATION 'FOLDER' AS SELECT * FROM delta.`{folder}`"
         )
 
 

@@ -13,8 +13,9 @@ from recprep.schemas.errors import DataError
 
 _METADATA = re.compile(r"/v?(\d+)(-[^/]*)?(\.gz)?\.metadata\.json(\.gz)?$")
 _REMEDY = (
-    "Give the table as hive://HOST:PORT/DATABASE/TABLE, or give the file that its catalog names as `inputs`. "
-    "In Spark, that is the last row of `SELECT file FROM DATABASE.TABLE.metadata_log_entries`."
+    "If its catalog is a Hive metastore, give the table as hive://HOST:PORT/DATABASE/TABLE. Or else give the file that "
+    "its catalog names. In Spark, that is the last row of "
+    "`SELECT file FROM CATALOG.DATABASE.TABLE.metadata_log_entries`."
 )
 
 

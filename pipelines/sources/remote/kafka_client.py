@@ -52,8 +52,9 @@ class Connection:
     def failure(self, error: Any) -> DataError:
         self.consumer.poll(0)
         return DataError(
-            f"{self._url}: Kafka cannot be read ({self._with_cause(error.str())}). Check the address, and the "
-            "settings for TLS and SASL in the file that KCAT_CONFIG names"
+            f"{self._url}: Kafka cannot be read ({self._with_cause(error.str())}). Check the address. Settings for "
+            "TLS and SASL go in a file that the environment variable KCAT_CONFIG names, one a line, such as "
+            "`security.protocol=ssl` and `ssl.ca.location=CA.pem`"
         )
 
     def _with_cause(self, problem: str) -> str:
@@ -86,7 +87,8 @@ class Connection:
         if (policy := answer.result().get("cleanup.policy")) and "compact" in policy.value:
             raise DataError(
                 f"{self._url} is compacted, so messages may vanish while the job runs. "
-                "Copy them to files, or to a topic with cleanup.policy=delete."
+                "Copy each key's last message, unless it has no value, to a file or to a topic with "
+                "cleanup.policy=delete."
             )
         return found
 

@@ -63,17 +63,30 @@ class Server:
             self.process.kill()
 
 
+def self_signed(folder):
+    """A key store for 127.0.0.1 with the password `secret`, and its certificate as PEM."""
+    store, certificate = folder / "keys.p12", folder / "certificate.pem"
+    keytool = ["keytool", "-keystore", store, "-storepass", "secret", "-alias", "broker"]
+    key = ["-keyalg", "EC", "-dname", "CN=broker", "-ext", "SAN=ip:127.0.0.1"]
+    subprocess.run([*keytool, "-genkeypair", *key], check=True)
+    subprocess.run([*keytool, "-exportcert", "-rfc", "-file", certificate], check=True)
+    return store, certificate
+
+
 def kafka_broker(folder):
-    """Its `login_port` wants the user `me` with the password `right`."""
-    port, controller, login_port = free_port(), free_port(), free_port()
+    """Its `login_port` wants the user `me` with the password `right`, and its `tls_port` shows its `certificate`."""
+    port, controller, login_port, tls_port = (free_port() for _ in range(4))
+    store, certificate = self_signed(folder)
     login = 'org.apache.kafka.common.security.plain.PlainLoginModule required user_me="right";'
-    listeners = {"PLAINTEXT": port, "CONTROLLER": controller, "SASL_PLAINTEXT": login_port}
+    listeners = {"PLAINTEXT": port, "CONTROLLER": controller, "SASL_PLAINTEXT": login_port, "SSL": tls_port}
     settings = {
         "process.roles": "broker,controller",
         "node.id": 1,
         "controller.quorum.voters": f"1@127.0.0.1:{controller}",
         "listeners": ",".join(f"{name}://127.0.0.1:{number}" for name, number in listeners.items()),
-        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT",
+        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT,SSL:SSL",
+        "ssl.keystore.location": store,
+        "ssl.keystore.password": "secret",
         "sasl.enabled.mechanisms": "PLAIN",
         "listener.name.sasl_plaintext.plain.sasl.jaas.config": login,
         "log.message.timestamp.after.max.ms": 2**62,
@@ -90,7 +103,7 @@ def kafka_broker(folder):
     command = java(folder, "org.apache.kafka:kafka_2.13:4.4.0")
     subprocess.run([*command, "kafka.tools.StorageTool", "format", "-t", "A" * 21 + "w", "-c", config], check=True)
     server = Server([*command, "kafka.Kafka", config], folder, port)
-    server.login_port = login_port
+    server.login_port, server.tls_port, server.certificate = login_port, tls_port, certificate
     return server
 
 

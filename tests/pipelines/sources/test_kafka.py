@@ -1,4 +1,5 @@
 import json
+import re
 import threading
 import time
 
@@ -160,12 +161,29 @@ def test_a_wrong_password_is_named(topic, broker, tmp_path, monkeypatch):
 
 
 @pytest.mark.servers
-def test_a_topic_is_joined_unless_it_is_compacted(topic, broker, tmp_path):
-    topic.send(["1,a", "2,b"])
+def test_the_advice_for_tls_works(topic, broker, tmp_path, monkeypatch):
+    topic.send(["7"])
+    topic.url = topic.url.replace(str(broker.port), str(broker.tls_port))
+    with monkeypatch.context() as patch, pytest.raises(DataError, match="KCAT_CONFIG") as error:
+        patch.setattr("recprep.pipelines.sources.remote.kafka_client.PATIENCE", 1)
+        topic.numbers()
+    settings = "\n".join(re.findall("`(.*?)`", str(error.value))).replace("CA.pem", str(broker.certificate))
+    monkeypatch.setenv("KCAT_CONFIG", str(write(tmp_path / "kcat.conf", settings)))
+    assert topic.numbers() == [7]
+
+
+@pytest.mark.servers
+def test_a_compacted_topic_is_joined_once_it_is_copied_as_advised(topic, broker, tmp_path):
+    compacted = Topic(broker, "latest", **{"cleanup.policy": "compact,delete"})
+    changes = [("1", "1,old"), ("2", "2,b"), ("3", "3,deleted"), ("1", "1,a"), ("3", None)]
+    for key, value in changes:
+        compacted.producer.produce(compacted.name, value, key)
+    assert not compacted.producer.flush(60)
+    with pytest.raises(DataError, match="is compacted.* each key's last message, unless it has no value"):
+        compacted.numbers()
+    topic.send(filter(None, dict(changes).values()))
     table = {"inputs": topic.url, "input_type": "csv", "input_fields": declare("n:INT64 s")}
     assert joined(tmp_path, "n", [2, 1], table, on_dask=True) == {"s": [b"b", b"a"]}
-    with pytest.raises(DataError, match="is compacted"):
-        Topic(broker, "latest", **{"cleanup.policy": "compact,delete"}).numbers()
 
 
 @pytest.mark.servers

@@ -184,3 +184,30 @@ def test_the_advice_for_deletion_vectors_works(spark, url, tmp_path):
     assert numbers(url("vectors"), partitions={"p": 1}) == [1, 3, 5, 7]
     spark.sql(refusal(tmp_path, "deletion vectors").partition("with: ")[2])
     assert numbers(tmp_path) == [0, 1, *range(3, 8)]
+
+
+def test_the_advice_for_column_mapping_works(spark, url, tmp_path):
+    """A Delta table without the mapping could not hold a name with a space."""
+    how = "tblproperties ('delta.columnMapping.mode' = 'name')"
+    spark.sql(f"create table mapped using delta {how} as select n, n `a b` from awkward")
+    advice = refusal(url("mapped"), "column mapping").partition("In Spark: ")[2]
+    spark.sql(advice.replace("FOLDER", str(tmp_path / "copy")))
+    assert numbers(tmp_path / "copy") == list(range(8))
+
+
+def test_the_advice_for_rival_iceberg_metadata_works(spark, url, tmp_path):
+    spark.sql(f"create table ice.spark.raced location '{tmp_path}' as select n from awkward")
+    (committed,) = tmp_path.glob("metadata/*.metadata.json")
+    shutil.copy(committed, committed.with_name("00000-lost.metadata.json"))
+    query = re.search("`(SELECT .*)`", refusal(tmp_path, "hive://HOST:PORT/DATABASE/TABLE"))[1]
+    metadata = spark.sql(query.replace("CATALOG.DATABASE.TABLE", "ice.spark.raced")).collect()[-1].file
+    assert numbers(url("raced")) == numbers(metadata) == list(range(8))
+
+
+def test_the_advice_for_orc_with_lzo_works(spark, tmp_path):
+    spark.table("awkward").select("n", "at").write.orc(lzo := str(tmp_path / "lzo"), compression="lzo")
+    expected = as_spark_reads(spark.read.orc(lzo))
+    with pytest.raises(DataError, match="another compression, such as zlib"):
+        as_recprep_reads(lzo, expected)
+    spark.read.orc(lzo).write.orc(str(tmp_path / "zlib"), compression="zlib")
+    check(tmp_path / "zlib", {"options": {}, "rows": expected})
