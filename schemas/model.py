@@ -114,11 +114,21 @@ class ResolvedPath(str):
     """A config value that is a path or URL."""
 
 
+def from_hadoop(path: str) -> str:
+    """A path or URL as Hadoop and Spark spell it, as recprep does.
+
+    >>> from_hadoop("file:/logs"), from_hadoop("s3a://bucket/logs"), from_hadoop("s3n://bucket/logs")
+    ('/logs', 's3://bucket/logs', 's3://bucket/logs')
+    """
+    path = re.sub(r"^file:(//|(?=/))", "", path)
+    return re.sub(r"^s3[an]://", "s3://", path)
+
+
 def resolve(path: str, folder: str) -> ResolvedPath:
     """An absolute path or URL for `path`, which starts at `folder` if it is relative."""
     if not path:
         raise ValueError("the path is empty")
-    path = os.path.expanduser(re.sub(r"^file:(//|(?=/))", "", path))  # Hadoop writes `file:/logs`.
+    path = os.path.expanduser(from_hadoop(path))
     if "://" in path:
         return ResolvedPath(path)
     if "://" in folder and not os.path.isabs(path):

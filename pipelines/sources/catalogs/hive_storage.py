@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from recprep.pipelines.sources.catalogs.locations import local
 from recprep.schemas.errors import DataError
 
 TEXT = "text"
@@ -70,8 +71,7 @@ def refuse_unreadable(url: str, table: Any) -> None:
     if spark_format(table) in ("csv", "json", TEXT):
         raise DataError(
             f"{url} is a table of Spark's {name} files, whose options recprep does not take from the metastore. "
-            f"Give its folder as `inputs`, which is {location(table)}, and state how the files are written. "
-            "Write s3a:// as s3://."
+            f"Give its folder as `inputs`, which is {local(location(table))}, and state how the files are written."
         )
     if name not in _SERDES.values():
         raise DataError(

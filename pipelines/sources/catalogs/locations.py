@@ -4,32 +4,24 @@ import os
 import re
 
 from recprep.schemas.errors import ConfigError, DataError
+from recprep.schemas.model import from_hadoop, resolve
 
 MOUNTS = "RECPREP_MOUNTS"
 _READ = ("s3", "gs", "azfs")
 
 
 def local(location: str) -> str:
-    """A location as Hadoop spells it, as `storage` does.
-
-    >>> local("file:/logs"), local("s3a://bucket/logs")
-    ('/logs', 's3://bucket/logs')
-    """
-    location = _without_file_scheme(location)
+    """The path or URL that `storage` reads for a location."""
+    location = from_hadoop(location)
     for prefix, folder in _mounts():
         if f"{location}/".startswith(f"{prefix}/"):
             return f"{folder}/{location[len(prefix) :].lstrip('/')}".rstrip("/")
-    location = re.sub(r"^s3[an]://", "s3://", location)
     if (system := re.match(r"(\w+):(//[^/]*|(?=/))", location)) and system[1] not in _READ:
         raise DataError(
             f"The table has its files at {location}, and recprep does not read {system[1]}. Mount that file system, "
             f"and say where with the environment variable {MOUNTS}='{system[0]}=/its/mount/point'"
         )
     return location
-
-
-def _without_file_scheme(location: str) -> str:
-    return re.sub(r"^file:/*", "/", location)
 
 
 def _mounts() -> list[tuple[str, str]]:
@@ -39,6 +31,5 @@ def _mounts() -> list[tuple[str, str]]:
         prefix, _, folder = entry.strip().partition("=")
         if not (prefix and folder):
             raise ConfigError(f"{MOUNTS}: write {entry!r} as LOCATION=FOLDER, such as hdfs://namenode:8020=/mnt/hdfs")
-        folder = folder if "://" in folder else os.path.abspath(folder)
-        mounts.append((_without_file_scheme(prefix).rstrip("/"), folder.rstrip("/")))
+        mounts.append((from_hadoop(prefix).rstrip("/"), resolve(folder, "").rstrip("/")))
     return sorted(mounts, reverse=True)

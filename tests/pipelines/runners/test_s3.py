@@ -7,6 +7,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from recprep.pipelines import storage
+from recprep.pipelines.dataset.folder import locate
+from recprep.pipelines.sources.catalogs.locations import local
+from recprep.schemas.inputs import Table
 from tests.pipelines.runners.emulator import serving
 
 DATA = bytes(range(256)) * 8000
@@ -50,3 +53,12 @@ def test_a_reader_goes_on_if_the_same_bytes_are_written_again_but_not_if_others_
             with pytest.raises(OSError, match="replaced while it was read") as error:
                 other.read()
             assert error.value.errno == errno.ESTALE
+
+
+@pytest.mark.parametrize("scheme", ["s3a", "s3n"])
+def test_hadoops_schemes_mean_s3_in_every_path(scheme, monkeypatch):
+    url = f"{scheme}://data/logs"
+    assert Table.parse({"inputs": f"{url}/*.csv", "input_fields": []}).inputs == ["s3://data/logs/*.csv"]
+    assert locate(url) == local(url) == "s3://data/logs"
+    monkeypatch.setenv("RECPREP_MOUNTS", f"{scheme}://data=/mnt/data,dbfs:={scheme}://root")
+    assert [local(url), local("dbfs:/logs")] == ["/mnt/data/logs", "s3://root/logs"]
