@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from recprep.pipelines.runners import exporter, failures, own_process
+from recprep.schemas import notices
 
 if TYPE_CHECKING:
     from recprep.pipelines.job.config_file import ConfigSource
@@ -72,7 +73,8 @@ def run(
             failure, the same call goes on from the work that was finished.
     """
     is_plainly_local = rows is None and not beam_options
-    with exporter.started() if is_plainly_local else contextlib.nullcontext() as graph_exporter:
+    say = partial(print, file=sys.stderr) if progress else lambda _: None
+    with notices.given_to(say), exporter.started() if is_plainly_local else contextlib.nullcontext() as graph_exporter:
         # Each import waits until it is needed: the exporter starts first, and a config's mistake is reported early.
         from recprep.pipelines.dataset.folder import locate
         from recprep.pipelines.job.spec import JobSpec
@@ -97,7 +99,7 @@ def run(
         from recprep.pipelines.runners.choose import choose_runner
 
         options = getattr(getattr(rows, "pipeline", None), "options", None) or beam_options
-        runner = choose_runner(options, workers, partial(print, file=sys.stderr) if progress else lambda _: None)
+        runner = choose_runner(options, workers, say)
         with ProgressDisplay() as display:
             listener = display.advance if progress else None
             return run_job(

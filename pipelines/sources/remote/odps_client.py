@@ -13,9 +13,11 @@ from recprep.pipelines.sources.base import InputFile
 from recprep.pipelines.sources.extras import client
 from recprep.pipelines.sources.remote.alibaba import failure, settings
 from recprep.pipelines.sources.remote.ranges import PATIENCE
+from recprep.schemas import notices
 from recprep.schemas.errors import ConfigError, DataError, RecprepError
 
 QUOTA_SESSIONS, QUOTA_SECONDS = 200, 300.0
+_NOTICED_SECONDS = 2.0
 
 _URL = re.compile(r"odps://(\w+)/tables/(\w+)((?:[/,]\w+=[^/,]+)*)")
 _opening = threading.Lock()
@@ -86,15 +88,26 @@ class DownloadSessions:
             return self._open[file.path]
 
 
+def _wait_for_quota(table: str) -> None:
+    if len(_opened[table]) < QUOTA_SESSIONS:
+        return
+    seconds = _opened[table].popleft() + QUOTA_SECONDS - time.monotonic()
+    if seconds >= _NOTICED_SECONDS:
+        notices.say(
+            f"{table}: waiting {seconds:.0f} s. Each partition needs a download session, and MaxCompute allows "
+            f"{QUOTA_SESSIONS} new ones in {QUOTA_SECONDS:.0f} s."
+        )
+    time.sleep(max(seconds, 0))
+
+
 def _open(file: InputFile) -> Download:
-    recent, values = _opened["/".join(file.path.split("/")[:5])], json.loads(file.values)
-    if len(recent) >= QUOTA_SESSIONS:
-        time.sleep(max(recent.popleft() + QUOTA_SECONDS - time.monotonic(), 0))
+    url, values = "/".join(file.path.split("/")[:5]), json.loads(file.values)
+    _wait_for_quota(url)
     with asking(file.path) as sdk:
         table, tunnel = open_table(sdk, file.table)
         # If other programs have used up the quota, the SDK waits and asks again.
         session = tunnel.create_download_session(table, partition_spec=spec_of(values), timeout=PATIENCE)
-        recent.append(time.monotonic())
+        _opened[url].append(time.monotonic())
         now = stored_parts(open_table(sdk, file.table)[0], spec_of(values))
         if not any((found, version) == (values, file.version) for found, _, version in now):
             raise DataError(f"{file.path} was written to while the job started. Run the job again")

@@ -125,6 +125,16 @@ def test_sessions_stay_within_the_quota(table, monkeypatch):
     assert all(later - first >= 0.5 for first, later in zip(table.opened, table.opened[3:], strict=False))
 
 
+@pytest.mark.parametrize("progress", [True, False])
+def test_a_job_says_that_it_waits_for_the_quota(table, tmp_path, monkeypatch, capsys, progress):
+    for name, value in {"QUOTA_SESSIONS": 1, "QUOTA_SECONDS": 2, "_NOTICED_SECONDS": 0}.items():
+        monkeypatch.setattr(odps_client, name, value)
+    odps_client._opened.clear()
+    job = {"inputs": TABLE, "input_fields": declare("y:INT64 city"), "tasks": {"y": {}}}
+    assert recprep.run(job, tmp_path, workers=1, progress=progress).rows.written == 60
+    assert (f"{TABLE}: waiting" in capsys.readouterr().err) == progress
+
+
 def test_the_rtp_form(table):
     result = read(
         None, "y:INT64 price:FLOAT tags:STRING:-1", inputs=TABLE, input_type="OdpsRTPInput", selected_cols="y,packed"
