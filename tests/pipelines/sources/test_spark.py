@@ -1,11 +1,13 @@
 """recprep gives what Spark reads back. `RECPREP_KEEP_FILES=1` renews the archive of `test_spark_files.py`."""
 
+import io
 import json
 import os
 import re
 import shutil
 import tarfile
 
+import fastavro
 import pytest
 
 from recprep.schemas.errors import DataError
@@ -13,7 +15,7 @@ from tests.pipelines.sources import awkward
 from tests.pipelines.sources.awkward import PARTITIONS, as_recprep_reads, as_spark_reads
 from tests.pipelines.sources.reading import read, write
 from tests.pipelines.sources.spark_session import ZONE, spark_session
-from tests.pipelines.sources.test_spark_files import ARCHIVE, check
+from tests.pipelines.sources.test_spark_files import ARCHIVE, ARCHIVED_FROM, check
 
 pytestmark = pytest.mark.servers
 
@@ -98,10 +100,28 @@ def test_files_and_lakes(spark, tmp_path):
     for name, case in cases.items():
         check(tmp_path / name, case)
     if os.environ.get("RECPREP_KEEP_FILES"):
-        write(tmp_path / "cases.json", json.dumps({"folder": str(tmp_path), "cases": cases}))
+        write(tmp_path / "cases.json", json.dumps(cases))
+        relocate(tmp_path)
         with tarfile.open(ARCHIVE, "w:xz") as archive:
             for name in (*cases, "orc_lzo", "cases.json"):
                 archive.add(tmp_path / name, name, filter=lambda each: None if each.name.endswith(".crc") else each)
+
+
+def relocate(folder):
+    """Iceberg's metadata and a stream's log hold whole paths, which would tell where the archive was made."""
+
+    def moved(value):
+        if isinstance(value, dict):
+            return {key: moved(member) for key, member in value.items()}
+        return value.replace(str(folder), ARCHIVED_FROM) if isinstance(value, str) else value
+
+    for path in (*folder.glob("*/metadata/*.json"), *folder.glob("*/_spark_metadata/[0-9]*")):
+        path.write_text(moved(path.read_text()))
+    for path in folder.glob("*/metadata/*.avro"):
+        reader = fastavro.reader(io.BytesIO(path.read_bytes()))
+        schema = json.loads(reader.metadata["avro.schema"])
+        with path.open("wb") as stream:
+            fastavro.writer(stream, schema, map(moved, reader), reader.codec, metadata=dict(reader.metadata))
 
 
 def stream(spark, folder):

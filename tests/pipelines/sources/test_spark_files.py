@@ -1,12 +1,15 @@
 """Files that Spark 3.5 wrote in Los Angeles, with the rows that it read back. `test_spark.py` makes the archive."""
 
 import contextlib
+import io
 import json
+import re
 import shutil
 import tarfile
 from pathlib import Path
 
 import deltalake
+import fastavro
 import pytest
 
 from recprep.schemas.errors import DataError
@@ -14,6 +17,8 @@ from tests.pipelines.sources.awkward import as_recprep_reads
 from tests.pipelines.sources.reading import read
 
 ARCHIVE = Path(__file__).with_name("spark_files.tar.xz")
+ARCHIVED_FROM = "/warehouse"
+"""Stands for the folder that Spark wrote to, in the files that hold whole paths."""
 
 
 def check(path, case):
@@ -30,17 +35,24 @@ def folder(tmp_path_factory):
 
 
 def test_each_gives_what_spark_read(folder, monkeypatch):
-    written = json.loads((folder / "cases.json").read_text())
-    monkeypatch.setenv("RECPREP_MOUNTS", f"{written['folder']}={folder}")  # Iceberg's paths are absolute.
-    for name, case in written["cases"].items():
+    monkeypatch.setenv("RECPREP_MOUNTS", f"{ARCHIVED_FROM}={folder}")
+    for name, case in json.loads((folder / "cases.json").read_text()).items():
         check(folder / name, case)
+
+
+def test_no_file_tells_where_it_was_written(folder):
+    for path in filter(Path.is_file, folder.rglob("*")):
+        content = path.read_bytes()
+        if path.suffix == ".avro" and path.parent.name == "metadata":
+            content = repr(list(fastavro.reader(io.BytesIO(content)))).encode()
+        assert set(re.findall(rb"file:/*(/\w+)", content)) <= {ARCHIVED_FROM.encode()}, path
 
 
 def test_a_delta_partition_by_the_wall_clock_is_found_in_a_checkpoint(folder, tmp_path):
     table = shutil.copytree(folder / "delta_by_wall_clock", tmp_path / "t")
     deltalake.DeltaTable(table).create_checkpoint()
     next(table.glob("_delta_log/0*.json")).unlink()
-    check(table, json.loads((folder / "cases.json").read_text())["cases"]["delta_by_wall_clock"])
+    check(table, json.loads((folder / "cases.json").read_text())["delta_by_wall_clock"])
 
 
 def test_only_the_timestamps_of_orc_with_lzo_are_refused(folder):
