@@ -29,6 +29,7 @@ from recprep.pipelines.sources.text.splitting import (
 )
 from recprep.schemas.errors import BadRow, ConfigError, DataError
 from recprep.schemas.features import Field
+from recprep.schemas.formats import WHITESPACE
 from recprep.schemas.inputs import Table
 from recprep.transforms.core.coded import decoded
 
@@ -94,9 +95,13 @@ class CsvSource(DelimitedSource):
         return cls(config, fields)
 
     def _fit(self, top: list[bytes], separator: str) -> int:
-        if self.dialect.header:
-            return max(len(self.fields.keys() & self._names(row, separator)) for row in top)
-        return len(self._names(top[0], separator)) == len(self.declared)
+        if not self.dialect.header:
+            return len(self._names(top[0], separator)) == len(self.declared)
+        rows = [self._names(row, separator) for row in top]
+        # One name between spaces shows no header: the cell `item 7` is a row, and not the columns `item` and `7`.
+        if separator == WHITESPACE and max(len(self._known.intersection(names)) for names in rows) == 1:
+            return -1
+        return max(len(self.fields.keys() & names) for names in rows)
 
     @property
     def separator(self) -> str:
@@ -125,7 +130,11 @@ class CsvSource(DelimitedSource):
         top = top_rows(file, self.dialect._replace(header=False, title_rows=None), MAX_TITLE_ROWS + 1)
         rows = [self._names(row, self.separator) for row in top]
         scores = [(len(self.fields.keys() & names), sum(map(bool, names))) for names in rows]
-        return scores.index(max(scores)) if max(scores)[0] else 0
+        titles = scores.index(max(scores)) if max(scores)[0] else 0
+        if titles == len(top) - 1 and any(rows[titles]):
+            # Only rows have their header checked, and none follows. A line that is no header would be lost.
+            self.layout(file, top[titles])
+        return titles
 
     def names(self, file: InputFile) -> list[str]:
         first = first_row(file, self.dialect) if self.dialect.header else None

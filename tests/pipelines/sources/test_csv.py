@@ -235,3 +235,20 @@ def test_the_criteo_sample():
         for row in list(csv.reader(path.read_text().splitlines()))[1:]
     ]
     assert read(path, "label:INT64 I[1-13]:FLOAT C[1-26]").rows == expected
+
+
+@pytest.mark.parametrize("text", ["items\n", "item 7", "item 7\nitem 8\n", "7,8\n"])
+def test_a_row_is_not_taken_for_the_header(tmp_path, text):
+    path = write(tmp_path / "a.csv", text)
+    with pytest.raises(DataError, match="no column 'item'.*with_header"):
+        read(path, "item")
+    assert len(read(path, "item", with_header=False, separator="\t").rows) == len(text.splitlines())
+
+
+def test_a_lone_line_among_other_files_must_be_a_header(tmp_path):
+    for name, text in {"1": "y,s\n1,a\n", "2": "s,y,more\n", "3": "Title\ny,s\n", "4": '""\n'}.items():
+        write(tmp_path / name, text)
+    assert read(tmp_path, "y:INT64 s").rows == [[1, b"a"]]
+    write(tmp_path / "5", "0,s\n")
+    with pytest.raises(DataError, match="5: there is no column 'y'"):
+        read(tmp_path, "y:INT64 s")
