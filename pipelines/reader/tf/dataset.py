@@ -6,6 +6,7 @@ from recprep.pipelines.reader.days import Folders
 from recprep.pipelines.reader.mixture import Sources, is_mixture
 from recprep.pipelines.reader.plan import ReadPlan
 from recprep.pipelines.reader.tf.batches import batches
+from recprep.pipelines.reader.tf.forks import GuardedDataset, require_unforked
 from recprep.pipelines.reader.tf.tables import Dataset
 from recprep.schemas.errors import ConfigError
 
@@ -50,7 +51,7 @@ def load(
     """
     order = {"batch_size": batch_size, "epochs": epochs, "seed": seed, "shuffle": shuffle, "last_batch": last_batch}
     place = {"rank": rank, "world_size": world_size, "input_context": input_context, "start": start}
-    return batches(ReadPlan.open(folder, split, subset, order | place | more))
+    return _dataset(ReadPlan.open(folder, split, subset, order | place | more))
 
 
 def mix(
@@ -68,6 +69,11 @@ def mix(
     """
     if not is_mixture(sources):
         raise ConfigError("sources: give a dict from folder to weight, or a list of dicts. `load` takes plain folders.")
-    return batches(
+    return _dataset(
         ReadPlan.open(sources, split, more.pop("subset", None), {"batch_size": batch_size, "epochs": epochs} | more)
     )
+
+
+def _dataset(plan: ReadPlan) -> Dataset:
+    require_unforked()
+    return GuardedDataset(batches(plan))

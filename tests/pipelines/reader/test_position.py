@@ -68,6 +68,28 @@ def test_a_loop_does_not_go_on_in_a_forked_process_but_its_position_does(tmp_pat
     assert done.stdout.split() == ["True", "15", "15"], done.stderr
 
 
+FORKING_TENSORFLOW = """
+import os, signal, sys, recprep
+dataset = recprep.load(sys.argv[1], batch_size=10, epochs=4)
+next(loop := iter(dataset))
+if child := os.fork():
+    print(os.waitpid(child, 0)[1], len(list(loop)))
+else:
+    signal.alarm(20)
+    for attempt in loop.get_next, loop.__next__, dataset.as_numpy_iterator, lambda: recprep.load(sys.argv[1]):
+        try:
+            attempt()
+        except recprep.ConfigError as error:
+            print("forked" in str(error), flush=True)
+"""
+
+
+def test_load_raises_in_a_forked_process_where_tensorflow_would_hang(tmp_path, epochs):
+    command = [sys.executable, "-c", FORKING_TENSORFLOW, tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.stdout.split() == ["True"] * 4 + ["0", "15"], done.stderr
+
+
 def test_start_applies_to_the_first_pass_whatever_its_number(tmp_path, epochs):
     (dataset := arrays(tmp_path, batch_size=10, start=1)).set_epoch(2)
     assert ids(dataset) + ids(dataset) == epochs[2][1:] + epochs[3]
