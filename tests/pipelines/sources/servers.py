@@ -79,12 +79,13 @@ def kafka_broker(folder):
     store, certificate = self_signed(folder)
     login = 'org.apache.kafka.common.security.plain.PlainLoginModule required user_me="right";'
     listeners = {"PLAINTEXT": port, "CONTROLLER": controller, "SASL_PLAINTEXT": login_port, "SSL": tls_port}
+    protocols = {name: name for name in listeners} | {"CONTROLLER": "PLAINTEXT"}
     settings = {
         "process.roles": "broker,controller",
         "node.id": 1,
         "controller.quorum.voters": f"1@127.0.0.1:{controller}",
         "listeners": ",".join(f"{name}://127.0.0.1:{number}" for name, number in listeners.items()),
-        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT,SSL:SSL",
+        "listener.security.protocol.map": ",".join(f"{name}:{protocol}" for name, protocol in protocols.items()),
         "ssl.keystore.location": store,
         "ssl.keystore.password": "secret",
         "sasl.enabled.mechanisms": "PLAIN",
