@@ -9,21 +9,17 @@ from typing import Any
 import pyarrow as pa
 
 from recprep.pipelines.sources import open_source
-from recprep.pipelines.sources.arrow_ipc import open_ipc
 from recprep.pipelines.sources.base import CHUNK_ROWS, InputFile
 from recprep.pipelines.sources.columns.conform import Entries
 from recprep.pipelines.sources.columns.nested import leaves
 from recprep.pipelines.sources.columns.values import is_text
 from recprep.pipelines.sources.compat.rtp_v2 import BETWEEN_PAIRS, IN_PAIR
-from recprep.pipelines.sources.files.faults import DAMAGE, require_damage
 from recprep.pipelines.sources.files.partitions import partitions
 from recprep.pipelines.sources.jsonl import refuse_other_syntax
-from recprep.pipelines.sources.parquet import open_parquet
 from recprep.pipelines.sources.records import read_records
 from recprep.pipelines.sources.sample import places
 from recprep.pipelines.sources.survey import ExampleSurvey
-from recprep.pipelines.sources.tables import open_file
-from recprep.pipelines.sources.text.rows import Dialect, Rows, top_rows
+from recprep.pipelines.sources.text.rows import Dialect, Rows, json_document, top_rows
 from recprep.pipelines.sources.text.sniffing import sniff
 from recprep.pipelines.sources.text.source import TextSource
 from recprep.schemas.errors import BadRow, DataError
@@ -154,10 +150,8 @@ def _json_lines(config: Table, files: Sequence[InputFile]) -> Found:
                 refuse_other_syntax(line, files[0].path)
     names = dict.fromkeys(name for name, _ in found)
     if lines == 1 and len(files) == 1 and not (found and all("." not in name for name in names)):
-        raise DataError(
-            f"{files[0].path}: this is one JSON document, and recprep reads an object a line. Convert it with "
-            "`jq -c '.[]'` if it is an array, or from pandas with `to_json(orient='records', lines=True)`."
-        )
+        from_pandas = "From pandas, save it with `to_json(orient='records', lines=True)`."
+        raise DataError(f"{json_document(files[0].path)}. {from_pandas}")
     return {}, [Column(name, options=_listed((name, True) in found)) for name in names]
 
 
@@ -175,15 +169,10 @@ def _table(config: Table, files: Sequence[InputFile]) -> Found:
 
 
 def _schema(config: Table, file: InputFile) -> pa.Schema:
-    if config.input_type not in ("parquet", "arrow"):
-        source: Any = open_source(config, {}, [file])
-        return source.schema(file)
-    with open_file(file) as stream:
-        try:
-            return open_parquet(stream).schema_arrow if config.input_type == "parquet" else open_ipc(stream).schema
-        except DAMAGE as error:
-            require_damage(error)
-            raise DataError(f"{file.path}: it is damaged, cut short or not {config.input_type} ({error})") from None
+    source: Any = open_source(config, {}, [file])
+    if not (schema := source.schema(file)):
+        raise DataError(f"{file.path}: it has no columns, so it is damaged, cut short or not {config.input_type}")
+    return schema
 
 
 def _input_type(kind: pa.DataType) -> str:
