@@ -47,9 +47,7 @@ def repeat_as_ids(numbers: np.ndarray) -> bool:
     (False, True)
     """
     values, counts = np.unique(numbers.astype(np.float64), return_counts=True)
-    if np.median(np.abs(numbers.astype(np.float64))) > _EXACT_IN_FLOAT32:
-        return True
-    if numbers.dtype.kind == "i" and np.abs(values).max() > 2**53:  # Only a hash is that long.
+    if np.median(np.abs(values)) > _EXACT_IN_FLOAT32:
         return True
     if len(values) == len(numbers):
         return len(values) >= _FEW and values[-1] - values[0] < 2 * len(values)  # A counter.

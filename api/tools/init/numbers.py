@@ -8,7 +8,7 @@ import pyarrow as pa
 from recprep.schemas.features import Field
 from recprep.tools.init.answers import question
 from recprep.tools.init.column import Column
-from recprep.tools.init.ids import named_as, repeat_as_ids
+from recprep.tools.init.ids import named_as
 from recprep.tools.init.odd_cells import PLACEHOLDER, make_missing
 from recprep.tools.init.personal import is_personal
 
@@ -68,20 +68,16 @@ def _holds_numbers(column: Column) -> bool:
     if column.role in ("number", "time"):
         return True
     texts = column.texts
-    is_hash = texts.match(r"([0-9a-f]{8})+").all() and not texts.match(r"\d+").all()
     would_lose_digits = texts.match(r"0\d+|[2-9]\d{19}|\d{21,}|\+\d{8,}").any()
-    if (is_hash or would_lose_digits) and named_as(column) != "number":
+    if would_lose_digits and named_as(column) != "number":
         return False
     return texts.share(r".*\d.*") > 0 and texts.share(f"{_SIGN}({NUMBER}){_SIGN}|{PLACEHOLDER}") > 0.9
 
 
 def _read_numbers(column: Column, integer: Field) -> None:
     floats, refused = column.read(replace(integer, dtype="float32", only_finite=True, compared=UNROUNDED))
-    numbers, meant_as = floats.drop_null().to_numpy(), column.role or named_as(column)
-    is_whole = not (numbers % 1).any()
+    meant_as, is_whole = column.role or named_as(column), not (floats.drop_null().to_numpy() % 1).any()
     has_words = column.texts.share(f"{NUMBER}|{PLACEHOLDER}") < 1
-    if has_words and not meant_as and len(numbers) and is_whole and repeat_as_ids(numbers):
-        meant_as = "id"
     if meant_as == "id" and (has_words or not is_whole) and not column.is_label:
         return  # As text, every id stays itself.
     if refused:
@@ -89,13 +85,5 @@ def _read_numbers(column: Column, integer: Field) -> None:
     whole, not_int64 = column.read(integer)
     if is_whole and not not_int64:
         column.input_type, column.values = "INT64", whole
-        return
-    # A program prints numbers either with a fixed count of decimals or without zeros at the end.
-    padded, short = (column.texts.some(column.texts.match(form), 1) for form in (r"\d+\.[1-9]0", r"\d+\.\d"))
-    if not meant_as and len(column.texts.distinct) <= 100 and padded and short:
-        raise column.question(
-            f"holds both {padded[0]} and {short[0]}. Is {padded[0]} the same as {padded[0][:-1]}?",
-            number="yes",
-            id="no, as with versions",
-        )
-    column.input_type, column.values = "FLOAT", floats
+    else:
+        column.input_type, column.values = "FLOAT", floats

@@ -1,13 +1,13 @@
 """What to do with a column that is no label: a chain of operations, or a reason to drop it."""
 
 import numpy as np
-import pyarrow.compute as pc
 
 from recprep.tools.init.column import Column
 from recprep.tools.init.ids import named_as, repeat_as_ids
 from recprep.tools.init.personal import ask_if_personal, is_personal
 
 _ENOUGH_ROWS = 20
+_MANY_TOKENS = 20_000
 _HASH = {"hash": {"buckets": 1_000_000}}
 
 
@@ -75,24 +75,9 @@ def _encode_tokens(column: Column) -> None:
     else:
         if personal:
             column.warnings.append(f"{column.name} looks personal, and its vocabulary lists it. `personal` hashes it.")
-        if column.input_type == "STRING" and not column.role:
-            _ask_about_twins(column)
+        if not column.role:
             ask_if_personal(column)
-        # Rare values share one id where that costs few rows, or where there are too many to keep.
-        prune = len(counts) > 20_000 or (len(counts) > 1000 and counts[counts < 5].sum() < len(values) / 20)
-        column.chain = [{"vocabulary": {"min_count": 5}} if prune else "vocabulary"]
-
-
-def _ask_about_twins(column: Column) -> None:
-    floats = column.texts.distinct.filter(column.texts.match(r"\d+\.0"))
-    whole = pc.replace_substring(floats, ".0", "")
-    for twin in whole.filter(pc.is_in(whole, column.texts.distinct))[:1].cast("string").to_pylist():
-        raise column.question(
-            f"holds both {twin}.0 and {twin}, which would be two ids. If they are one, as when pandas saves ids as "
-            "floats, save the column again as text. Or else what is it?",
-            id="they are different ids",
-            drop="it is not needed",
-        )
+        column.chain = [{"vocabulary": {"min_count": 5}} if len(counts) > _MANY_TOKENS else "vocabulary"]
 
 
 def _scale(column: Column) -> None:

@@ -111,14 +111,12 @@ def settle_number_time(column: Column) -> None:
         _declare(column, unit="ms")
         column.warnings.append(f"{column.name} is taken for milliseconds since some start. If not, correct its unit.")
     elif may_be and _are_spreadsheet_days(column.numbers):
-        if not is_named:
-            raise column.question(
-                f"holds numbers such as {column.numbers[0]}. Are they dates, as a spreadsheet counts its days?",
-                drop="yes; to use them, save them as dates",
-                number="no, a quantity",
-                id="no, ids",
-            )
-        column.dropped = "a date, as a spreadsheet's number of days"
+        raise column.question(
+            f"holds numbers such as {column.numbers[0]}. Are they dates, as a spreadsheet counts its days?",
+            drop="yes; to use them, save them as dates",
+            number="no, a quantity",
+            id="no, ids",
+        )
 
 
 def _are_spreadsheet_days(numbers: np.ndarray) -> bool:

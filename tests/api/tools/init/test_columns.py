@@ -37,6 +37,7 @@ def test_ids_are_told_from_quantities_without_their_names(table, seed):
         "d": draw.choice(draw.integers(10_000, 99_999, 60), ROWS),
         "e": popular(draw, draw.integers(1, 10**12, 900)),
         "f": draw.choice([3, 14, 27], ROWS),
+        "o": np.where(np.arange(ROWS) % 9, 0, np.arange(ROWS) % 999 * 10**15),
     }
     quantities = {
         "g": draw.poisson(3, ROWS),
@@ -59,10 +60,10 @@ def test_a_name_or_a_flag_decides_where_values_cannot(table):
     assert chains(plan) == {"kind": ["vocabulary"], "a": ["z_score"], "age": ["vocabulary"], "price": ["z_score"]}
 
 
-def test_rare_values_share_an_id_only_where_few_rows_have_one(table):
-    rows = np.arange(12_000)
-    features = table(item=rows // 3, user=rows // 10).config.preprocess.features
-    assert [parse_link("", features[name].operations[0]).options.min_count for name in ("item", "user")] == [1, 5]
+def test_rare_values_share_an_id_only_in_a_large_vocabulary(table):
+    rows = np.arange(42_000)
+    features = table(item=rows // 2, user=rows // 10).config.preprocess.features
+    assert [parse_link("", features[name].operations[0]).options.min_count for name in ("item", "user")] == [5, 1]
 
 
 def shop():
@@ -183,8 +184,8 @@ def test_times_are_read_and_are_no_features(table, text, flags):
 
 
 def test_dates_that_cannot_be_read_are_no_tokens(table):
-    plan = table(date=[45282, 45314, 45315, 45316], on=["24/12/2023", "12/25/2023", "26/12/2023", "12/27/2023"])
-    assert plan.config.preprocess.drop_features == ["date", "on"]
+    plan = table(on=["24/12/2023", "12/25/2023", "26/12/2023", "12/27/2023"])
+    assert plan.config.preprocess.drop_features == ["on"]
 
 
 def test_dates_that_fit_two_orders_are_a_question(table):
@@ -281,10 +282,10 @@ def test_what_first_appears_in_the_last_row_is_seen(tmp_path, printed, monkeypat
     monkeypatch.setattr("recprep.tools.init.sample._ROWS", 2000)
     monkeypatch.setattr("recprep.tools.init.discovery._LINES", 2000)
     rows = [{"y": n % 2, "price": n % 89 + 0.5, "shop": n % 7} for n in range(30_000)]
-    rows.append({"y": 1, "price": "free", "shop": "web", "coupon": "x"})
+    rows.append({"y": 1, "price": "unknown", "shop": "web", "coupon": "x"})
     _, plan = printed(write(tmp_path / "a.jsonl", "\n".join(map(json.dumps, rows))))
     assert [types(plan)[name][0] for name in ("price", "shop", "coupon")] == ["float32", "bytes", "bytes"]
-    assert good_and_bad_rows(plan) == [30_001, 0] and "missing: 'free'" in printed.warnings
+    assert good_and_bad_rows(plan) == [30_001, 0] and "missing: 'unknown'" in printed.warnings
 
 
 def test_files_that_differ_a_little_are_one_table(tmp_path, printed):
