@@ -6,7 +6,7 @@ import numpy as np
 
 from recprep.tools.init.column import Column
 
-KEY = r"[uigp]?ids?|.{3,}(?<!pa)(?<!val)(?<!liqu)ids?|[gu]uid|.*code|key|idx|index|zip|no|nr|ver|version"
+KEY = r"[uigp]?ids?|.{3,}(?<!pa)(?<!val)(?<!liqu)ids?|[gu]uid|.*code|.*number|key|idx|index|zip|no|nr|ver|version"
 USERS = r"user|customer|client|visitor|member|reviewer|buyer"
 PEOPLE = rf"{USERS}|person|owner|employee|patient|guest|passenger|driver|student|sender|recipient|profile"
 ITEMS = r"item|prod|product|article|movie|song|video|book|ad|sku|ean|isbn|asin"

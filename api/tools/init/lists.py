@@ -16,6 +16,8 @@ _PRINTED = r"""\[[^{]*\]|\{([^:]*|'[^']*'(, '[^']*')*)\}|\(([-\d'"(]|np\.).*,.*\
 _ONLY_IN_LISTS = ("\x02", "\x03", "|")
 _SEPARATORS = (*_ONLY_IN_LISTS, ";", ", ", ",", " ")
 _FRACTION = r"[-+]?\d*\.\d*(e[-+]?\d+)?"
+_CODE = r"\+?[\w.:-]*\d[\w.:+-]*"
+"""A number, or an id such as N123."""
 _ONE_VALUE = rf"{NUMBER}|\d\d?(,\d\d)+,\d\d\d|{DATE}|{DIGIT_GROUPS}"
 
 
@@ -58,12 +60,13 @@ def _list_options(column: Column) -> dict[str, str] | None:
     texts = column.texts
     if texts.share(_PRINTED) == 1 and texts.match(r"\[([-\d'\"].*|)\]|\{(\d+|'.*)\}|.*,.*|" + SCALA_LIST).any():
         return {}
-    present = [each for each in _SEPARATORS if pc.match_substring(texts.distinct, each).true_count]
+    cells_with = {each: pc.match_substring(texts.distinct, each).true_count for each in _SEPARATORS}
+    present = [each for each in _SEPARATORS if cells_with[each]]
     for separator in present:
         if _separates(column, separator):
             return {"separator": separator}
     if column.role == "list":
-        return {"separator": present[0]} if present else {}
+        return {"separator": max(present, key=cells_with.__getitem__)} if present else {}
     return None
 
 
@@ -77,16 +80,23 @@ def _separates(column: Column, separator: str) -> bool:
     elsewhere = pa.concat_arrays([pc.list_slice(lists, 1).flatten(), lists.filter(~several).flatten()])
     is_mixed = pc.is_in(firsts, elsewhere).true_count > len(firsts) / 2
     share = texts.counts[several].sum() / texts.counts.sum()
+    is_common = share > 0.1  # A few cells with a separator may be mistyped.
     if separator in _ONLY_IN_LISTS:
-        return is_mixed or share > 0.1
+        return is_mixed or is_common
     if texts.match(_ONE_VALUE)[several].mean() > 0.9 and texts.match(rf"{_ONE_VALUE}|[^,]*,?[^,]*").all():
         return False
     entries, lengths = Texts(lists.flatten()), pc.list_value_length(lists).to_numpy()
-    if entries.share(r"\+?[\w.:-]*\d[\w.:+-]*") > 0.99:  # They are numbers, or codes such as N123.
-        return is_mixed or separator != " " or lengths.max() > 2 or entries.share(_FRACTION) > 0.5
-    if not is_mixed or share < 0.1 or (separator == " " and texts.share(r".*[,.!?].*") > 0.1):
+    if entries.share(_CODE) > 0.99:
+        # One space between two codes may belong to a postcode.
+        may_be_list = is_mixed or separator != " " or lengths.max() > 2 or entries.share(_FRACTION) > 0.5
+        is_sure = is_common
+    else:
+        is_prose = separator == " " and texts.share(r".*[,.!?].*") > 0.1
+        may_be_list = is_mixed and is_common and not is_prose
+        is_sure = separator != " " and share > 0.5
+    if not may_be_list:
         return False
-    if column.role == "list" or (separator != " " and share > 0.5):
+    if is_sure or column.role == "list":
         return True
     if column.role or column.is_label:
         return False

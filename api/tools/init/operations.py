@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from recprep.schemas.features import VARIABLE
 from recprep.tools.init.column import Column
 from recprep.tools.init.ids import named_as, repeat_as_ids
 from recprep.tools.init.personal import ask_if_personal, is_personal
 
 _ENOUGH_ROWS = 20
 _MANY_TOKENS = 20_000
+_EIGHT_WORDS = r"(\S+\s+){7}\S.*"
 _HASH = {"hash": {"buckets": 1_000_000}}
 
 
@@ -22,10 +24,18 @@ def choose_operations(column: Column) -> None:
         raise column.question(
             "is stored as bytes, which cannot be read as numbers.", id="categories", drop="not needed"
         )
+    elif column.input_type == "STRING" and not column.role and _is_free_text(column):
+        column.dropped = "free text, which a vocabulary would list whole"
     elif column.input_type == "STRING":
         _encode_tokens(column)
     elif column.input_type != "BOOL":
         (_encode_numbers if _holds_ids(column) else _scale)(column)
+
+
+def _is_free_text(column: Column) -> bool:
+    """It goes by the distinct texts, since reviews repeat a few short ones such as `Great`."""
+    is_long = column.texts.match(_EIGHT_WORDS)
+    return len(is_long) >= _ENOUGH_ROWS and is_long.mean() > 0.5
 
 
 def _holds_ids(column: Column) -> bool:
@@ -42,9 +52,11 @@ def _holds_ids(column: Column) -> bool:
         return named == "id"
     if np.isin(numbers, (0, 1)).all():
         return False
-    if column.is_list:
+    if column.is_list and (is_float or column.options["input_dim"] == VARIABLE):
         return not is_float
     are_ids = repeat_as_ids(numbers)
+    if column.is_list and not are_ids:
+        raise column.question("holds equally many whole numbers in each row. What are they?", id="ids", number="counts")
     column.comment = "ids, by how the values repeat" if are_ids else ""
     return are_ids
 

@@ -45,6 +45,8 @@ def test_a_role_wins(table, texts, role, chain, first):
         ({"nickname": list("abcde")}, "people's names"),
         ({"contact": DIGITS}, "phone or account numbers"),
         ({"a": TAGS}, "Is each a list"),
+        ({"ISBN": ["019515344X", "0002005018"] * 20 + ["0 907 062 008"]}, "Is each a list"),
+        ({"helpful": ["[0, 0]", "[0, 1]", "[0, 0]", "[1, 2]"] * 25}, "equally many whole numbers"),
         ({"price": ["1.5"] * 30 + [">100"]}, "1 of 31 values that are no number"),
         ({"price": ["$3.50", "$4"]}, "2 of 2 values that are no number"),
         ({"price": ["1.5"] * 30 + ["free"]}, "no number like 1234.5: 'free'"),

@@ -402,3 +402,16 @@ def test_a_late_escaped_quote_and_the_warnings(tmp_path, printed):
 def test_minus_one_beside_zero_and_one(table):
     assert read(table("--empty-label", "skip", y=[-1, 0, 1]), "y") == [None, 0, 1]
     assert read(table("--as", "y=number", y=[-1, 0, 1]), "y") == [-1, 0, 1]
+
+
+def test_free_text_reaches_no_vocabulary_unless_it_is_asked_for(table):
+    reviews = ["Great", "Oh, no"] * 30 + [f"It lasted {n} days and then it broke." for n in range(40)]
+    assert table(a=reviews).config.preprocess.drop_features == ["a"]
+    assert chains(table("--as", "a=id", a=reviews))["a"] == ["vocabulary"]
+    assert read(table("--as", "a=list", a=reviews), "a")[-1][:2] == [b"It", b"lasted"]
+
+
+def test_a_name_that_ends_in_number_means_ids(table):
+    numbers = np.random.default_rng(0).poisson(40, 600)
+    plan = table(ordernumber=numbers, order_number=numbers, number_of_views=numbers)
+    assert [name for name, chain in chains(plan).items() if chain == ["z_score"]] == ["number_of_views"]
