@@ -1,13 +1,15 @@
 """What to do with a column that is no label: a chain of operations, or a reason to drop it."""
 
 import numpy as np
-import pyarrow.compute as pc
 
+from recprep.schemas.features import VARIABLE
 from recprep.tools.init.column import Column
 from recprep.tools.init.ids import named_as, repeat_as_ids
 from recprep.tools.init.personal import ask_if_personal, is_personal
 
 _ENOUGH_ROWS = 20
+_MANY_TOKENS = 20_000
+_EIGHT_WORDS = r"(\S+\s+){7}\S.*"
 _HASH = {"hash": {"buckets": 1_000_000}}
 
 
@@ -22,10 +24,18 @@ def choose_operations(column: Column) -> None:
         raise column.question(
             "is stored as bytes, which cannot be read as numbers.", id="categories", drop="not needed"
         )
+    elif column.input_type == "STRING" and not column.role and _is_free_text(column):
+        column.dropped = "free text, which a vocabulary would list whole"
     elif column.input_type == "STRING":
         _encode_tokens(column)
     elif column.input_type != "BOOL":
         (_encode_numbers if _holds_ids(column) else _scale)(column)
+
+
+def _is_free_text(column: Column) -> bool:
+    """It goes by the distinct texts, since reviews repeat a few short ones such as `Great`."""
+    is_long = column.texts.match(_EIGHT_WORDS)
+    return len(is_long) >= _ENOUGH_ROWS and is_long.mean() > 0.5
 
 
 def _holds_ids(column: Column) -> bool:
@@ -42,9 +52,11 @@ def _holds_ids(column: Column) -> bool:
         return named == "id"
     if np.isin(numbers, (0, 1)).all():
         return False
-    if column.is_list:
+    if column.is_list and (is_float or column.options["input_dim"] == VARIABLE):
         return not is_float
     are_ids = repeat_as_ids(numbers)
+    if column.is_list and not are_ids:
+        raise column.question("holds equally many whole numbers in each row. What are they?", id="ids", number="counts")
     column.comment = "ids, by how the values repeat" if are_ids else ""
     return are_ids
 
@@ -75,24 +87,9 @@ def _encode_tokens(column: Column) -> None:
     else:
         if personal:
             column.warnings.append(f"{column.name} looks personal, and its vocabulary lists it. `personal` hashes it.")
-        if column.input_type == "STRING" and not column.role:
-            _ask_about_twins(column)
+        if not column.role:
             ask_if_personal(column)
-        # Rare values share one id where that costs few rows, or where there are too many to keep.
-        prune = len(counts) > 20_000 or (len(counts) > 1000 and counts[counts < 5].sum() < len(values) / 20)
-        column.chain = [{"vocabulary": {"min_count": 5}} if prune else "vocabulary"]
-
-
-def _ask_about_twins(column: Column) -> None:
-    floats = column.texts.distinct.filter(column.texts.match(r"\d+\.0"))
-    whole = pc.replace_substring(floats, ".0", "")
-    for twin in whole.filter(pc.is_in(whole, column.texts.distinct))[:1].cast("string").to_pylist():
-        raise column.question(
-            f"holds both {twin}.0 and {twin}, which would be two ids. If they are one, as when pandas saves ids as "
-            "floats, save the column again as text. Or else what is it?",
-            id="they are different ids",
-            drop="it is not needed",
-        )
+        column.chain = [{"vocabulary": {"min_count": 5}} if len(counts) > _MANY_TOKENS else "vocabulary"]
 
 
 def _scale(column: Column) -> None:

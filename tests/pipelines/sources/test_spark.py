@@ -1,11 +1,13 @@
 """recprep gives what Spark reads back. `RECPREP_KEEP_FILES=1` renews the archive of `test_spark_files.py`."""
 
+import io
 import json
 import os
 import re
 import shutil
 import tarfile
 
+import fastavro
 import pytest
 
 from recprep.schemas.errors import DataError
@@ -13,7 +15,7 @@ from tests.pipelines.sources import awkward
 from tests.pipelines.sources.awkward import PARTITIONS, as_recprep_reads, as_spark_reads
 from tests.pipelines.sources.reading import read, write
 from tests.pipelines.sources.spark_session import ZONE, spark_session
-from tests.pipelines.sources.test_spark_files import ARCHIVE, check
+from tests.pipelines.sources.test_spark_files import ARCHIVE, ARCHIVED_FROM, check
 
 pytestmark = pytest.mark.servers
 
@@ -98,10 +100,28 @@ def test_files_and_lakes(spark, tmp_path):
     for name, case in cases.items():
         check(tmp_path / name, case)
     if os.environ.get("RECPREP_KEEP_FILES"):
-        write(tmp_path / "cases.json", json.dumps({"folder": str(tmp_path), "cases": cases}))
+        write(tmp_path / "cases.json", json.dumps(cases))
+        relocate(tmp_path)
         with tarfile.open(ARCHIVE, "w:xz") as archive:
             for name in (*cases, "orc_lzo", "cases.json"):
                 archive.add(tmp_path / name, name, filter=lambda each: None if each.name.endswith(".crc") else each)
+
+
+def relocate(folder):
+    """Iceberg's metadata and a stream's log hold whole paths, which would tell where the archive was made."""
+
+    def moved(value):
+        if isinstance(value, dict):
+            return {key: moved(member) for key, member in value.items()}
+        return value.replace(str(folder), ARCHIVED_FROM) if isinstance(value, str) else value
+
+    for path in (*folder.glob("*/metadata/*.json"), *folder.glob("*/_spark_metadata/[0-9]*")):
+        path.write_text(moved(path.read_text()))
+    for path in folder.glob("*/metadata/*.avro"):
+        reader = fastavro.reader(io.BytesIO(path.read_bytes()))
+        schema = json.loads(reader.metadata["avro.schema"])
+        with path.open("wb") as stream:
+            fastavro.writer(stream, schema, map(moved, reader), reader.codec, metadata=dict(reader.metadata))
 
 
 def stream(spark, folder):
@@ -184,3 +204,30 @@ def test_the_advice_for_deletion_vectors_works(spark, url, tmp_path):
     assert numbers(url("vectors"), partitions={"p": 1}) == [1, 3, 5, 7]
     spark.sql(refusal(tmp_path, "deletion vectors").partition("with: ")[2])
     assert numbers(tmp_path) == [0, 1, *range(3, 8)]
+
+
+def test_the_advice_for_column_mapping_works(spark, url, tmp_path):
+    """A Delta table without the mapping could not hold a name with a space."""
+    how = "tblproperties ('delta.columnMapping.mode' = 'name')"
+    spark.sql(f"create table mapped using delta {how} as select n, n `a b` from awkward")
+    advice = refusal(url("mapped"), "column mapping").partition("In Spark: ")[2]
+    spark.sql(advice.replace("FOLDER", str(tmp_path / "copy")))
+    assert numbers(tmp_path / "copy") == list(range(8))
+
+
+def test_the_advice_for_rival_iceberg_metadata_works(spark, url, tmp_path):
+    spark.sql(f"create table ice.spark.raced location '{tmp_path}' as select n from awkward")
+    (committed,) = tmp_path.glob("metadata/*.metadata.json")
+    shutil.copy(committed, committed.with_name("00000-lost.metadata.json"))
+    query = re.search("`(SELECT .*)`", refusal(tmp_path, "hive://HOST:PORT/DATABASE/TABLE"))[1]
+    metadata = spark.sql(query.replace("CATALOG.DATABASE.TABLE", "ice.spark.raced")).collect()[-1].file
+    assert numbers(url("raced")) == numbers(metadata) == list(range(8))
+
+
+def test_the_advice_for_orc_with_lzo_works(spark, tmp_path):
+    spark.table("awkward").select("n", "at").write.orc(lzo := str(tmp_path / "lzo"), compression="lzo")
+    expected = as_spark_reads(spark.read.orc(lzo))
+    with pytest.raises(DataError, match="another compression, such as zlib"):
+        as_recprep_reads(lzo, expected)
+    spark.read.orc(lzo).write.orc(str(tmp_path / "zlib"), compression="zlib")
+    check(tmp_path / "zlib", {"options": {}, "rows": expected})
