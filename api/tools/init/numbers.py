@@ -85,5 +85,13 @@ def _read_numbers(column: Column, integer: Field) -> None:
     whole, not_int64 = column.read(integer)
     if is_whole and not not_int64:
         column.input_type, column.values = "INT64", whole
-    else:
-        column.input_type, column.values = "FLOAT", floats
+        return
+    # A program prints numbers either with a fixed count of decimals or without zeros at the end.
+    padded, short = (column.texts.some(column.texts.match(form), 1) for form in (r"\d+\.[1-9]0", r"\d+\.\d"))
+    if not meant_as and len(column.texts.distinct) <= 100 and padded and short:
+        raise column.question(
+            f"holds both {padded[0]} and {short[0]}. Is {padded[0]} the same as {padded[0][:-1]}?",
+            number="yes",
+            id="no, as with versions",
+        )
+    column.input_type, column.values = "FLOAT", floats

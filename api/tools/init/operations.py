@@ -1,6 +1,7 @@
 """What to do with a column that is no label: a chain of operations, or a reason to drop it."""
 
 import numpy as np
+import pyarrow.compute as pc
 
 from recprep.schemas.features import VARIABLE
 from recprep.tools.init.column import Column
@@ -87,9 +88,22 @@ def _encode_tokens(column: Column) -> None:
     else:
         if personal:
             column.warnings.append(f"{column.name} looks personal, and its vocabulary lists it. `personal` hashes it.")
-        if not column.role:
+        if column.input_type == "STRING" and not column.role:
+            _ask_about_twins(column)
             ask_if_personal(column)
         column.chain = [{"vocabulary": {"min_count": 5}} if len(counts) > _MANY_TOKENS else "vocabulary"]
+
+
+def _ask_about_twins(column: Column) -> None:
+    floats = column.texts.distinct.filter(column.texts.match(r"\d+\.0"))
+    whole = pc.replace_substring(floats, ".0", "")
+    for twin in whole.filter(pc.is_in(whole, column.texts.distinct))[:1].cast("string").to_pylist():
+        raise column.question(
+            f"holds both {twin}.0 and {twin}, which would be two ids. If they are one, as when pandas saves ids as "
+            "floats, save the column again as text. Or else what is it?",
+            id="they are different ids",
+            drop="it is not needed",
+        )
 
 
 def _scale(column: Column) -> None:

@@ -49,6 +49,8 @@ def test_a_role_wins(table, texts, role, chain, first):
         ({"helpful": ["[0, 0]", "[0, 1]", "[0, 0]", "[1, 2]"] * 25}, "equally many whole numbers"),
         ({"price": ["1.5"] * 30 + [">100"]}, "1 of 31 values that are no number"),
         ({"price": ["$3.50", "$4"]}, "2 of 2 values that are no number"),
+        ({"sku": ["77", "77.0", "A1"]}, "both 77.0 and 77"),
+        ({"x": ["1.9", "1.10", "2.0"]}, "both 1.10 and 1.9"),
         ({"price": ["1.5"] * 30 + ["free"]}, "no number like 1234.5: 'free'"),
         ({"a": ["17", "23"] * 15 + ["web"]}, "no number like 1234.5: 'web'"),
         ({"on": ["01/02/03", "04/05/06"]}, "more than one order"),
