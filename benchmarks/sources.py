@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -125,7 +126,9 @@ def _best(work: Callable[[], object]) -> tuple[float, float]:
 def _open(name: str, inputs: Path | str) -> tuple[Source, Sequence[InputFile]]:
     config = Table.parse({"inputs": str(inputs), "input_fields": _FIELDS} | _OPTIONS.get(name, {}))
     files = list_inputs(config)
-    return open_source(config, {field.name: field for field in config.declared_fields()}, files), files
+    # The library calls give texts spelt out, so the source is asked for the same.
+    fields = {field.name: replace(field, is_only_stored=field.dtype == "bytes") for field in config.declared_fields()}
+    return open_source(config, fields, files), files
 
 
 def _read(name: str, inputs: Path | str, rows: int, workers: Executor | None = None) -> None:

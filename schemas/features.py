@@ -72,6 +72,8 @@ class Field:
     """What a source splits a text cell on, where the length is not 1."""
     used_length: int | None = None
     """Only this many leading values are used, so a source may leave out the rest after checking the length."""
+    is_only_stored: bool = field(default=False, metadata={"saved_only_if_set": True})
+    """Whether nothing is computed from its texts, so that a source would gain nothing by giving them as codes."""
     is_label: bool = False
     optional: bool = False
     """Whether a job may run although no row has it."""

@@ -9,6 +9,7 @@ from recprep.pipelines.sources.base import InputFile, Piece
 from recprep.pipelines.sources.detect import ORC
 from recprep.pipelines.sources.files.faults import DAMAGE, ignoring_damage
 from recprep.pipelines.sources.instants.orc_times import OrcTimes, orc_schema
+from recprep.pipelines.sources.orc_footers import Footers
 from recprep.pipelines.sources.sizes.orc_stripes import Stripes
 from recprep.pipelines.sources.tables import Matcher, Part, TableSource, damage, open_file, require_format
 from recprep.schemas.errors import DataError
@@ -26,7 +27,7 @@ class OrcSource(TableSource):
     def cut(self, file: InputFile, size: int) -> Sequence[Piece]:
         pieces, rows = [Piece(file)], 0
         with open_file(file) as stream, ignoring_damage():  # The last piece's reader reports damage.
-            counts = Stripes(orc.ORCFile(stream), stream, file.path).rows
+            counts = [stripe.rows for stripe in Footers(orc.ORCFile(stream), stream).footer.stripes]
             for stripe, count in enumerate(counts):
                 if (stripe - pieces[-1].start) * file.size >= size * len(counts):
                     pieces[-1:] = pieces[-1]._replace(stop=stripe), Piece(file, stripe, None, rows)
@@ -49,8 +50,9 @@ class OrcSource(TableSource):
                 if not reader.nrows:  # Hive writes such files without columns.
                     return
                 columns = sorted({route[0] for route in matcher.match(file, schema).values()})
-                times = OrcTimes(file.path, stream, reader, schema, columns)
-                columns, stripes = columns or schema.names[:1], Stripes(times.reader, stream, file.path)
+                footers = Footers(reader, stream)
+                times = OrcTimes(file.path, footers, reader, schema, columns)
+                columns, stripes = columns or schema.names[:1], Stripes(times.reader, footers, file.path)
                 left = sum(stripes.rows[piece.start : piece.stop])
                 for stripe in range(reader.nstripes)[piece.start : piece.stop]:
                     for batch in stripes.batches(stripe, columns):

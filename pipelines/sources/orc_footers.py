@@ -79,6 +79,8 @@ class Footers:
         for column in tail.footer.types:
             if column.kind == old:
                 column.kind = new
+        if isinstance(self._stream, pa.BufferReader):  # A small file, whose many reads would each go through Python.
+            return pa.BufferReader(self._stream.read_at(self._start, 0) + _written(tail))
         return pa.PythonFile(_WithEnd(self._stream, self._start, _written(tail)), "r")
 
     def stripe_as_file(self, number: int) -> pa.Buffer:

@@ -1,7 +1,7 @@
 """Parquet. A piece is a range of rows."""
 
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -69,12 +69,14 @@ class ParquetSource(TableSource):
                 require_format(file, stream.read_at(len(PARQUET), 0), "a Parquet file", PARQUET)
                 yield damage(file, "the footer", error, None)
                 return
-            columns = list(dict.fromkeys(_stored_path(schema, route) for route in matcher.match(file, schema).values()))
+            paths = {name: _stored_path(schema, route) for name, route in matcher.match(file, schema).items()}
+            columns = list(dict.fromkeys(paths.values()))
             text_sizes, leaves = TextSizes(stream, reader.metadata), list[Leaf]()
             is_flat = not any(kind.num_fields or isinstance(kind, pa.BaseExtensionType) for kind in schema.types)
             readers, most_rows = {frozenset[str](): reader}, self.chunk_rows
             in_utc = int96_in_utc(reader, self.fields.values())
-            coded = _coded_texts(reader, schema, columns)
+            worked_on = (path for name, path in paths.items() if not self.fields[name].is_only_stored)
+            coded = _coded_texts(reader, schema, worked_on)
             counts = _group_rows(reader.metadata)
             stop, row_bytes = sum(counts) if piece.stop is None else piece.stop, file.size / max(sum(counts), 1)
             for group, (row, end) in enumerate(itertools.pairwise([0, *itertools.accumulate(counts)])):
@@ -86,7 +88,7 @@ class ParquetSource(TableSource):
                     if is_flat and is_small(stored):
                         plan = Batches(frozenset(), most_rows)
                     else:
-                        leaves = leaves or _leaves(reader, schema, columns)
+                        leaves = leaves or _leaves(reader, schema, columns, coded)
                         plan = plan_batches(stream, place, stored, leaves, partial(text_sizes.of, group), most_rows)
                     plan = plan._replace(coded=plan.coded | coded)
                     if plan.coded not in readers:
@@ -113,13 +115,13 @@ def _batches(reader: pq.ParquetFile, group: int, columns: list[str], plan: Batch
         reader.reader.set_batch_size(plan.rows_after(row))
 
 
-def _leaves(reader: pq.ParquetFile, schema: pa.Schema, columns: list[str]) -> list[Leaf]:
+def _leaves(reader: pq.ParquetFile, schema: pa.Schema, columns: list[str], coded: frozenset[str]) -> list[Leaf]:
     """The stored columns at or below these paths."""
-    stored, paths = reader.schema, reader.reader.column_paths
-    return [
-        Leaf(index, stored.column(index), _can_be_coded(schema.field(paths[index][0]).type))
-        for index in reader._get_column_indices(columns)
-    ]
+    leaves, paths = [], reader.reader.column_paths
+    for index in reader._get_column_indices(columns):
+        stored = reader.schema.column(index)
+        leaves.append(Leaf(index, stored, _can_be_coded(schema.field(paths[index][0]).type), stored.path in coded))
+    return leaves
 
 
 def _can_be_coded(kind: pa.DataType) -> bool:
@@ -133,7 +135,7 @@ def _holds_texts(kind: pa.DataType) -> bool:
     return is_text(kind.value_type if isinstance(kind, pa.ListType | pa.LargeListType) else kind)
 
 
-def _coded_texts(reader: pq.ParquetFile, schema: pa.Schema, columns: Collection[str]) -> frozenset[str]:
+def _coded_texts(reader: pq.ParquetFile, schema: pa.Schema, columns: Iterable[str]) -> frozenset[str]:
     """The stored texts of these columns that, to judge by one row group, are a short dictionary and codes alone.
 
     Arrow would have to hash the values of any other, and copies the dictionary for each batch.

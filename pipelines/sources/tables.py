@@ -23,8 +23,8 @@ from recprep.schemas.features import Field
 from recprep.schemas.manifest import UnreadRest
 
 _SMALL_FILE = 1 << 20
-
-
+_ENOUGH_CODED_ROWS = 16_384
+"""Merging two batches' dictionaries would take longer than a chunk of so many rows saves."""
 _BYTES_A_ROW = 100  # A first guess, until the job knows what the sound files hold.
 
 
@@ -178,6 +178,7 @@ class TableSource(Source):
                     continue
                 for start, batch, decoded_bytes in cutter.cut(part.batch, piece.file.path, part.first_row):
                     is_full = rows + len(batch) > most or size + decoded_bytes > CHUNK_BYTES
+                    is_full |= rows >= _ENOUGH_CODED_ROWS and cutter.has_dictionaries
                     alike = matcher.routes is routes and waiting and batch.schema.equals(waiting[0][1].batch.schema)
                     if waiting and (is_full or not alike):
                         yield self._chunk(files, waiting, routes, unread)

@@ -27,7 +27,7 @@ from recprep.transforms.plan.joins.sessions import session_lists
 from recprep.transforms.plan.leaks import Doubt, refuse_leaks
 from recprep.transforms.plan.outside import Outside
 from recprep.transforms.plan.passes import FitPass, fitted_columns, schedule_passes
-from recprep.transforms.plan.reading import compared_values, fields_read, used_lengths
+from recprep.transforms.plan.reading import compared_values, fields_read, only_stored, used_lengths
 from recprep.transforms.plan.sampler import SamplerPlan, compile_sampler, with_table_tokens
 from recprep.transforms.plan.scoring import asked_fields, scoring_graph
 from recprep.transforms.plan.serving import ServingPlan, compile_serving
@@ -152,6 +152,8 @@ def lower(graph: Graph) -> Plan:
     for name, length in used_lengths(of_features).items():
         if name not in needed_whole:
             read[name] = replace(read[name], used_length=length)
+    for name in only_stored(of_features) - needed_whole:
+        read[name] = replace(read[name], is_only_stored=True)
 
     order = list(dict.fromkeys([*graph.logs[None].fields.stored, *graph.scope.listed, *graph.scope]))
     by_name = {field_of(source).name: source for source in handed}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from recprep.schemas.features import Field, Scalar
-from recprep.transforms.core.ancestry import all_ancestors, ancestors, computed_from
+from recprep.transforms.core.ancestry import all_ancestors, ancestors, computed_from, sources
 from recprep.transforms.core.column import Column
 from recprep.transforms.core.sources import Read, field_of, source_of
 
@@ -37,6 +37,14 @@ def used_lengths(columns: Sequence[Column]) -> dict[str, int]:
     return {field_of(each).name: ends[each] for each in cut if (source := source_of(each)) and source.is_read}
 
 
+def only_stored(columns: Sequence[Column]) -> set[str]:
+    """The fields of text whose values the columns hold as they are, and make nothing else of."""
+    needed = ancestors(columns)
+    used = set(sources(column for column in needed if not (source_of(column) or column.operation.keeps_values)))
+    texts = (each for each in needed if each.type.dtype == "bytes" and each not in used)
+    return {field_of(each).name for each in texts if (source := source_of(each)) and source.is_read}
+
+
 def fields_read(
     declared: Mapping[str, Field],
     table: str | None,
@@ -44,8 +52,7 @@ def fields_read(
     compared: Mapping[tuple[str | None, str], tuple[Scalar, ...]],
 ) -> dict[str, Field]:
     """Those of a log's `declared` fields that its columns are computed from, in the order of the config."""
-    sources = (source for source in map(source_of, ancestors(columns)) if source and source.is_read)
-    needed = {source.field.name for source in sources}
+    needed = {source.field.name for source in map(source_of, ancestors(columns)) if source and source.is_read}
     fields = {name: field for name, field in declared.items() if name in needed}
     for name in (name for name in fields if (table, name) in compared):
         fields[name] = replace(fields[name], compared=compared[table, name])  # type: ignore[arg-type]

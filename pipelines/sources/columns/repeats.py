@@ -22,6 +22,8 @@ def distinct_values(values: Any, field: Field) -> tuple[Any, np.ndarray] | None:
         return None
     if not isinstance(values, Cells):
         return _of_dictionary(values) if pa.types.is_dictionary(values.type) else None
+    if field.is_only_stored:
+        return None
     is_number = field.dtype != "bytes"
     if values.absent is not None or len(values) > MOST_CODES or (is_number and len(values) < FEWEST_NUMBERS):
         return None

@@ -41,14 +41,13 @@ class OrcTimes:
     """`reader` is the one to read `columns` with, and `corrected` gives what it read the true times."""
 
     def __init__(
-        self, path: str, stream: pa.NativeFile, reader: orc.ORCFile, schema: pa.Schema, columns: Collection[str]
+        self, path: str, footers: Footers, reader: orc.ORCFile, schema: pa.Schema, columns: Collection[str]
     ) -> None:
         self._path, self._is_sparks, self.reader = path, _SPARK in (schema.metadata or {}), reader
-        self._zones: dict[int, str] = {}
+        self._footers, self._zones = footers, dict[int, str]()
         self._columns = [column for column in with_timestamps(schema) if column.name in columns]
         self._has_local = any(_is_local(flat) for column in self._columns for flat in flat_fields(column))
         if self._has_local:
-            self._footers = Footers(reader, stream)
             if self._footers.codec == LZO:
                 raise DataError(
                     f"{path}: recprep cannot tell the zone of timestamps in ORC that is compressed with LZO. "

@@ -90,12 +90,15 @@ class BatchCutter:
         self._most_rows = most_rows
         self._schema: pa.Schema | None = None
         self._growing: list[int] = []
+        self.has_dictionaries = False
+        """Whether the last batch has any."""
 
     def cut(self, batch: pa.RecordBatch, path: str, first_row: int) -> Iterator[tuple[int, pa.RecordBatch, int]]:
         """Each slice's start, the slice, and about how many bytes it decodes to."""
         if self._schema is None or not batch.schema.equals(self._schema):
             self._schema = batch.schema
             self._growing = [index for index, kind in enumerate(batch.schema.types) if _may_grow(kind)]
+            self.has_dictionaries = any("dictionary<" in str(kind) for kind in set(batch.schema.types))
         if not len(batch):
             return
         stored = batch.get_total_buffer_size()

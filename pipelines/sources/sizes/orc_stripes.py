@@ -30,17 +30,25 @@ def _require_memory(size: int) -> None:
     np.empty(3 * max(size, 0), np.uint8)
 
 
+def _size(statistics: Iterable[Any]) -> int:
+    """The decoded bytes of the columns that have these."""
+    return sum([each.strings.size + each.binary.size + VALUE_BYTES * each.values for each in statistics])
+
+
 class Stripes:
-    def __init__(self, reader: orc.ORCFile, stream: Any, path: str) -> None:
-        self._reader, self._path, self._footers = reader, path, Footers(reader, stream)
+    def __init__(self, reader: orc.ORCFile, footers: Footers, path: str) -> None:
+        self._reader, self._path, self._footers = reader, path, footers
         self._footer = self._footers.footer
         self.rows: list[int] = [stripe.rows for stripe in self._footer.stripes]
+        self._whole_bytes = _size(self._footer.columns)
 
     def batches(self, stripe: int, columns: list[str]) -> Iterable[pa.RecordBatch]:
-        root = self._footer.types[0]
-        numbers = dict(zip(root.names, root.members, strict=True))
-        nested = {name: self._nested(numbers[name.encode()]) for name in columns}
-        size = self._decoded_bytes(stripe, [column for some in nested.values() for column in some])
+        size = self._whole_bytes
+        if size > _WHOLE_BYTES:
+            root = self._footer.types[0]
+            numbers = dict(zip(root.names, root.members, strict=True))
+            nested = {name: self._nested(numbers[name.encode()]) for name in columns}
+            size = self._decoded_bytes(stripe, [column for some in nested.values() for column in some])
         if size <= _WHOLE_BYTES:
             _require_memory(size)
             return [self._reader.read_stripe(stripe, columns)]
@@ -65,8 +73,7 @@ class Stripes:
 
     def _decoded_bytes(self, stripe: int, columns: list[int]) -> int:
         def size(statistics: Any) -> int:
-            known = (statistics[column] for column in columns if column < len(statistics))
-            return sum(each.strings.size + each.binary.size + VALUE_BYTES * each.values for each in known)
+            return _size(statistics[column] for column in columns if column < len(statistics))
 
         whole = size(self._footer.columns)
         if whole > CHUNK_BYTES and len(self.rows) > 1 and stripe < len(self._statistics):

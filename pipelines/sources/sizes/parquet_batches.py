@@ -35,6 +35,8 @@ class Leaf(NamedTuple):
     schema: pq.ColumnSchema
     can_be_coded: bool
     """Whether it may be read as a dictionary."""
+    is_coded: bool
+    """Whether it will be in any case."""
 
 
 class Batches(NamedTuple):
@@ -66,7 +68,7 @@ class _Column:
         self.can_be_coded = leaf.can_be_coded
         self.is_text = stored.physical_type == "BYTE_ARRAY"
         self.width = max(self.leaf.length or 0, VALUE_BYTES)
-        self.number, self.is_coded = leaf.number, False
+        self.number, self.is_coded = leaf.number, leaf.is_coded
         self.entry = 0
         """The longest entry of its dictionary, unless it is read as one."""
 
@@ -96,7 +98,7 @@ class _Column:
                 first = next(parquet_pages.pages(self.stream, stored), None)
                 if first and first.kind == DICTIONARY:
                     self._require_small(first)
-                    self.entry = parquet_pages.longest_entry(self.stream, stored, first)
+                    self.entry = 0 if self.is_coded else parquet_pages.longest_entry(self.stream, stored, first)
             size += stored.num_values * self.entry
             # Where the rows have few values, those of a batch are small enough, however the texts are spread.
             is_narrow = self.entry <= _LONG_ENTRY and not self.leaf.max_repetition_level

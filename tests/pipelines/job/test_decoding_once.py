@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import recprep
+from recprep.pipelines.job.spec import JobSpec
 from recprep.pipelines.sources import open_source, tables
 from recprep.pipelines.sources.base import Piece
 from recprep.pipelines.sources.text.source import TextSource
@@ -74,6 +75,15 @@ def test_parquets_dictionaries_are_read_as_codes(tmp_path, rows):
     assert [name for name, column in held.items() if isinstance(column, Coded)] == ["few", "long"]
     run(config(path), tmp_path / "out")
     assert_prepared(tmp_path / "out", rows)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_texts_that_are_only_stored_do_not_travel_as_codes(tmp_path, rows, suffix):
+    (pq.write_table if suffix == "parquet" else pyarrow.csv.write_csv)(rows, path := tmp_path / f"log.{suffix}")
+    plan = JobSpec.of(config(path) | {"preprocess": {"features": {"few": ["vocabulary"]}}}, None).plan
+    files = listed(path)
+    held = next(open_source(plan.config.input, plan.source_fields, files).read([Piece(files[0])])).held(["few", "long"])
+    assert [name for name, column in held.items() if isinstance(column, Coded)] == ["few"]
 
 
 @pytest.mark.parametrize("odd", [[], ["NA"], [None]])

@@ -183,7 +183,8 @@ def test_the_longest_text_of_an_orc_stripe_is_found(tmp_path, shape):
     }[shape]
     orc.write_table(pa.table({"s": ["x" * length for length in lengths]}), tmp_path / "a", compression="zlib")
     with pa.OSFile(str(tmp_path / "a")) as stream:
-        found = orc_stripes.Stripes(orc.ORCFile(stream), stream, "a")._longest(0, {1})[1]
+        reader = orc.ORCFile(stream)
+        found = orc_stripes.Stripes(reader, orc_stripes.Footers(reader, stream), "a")._longest(0, {1})[1]
     assert lengths.max() - 64 * (shape == "outliers") <= found <= lengths.max()
 
 
