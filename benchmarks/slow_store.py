@@ -11,13 +11,14 @@ from typing import Any, BinaryIO
 from unittest import mock
 
 from recprep.pipelines import storage
-from recprep.pipelines.storage import objects
+from recprep.pipelines.storage import names, objects
 from recprep.pipelines.storage.base import File
-from recprep.pipelines.storage.objects import ListedFiles, ObjectStore, Version
+from recprep.pipelines.storage.names import ListedFiles, PageRequest
+from recprep.pipelines.storage.objects import ObjectStore, Version
 
 ROOT = "gs://model"
 LATENCY = 0.05
-_CLIENT_SECONDS, _SECONDS_A_LISTED_NAME, _BYTES_A_SECOND = 0.001, 0.0001, 100e6
+_CLIENT_SECONDS, _SECONDS_A_LISTED_NAME, _BYTES_A_SECOND = 0.001, 0.000015, 100e6
 """What a real client adds: CPU time for each request and for each name that it lists, and the transfer."""
 _PAGE = 1000
 
@@ -93,6 +94,7 @@ class SlowStore(ObjectStore):
             mock.patch.object(storage, "ThreadPoolExecutor", _ChargingPool),
             mock.patch.object(storage, "time", SimpleNamespace(monotonic=lambda: _account().waited)),
             mock.patch.object(objects, "ThreadPoolExecutor", _ChargingPool),
+            mock.patch.object(names, "ThreadPoolExecutor", _ChargingPool),
         ):
             yield
 
@@ -103,10 +105,10 @@ class SlowStore(ObjectStore):
                 bisect.insort(self._paths, path)
             self._objects[path] = content, Version(File(path, len(content), time.time()), object(), str(hash(content)))
 
-    def _spend(self, size: int = 0, names: int = 0) -> None:
+    def _spend(self, size: int = 0, listed: int = 0) -> None:
         account = _account()
         account.requests += 1
-        account.cpu += _CLIENT_SECONDS + _SECONDS_A_LISTED_NAME * names + size / _BYTES_A_SECOND
+        account.cpu += _CLIENT_SECONDS + _SECONDS_A_LISTED_NAME * listed + size / _BYTES_A_SECOND
         account.waited += LATENCY
 
     def _held(self, path: str, tag: Any = None) -> tuple[bytes, Version]:
@@ -131,12 +133,12 @@ class SlowStore(ObjectStore):
         self._spend(len(data := content.read()))
         self.hold(path, data)
 
-    def _list(self, folder: str, delimiter: str | None, token: str | None) -> ListedFiles:
+    def _list(self, folder: str, delimiter: str | None, page: PageRequest) -> ListedFiles:
         files, folders, following = list[File](), list[str](), None
         with self._lock:
-            at = bisect.bisect_left(self._paths, token or folder)
+            at = bisect.bisect_left(self._paths, page.token or page.start or folder)
             while at < len(self._paths) and (path := self._paths[at]).startswith(folder):
-                if len(files) + len(folders) == _PAGE:
+                if len(files) + len(folders) == (page.limit or _PAGE):
                     following = path
                     break
                 if delimiter and (end := path.find(delimiter, len(folder))) >= 0:
@@ -145,7 +147,7 @@ class SlowStore(ObjectStore):
                 else:
                     files.append(self._objects[path][1].file)
                     at += 1
-        self._spend(names=len(files) + len(folders))
+        self._spend(listed=len(files) + len(folders))
         return ListedFiles(files, folders, following)
 
     def _copy(self, source: str, target: str) -> None:

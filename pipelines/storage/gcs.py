@@ -3,6 +3,7 @@
 import functools
 import io
 import os
+from datetime import datetime
 from typing import Any, BinaryIO
 
 import requests
@@ -13,7 +14,8 @@ from google.cloud.storage import Blob, Client
 from google.cloud.storage import exceptions as transfer_errors
 
 from recprep.pipelines.storage.base import CONNECTIONS, File
-from recprep.pipelines.storage.objects import UPLOAD_CHUNK, ListedFiles, ObjectStore, Version, split
+from recprep.pipelines.storage.names import ListedFiles, PageRequest
+from recprep.pipelines.storage.objects import UPLOAD_CHUNK, ObjectStore, Version, split
 
 _LISTED_FIELDS = "items(name,size,updated),prefixes,nextPageToken"
 _LOGIN = "no valid credentials: run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS"
@@ -30,7 +32,7 @@ class GcsFileSystem(ObjectStore):
 
     def _head(self, path: str) -> Version:
         (blob := _blob(path)).reload(retry=None)
-        return Version(_file(blob), blob.generation, blob.crc32c)
+        return Version(File(path, blob.size, blob.updated.timestamp()), blob.generation, blob.crc32c)
 
     def _get(self, path: str, span: range | None, tag: Any) -> bytes:
         # The stored checksum is of the whole object.
@@ -41,12 +43,20 @@ class GcsFileSystem(ObjectStore):
         blob, size = _blob(path, chunk_size=UPLOAD_CHUNK), content.seek(0, io.SEEK_END)
         blob.upload_from_file(content, rewind=True, size=size, checksum="crc32c", retry=None)
 
-    def _list(self, folder: str, delimiter: str | None, token: str | None) -> ListedFiles:
+    def _list(self, folder: str, delimiter: str | None, page: PageRequest) -> ListedFiles:
         bucket, prefix = split(folder)
         blobs = _client().list_blobs(
-            bucket, prefix=prefix, delimiter=delimiter, page_token=token, fields=_LISTED_FIELDS, retry=None
+            bucket,
+            prefix=prefix,
+            delimiter=delimiter,
+            start_offset=page.start and split(page.start)[1],
+            page_token=page.token,
+            page_size=page.limit,
+            fields=_LISTED_FIELDS,
+            retry=None,
         )
-        files = [_file(blob) for blob in next(blobs.pages)]
+        blobs.item_to_value = lambda _, item: _listed_file(bucket, item)  # A `Blob` for each takes five times as long.
+        files = list(next(blobs.pages))
         return ListedFiles(files, [f"gs://{bucket}/{below}" for below in blobs.prefixes], blobs.next_page_token)
 
     def _copy(self, source: str, target: str) -> None:
@@ -72,8 +82,8 @@ def _blob(path: str, **options: Any) -> Blob:
     return _client().bucket(bucket).blob(name, **options)
 
 
-def _file(blob: Blob) -> File:
-    return File(f"gs://{blob.bucket.name}/{blob.name}", blob.size, blob.updated.timestamp())
+def _listed_file(bucket: str, item: dict[str, str]) -> File:
+    return File(f"gs://{bucket}/{item['name']}", int(item["size"]), datetime.fromisoformat(item["updated"]).timestamp())
 
 
 def _client() -> Client:

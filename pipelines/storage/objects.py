@@ -9,10 +9,12 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO, NamedTuple, TypeVar, cast
 
 from recprep.pipelines.storage.base import CONNECTIONS, File
+from recprep.pipelines.storage.names import FolderListing, ListedFiles, PageRequest
 from recprep.pipelines.storage.ranges import RangeReader
 
 T = TypeVar("T")
@@ -30,12 +32,6 @@ class Version(NamedTuple):
     checksum: str
 
 
-class ListedFiles(NamedTuple):
-    files: list[File]
-    folders: list[str]
-    token: str | None
-
-
 class ObjectStore(abc.ABC):
     """A subclass makes single requests. Each may be repeated: a path is only ever given one content at a time."""
 
@@ -51,7 +47,7 @@ class ObjectStore(abc.ABC):
     def _put(self, path: str, content: BinaryIO) -> None: ...
 
     @abc.abstractmethod
-    def _list(self, folder: str, delimiter: str | None, token: str | None) -> ListedFiles: ...
+    def _list(self, folder: str, delimiter: str | None, page: PageRequest) -> ListedFiles: ...
 
     @abc.abstractmethod
     def _copy(self, source: str, target: str) -> None: ...
@@ -109,15 +105,12 @@ class ObjectStore(abc.ABC):
 
     def _files(self, folder: str, folders: list[str] | None) -> Iterator[File]:
         """With `folders`, it adds the sub-folders to those instead of listing their files."""
-        token, delimiter = None, None if folders is None else "/"
+        read = partial(self._request, self._list, f"{folder}/", None if folders is None else "/")
         with contextlib.suppress(FileNotFoundError):
-            while True:
-                files, more, token = self._request(self._list, f"{folder}/", delimiter, token)
-                yield from (file for file in files if not file.path.endswith("/"))
+            for page in FolderListing(f"{folder}/", read).pages():
+                yield from [file for file in page.files if not file.path.endswith("/")]
                 if folders is not None:
-                    folders += [below[:-1] for below in more]
-                if not token:
-                    break
+                    folders += [below[:-1] for below in page.folders]
 
     def move(self, source: str, target: str) -> None:
         self._request(self._copy, source, target)

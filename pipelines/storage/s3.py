@@ -1,10 +1,13 @@
 """S3 and the stores that speak its protocol, with boto3's usual credentials and `AWS_ENDPOINT_URL`."""
 
+import contextlib
 import functools
 import io
 import os
 import zlib
+from datetime import datetime
 from typing import Any, BinaryIO
+from xml.etree import ElementTree
 
 import boto3
 import urllib3
@@ -13,7 +16,8 @@ from botocore import exceptions as errors
 from botocore.config import Config
 
 from recprep.pipelines.storage.base import File
-from recprep.pipelines.storage.objects import UPLOAD_CHUNK, ListedFiles, ObjectStore, Version, split
+from recprep.pipelines.storage.names import ListedFiles, PageRequest
+from recprep.pipelines.storage.objects import UPLOAD_CHUNK, ObjectStore, Version, split
 
 _LARGEST_REQUEST = 4 << 30  # Only a larger file goes in parts, which a killed writer would leave behind unseen.
 _CHECKSUM = "recprep-crc32"  # Under SSE-KMS the same bytes get another ETag each time that they are written.
@@ -49,11 +53,11 @@ class S3FileSystem(ObjectStore):
             lent.seek(0)
             _client().upload_fileobj(lent, ExtraArgs=about, Config=_transfers(), **_place(path))
 
-    def _list(self, folder: str, delimiter: str | None, token: str | None) -> ListedFiles:
+    def _list(self, folder: str, delimiter: str | None, page: PageRequest) -> ListedFiles:
         bucket, prefix = split(folder)
-        found = _client().list_objects_v2(
-            Bucket=bucket, Prefix=prefix, **_given(Delimiter=delimiter, ContinuationToken=token)
-        )
+        start = split(page.start)[1] if page.start and not page.token else None
+        options = _given(Delimiter=delimiter, StartAfter=start, ContinuationToken=page.token, MaxKeys=page.limit)
+        found = _client().list_objects_v2(Bucket=bucket, Prefix=prefix, **options)
         files = [_file(f"s3://{bucket}/{each['Key']}", each["Size"], each) for each in found.get("Contents", ())]
         folders = [f"s3://{bucket}/{each['Prefix']}" for each in found.get("CommonPrefixes", ())]
         return ListedFiles(files, folders, found.get("NextContinuationToken"))
@@ -108,4 +112,27 @@ def _client() -> Any:
 @functools.cache
 def _connect(_process: int, _endpoint: str | None) -> Any:
     """A forked process must not share its parent's connections. boto3's own retries give up early in an outage."""
-    return boto3.Session().client("s3", config=Config(retries={"total_max_attempts": 1}, max_pool_connections=64))
+    client = boto3.Session().client("s3", config=Config(retries={"total_max_attempts": 1}, max_pool_connections=64))
+    client.meta.events.register("before-parse.s3.ListObjectsV2", _parse_contents)
+    return client
+
+
+def _parse_contents(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any) -> None:
+    """Takes the objects out of a listing, which boto3 parses six times as slowly. It gets any unusual reply whole."""
+    with contextlib.suppress(ElementTree.ParseError, ValueError):
+        root = ElementTree.fromstring(response_dict["body"])
+        namespace = root.tag.removesuffix("ListBucketResult")
+        contents, key, size, modified = (namespace + name for name in ("Contents", "Key", "Size", "LastModified"))
+        objects = [
+            {
+                "Key": each.findtext(key),
+                "Size": int(each.findtext(size, "")),
+                "LastModified": datetime.fromisoformat(each.findtext(modified, "")),
+            }
+            for each in root
+            if each.tag == contents
+        ]
+        if objects:
+            root[:] = [each for each in root if each.tag != contents]
+            response_dict["body"] = ElementTree.tostring(root)
+            customized_response_dict["Contents"] = objects

@@ -341,6 +341,25 @@ def test_a_reader_goes_on_with_the_same_bytes_and_never_with_others(place):
     assert list(storage.walk(place, lambda _: True)) == [storage.stat(path)]
 
 
+@on_both_stores
+@pytest.mark.parametrize("descend", [None, lambda _: True], ids=["at once", "by folder"])
+def test_a_large_folder_is_listed_from_several_places(place, descend, monkeypatch):
+    names = [f"part-{n:03}" for n in range(300)] + [f"dt={n:03}/{name}" for n in range(60) for name in ("a b", "é+&")]
+    names += ["dt=007.csv", "dt=007-1/a", "dt=0070", "part-1/deep/er", "z%41"]
+    paths = sorted(f"{place}/{name}" for name in names)
+    storage.each(lambda path: storage.write(path, b"x"), [*paths, f"{place}-beside"])
+    store, starts = type(storage._system(place)), set()
+    list_page = store._list
+
+    def list_few(self, folder, delimiter, page):
+        starts.update([page.start] if page.start and not page.limit else [])
+        return list_page(self, folder, delimiter, page._replace(limit=page.limit or 4))
+
+    monkeypatch.setattr(store, "_list", list_few)
+    assert sorted(storage.walk(place, descend)) == storage.each(storage.stat, paths)
+    assert len(starts) > 4
+
+
 @on_s3  # fake-gcs-server ignores this precondition.
 def test_a_late_deletion_spares_a_newer_file(place):
     storage.write(path := f"{place}/manifest.json", b"old")
