@@ -1,6 +1,5 @@
 """Tells the format of the inputs from the first bytes of the first file that holds rows."""
 
-import posixpath
 import re
 from collections.abc import Sequence
 
@@ -33,7 +32,7 @@ class AmbiguousFormat(DataError):
 
 def is_arrow_sidecar(file: InputFile) -> bool:
     """Hugging Face keeps these beside the rows. The caches hold changed copies of them."""
-    return bool(_ARROW_SIDECAR.fullmatch(posixpath.basename(file.path)))
+    return bool(_ARROW_SIDECAR.fullmatch(file.path.rpartition("/")[2]))
 
 
 def is_token_sidecar(file: InputFile) -> bool:

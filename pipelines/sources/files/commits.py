@@ -35,6 +35,8 @@ class CommitLogs:
         """Those of the pattern's `files` that Spark would read."""
         logs = {storage.parent(folder) for folder in pattern.folders if folder.endswith(f"/{_STREAM_LOG}")}
         above = self._stream_above(pattern) if files else None
+        if not (logs or above or any("-tid-" in file.path for file in files)):
+            return sorted(files)
         by_stream = defaultdict[_StreamLog | None, list[File]](list)
         for folder, inside in _by_folder(files).items():
             nearest = max((top for top in logs if f"{folder}/".startswith(f"{top}/")), key=len, default=None)
@@ -66,7 +68,8 @@ class CommitLogs:
                     raise
                 names = []
             # On a disk, the log's folder is there before the first commit.
-            self._streams[folder] = _StreamLog(log, names) if names or os.path.isdir(log) else None
+            found = _StreamLog(log, names) if names or os.path.isdir(log) else None
+            self._streams.setdefault(folder, found)  # Another thread may have read it meanwhile.
         return self._streams[folder]
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
-from recprep.pipelines import storage
 from recprep.pipelines.sources.base import InputFile
 from recprep.schemas.errors import ConfigError
 from recprep.schemas.inputs import Period, Table
@@ -91,7 +90,7 @@ def _hours_below(period: Period, files: Sequence[InputFile]) -> list[int]:
 
 def _of_dated_folders(clock: Clock, files: Sequence[InputFile]) -> NamedDates:
     days, ends = [], []
-    for folder in {storage.parent(file.path) for file in files}:
+    for folder in {file.path.rpartition("/")[0] for file in files}:
         for date in list(DATE.finditer(f"{folder}/"))[-1:]:
             with suppress(ValueError):  # Such as 30 February.
                 days.append(day := datetime(int(date["year"]), int(date["month"]), int(date["day"])))

@@ -1,7 +1,6 @@
 """Folders of tables that keep replaced and deleted rows on disk, so that only their metadata tells the current ones."""
 
 import contextlib
-import posixpath
 import re
 from collections.abc import Collection
 
@@ -34,11 +33,12 @@ def refuse_table_files(paths: Collection[str]) -> None:
             f"{path} belongs to a transactional Hive table, whose files also hold rows that were replaced or never "
             "committed. Copy its current rows to an external table."
         )
-    folders = {posixpath.dirname(path) for path in paths if path.endswith((".parquet", ".orc", ".avro"))}
+    folders = {path.rpartition("/")[0] for path in paths if path.endswith((".parquet", ".orc", ".avro"))}
     above = {folder[: cut.start()] for folder in folders for cut in re.finditer(r"(?<=[^:/])(/|$)", folder)}
     # A store charges a request for each look, and its partitions are too many.
-    for folder in sorted(each for each in above if storage.is_local(each) or not _PARTITION.search(each)):
-        if name := table_format(folder):
+    tops = sorted(each for each in above if storage.is_local(each) or not _PARTITION.search(each))
+    for folder, name in zip(tops, storage.each_brief(table_format, tops), strict=True):
+        if name:
             remedy = "Export its current rows as Parquet to another folder."
             if name in ("Delta", "Iceberg"):
                 remedy = "Give that folder alone as `inputs`, and choose rows with `partitions` or a `filter`."

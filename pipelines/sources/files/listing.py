@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import filterfalse, takewhile
 from typing import NamedTuple
 
@@ -84,11 +84,7 @@ def list_files(
     elif config.time_windows:
         root, files, splits = config.time_windows.root, *lister.time_windows(config.time_windows)
     else:
-        patterns = [FilePattern(pattern) for pattern in config.inputs or ()]
-        root = _common_folder([pattern.root for pattern in patterns])
-        files = [
-            file for text, each in zip(config.inputs or (), patterns, strict=True) for file in lister.some(text, each)
-        ]
+        root, files = lister.inputs(places)
     found = each_once(files)
     refuse_table_files(found)
     skipped = sorted({path for path in (*lister.hidden, *lister.logs.left_out) if canonical(path) not in found})
@@ -150,7 +146,16 @@ class _Lister:
         files = [file for file in files if file.size and not (written and canonical(file.path) in written)]
         return self.logs.committed(pattern, files)
 
-    def some(self, text: str, pattern: FilePattern) -> list[File]:
+    def inputs(self, texts: Sequence[str]) -> tuple[str, list[File]]:
+        """The folder that all lie in, and their files."""
+        patterns = storage.each_brief(FilePattern, texts)
+        found = storage.each_brief(lambda pair: self._some(*pair), zip(texts, patterns, strict=True))
+        return _common_folder([pattern.root for pattern in patterns]), [file for files in found for file in files]
+
+    def _data_of_each(self, texts: Iterable[str]) -> list[list[File]]:
+        return storage.each_brief(lambda text: self.data(FilePattern(text)), texts)
+
+    def _some(self, text: str, pattern: FilePattern) -> list[File]:
         if files := self.data(pattern):
             return files
         own = any(canonical(file.path) in self._own for file in pattern.files())
@@ -164,20 +169,17 @@ class _Lister:
     def window(self, window: _Window) -> tuple[list[File], list[str]]:
         """Its files, and its folders that have none."""
         paths = [storage.join(window.root, folder) for folder in window.folders]
-        found = dict(
-            zip(window.folders, storage.each_brief(lambda path: self.data(FilePattern(path)), paths), strict=True)
-        )
+        found = dict(zip(window.folders, self._data_of_each(paths), strict=True))
         missing = [folder for folder, files in found.items() if not files]
         window.require(missing, lambda: _absence(window.root) or _example(window.root))
         return [file for files in found.values() for file in files], missing
 
     def time_windows(self, windows: TimeWindows) -> tuple[list[File], dict[str, str]]:
         """A split is `train.parquet`, `train-0.csv` or a folder `train`. If one window has it, all need it."""
-        found: dict[tuple[str, str], list[File]] = {}
         folders = [f"{index:0{windows.pad_digits}}" for index in windows.indices]
-        for folder in folders:
-            for split in (TRAIN, "valid", "test"):
-                found[folder, split] = self.data(FilePattern(storage.join(windows.root, folder, f"{split}*")))
+        wanted = [(folder, split) for folder in folders for split in (TRAIN, "valid", "test")]
+        texts = [storage.join(windows.root, folder, f"{split}*") for folder, split in wanted]
+        found = dict(zip(wanted, self._data_of_each(texts), strict=True))
         present = {split for (_, split), files in found.items() if files} or {TRAIN}
         if missing := [
             f"{folder}/{split}" for (folder, split), files in found.items() if split in present and not files
@@ -218,7 +220,8 @@ def _dataset_paths(folder: str) -> set[str]:
 def _split_by_files(patterns: dict[str, list[str]], files: Mapping[str, File]) -> dict[str, str]:
     paths, splits = set(files), dict[str, str]()
     for split, texts in patterns.items():
-        matched = paths & {canonical(file.path) for text in texts for file in FilePattern(text).files()}
+        named = storage.each_brief(lambda text: FilePattern(text).files(), texts)
+        matched = paths & {canonical(file.path) for some in named for file in some}
         if not matched:
             raise DataError(f"splits.files.{split}: {', '.join(texts)} matches none of the inputs")
         if both := matched & splits.keys():

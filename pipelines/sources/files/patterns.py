@@ -56,7 +56,9 @@ class FilePattern:
         if self._file:
             return [self._file]
         found: list[File] = []
-        for file in storage.walk(self.root or "/", self._descends):
+        # A bucket gives 1,000 names a request from any number of folders, so it is not walked folder by folder.
+        is_one_listing = not storage.is_local(self.root) and self._reaches_every_folder()
+        for file in storage.walk(self.root or "/", None if is_one_listing else self._descends):
             data = not file.path.endswith(self._left_out)
             if data and self._matches(file.path, is_hidden):
                 found.append(file)
@@ -65,6 +67,10 @@ class FilePattern:
                 self.folders.add(storage.parent(file.path))  # Some file systems list all that is below at once.
                 self.hidden += [file] * (data and self._matches(file.path, is_marker))
         return found
+
+    def _reaches_every_folder(self) -> bool:
+        """True of `logs`, `logs/*` and `logs/**/*.csv`, and false of `logs/*.csv`."""
+        return next((part for part in self._parts if part != "*"), "**") == "**"
 
     def _descends(self, folder: str) -> bool:
         self.folders.add(folder)
@@ -75,15 +81,19 @@ class FilePattern:
         return path == self._file.path if self._file else self._matches(path, is_hidden)
 
     def _matches(self, path: str, hides: Callable[[str], bool], partly: bool = False) -> bool:
-        def match(parts: Sequence[str], names: Sequence[str]) -> bool:
-            if not parts:
-                return not any(map(hides, names))
-            if not names:
-                return partly
-            if parts[0] == "**":
-                return match(parts[1:], names) or (not hides(names[0]) and match(parts, names[1:]))
-            if hides(names[0]) and not is_hidden(parts[0]):
-                return False
-            return fnmatch.fnmatchcase(names[0], parts[0]) and match(parts[1:], names[1:])
+        return _match(self._parts, path[len(self.root) + 1 :].split("/"), hides, partly)
 
-        return match(self._parts, path[len(self.root) + 1 :].split("/"))
+
+def _match(parts: Sequence[str], names: Sequence[str], hides: Callable[[str], bool], partly: bool) -> bool:
+    """Whether a pattern's `parts` take the path of these `names`, or if `partly`, may take one below it."""
+    if not parts:
+        return not any(map(hides, names))
+    if not names:
+        return partly
+    if parts[0] == "**":
+        return _match(parts[1:], names, hides, partly) or (
+            not hides(names[0]) and _match(parts, names[1:], hides, partly)
+        )
+    if hides(names[0]) and not is_hidden(parts[0]):
+        return False
+    return fnmatch.fnmatchcase(names[0], parts[0]) and _match(parts[1:], names[1:], hides, partly)

@@ -2,16 +2,19 @@
 
 import difflib
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 
 import numpy as np
 
+from recprep.pipelines import storage
 from recprep.pipelines.sources.base import Chunk, InputFile, Source
 from recprep.pipelines.sources.files.partitions import partitions
 from recprep.schemas.errors import DataError
 from recprep.schemas.features import Field
 from recprep.schemas.names import suggest
 
+_MOST_AT_ONCE = 1024
 _CORRECT_IT = " Correct the name, or leave the file out if it belongs to another log."
 _ADVICE = (
     f"{_CORRECT_IT} Only if this log may lack the column, set `optional: true` on the field,"
@@ -49,21 +52,28 @@ def require_somewhere(source: Source, files: Sequence[InputFile]) -> None:
     """A default may stand in for a column in some files, but not in all: that is a typo."""
     unseen = _defaulted(source)
     seen: dict[str, None] = {}
-    # A column that was added or removed on some day is in the last file or in the first.
-    for file in dict.fromkeys((*files[:1], *reversed(files))) if source.has_schema else ():
-        if not unseen:
-            return
-        if names := source.names(file):
+    for file, names in _names_of_each(source, files) if unseen and source.has_schema else ():
+        if names:
             seen |= dict.fromkeys((*names, *partitions(file)))
             maps = tuple(name.removesuffix("key") for name in names if name.endswith(".key"))
             parents = {name.rpartition(".")[0] for name in names}
             unseen = {name for name in unseen - parents if name not in seen and not name.startswith(maps)}
+        if not unseen:
+            return
     if unseen and seen:
         name = min(unseen)
         raise DataError(
             f"{files[0].path}: there is no column {name!r}, here or in any other file."
             f"{suggest(name, [other for other in seen if other not in source.fields])}{_ADVICE}"
         )
+
+
+def _names_of_each(source: Source, files: Sequence[InputFile]) -> Iterator[tuple[InputFile, list[str]]]:
+    """A column that was added or removed on some day is in the last file or in the first, so those are read first."""
+    waiting, count = iter([*files[:1], *reversed(files[1:])]), 1
+    while some := list(islice(waiting, count)):
+        yield from zip(some, storage.each_brief(source.names, some), strict=True)
+        count = min(2 * count, _MOST_AT_ONCE)
 
 
 def refuse_misspelt(source: Source, chunk: Chunk) -> Chunk:

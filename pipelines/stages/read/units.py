@@ -54,9 +54,9 @@ def write_listing(job: Job, files: Iterable[InputFile]) -> None:
 
 
 def group_files(files: Iterable[InputFile], total: int) -> Iterator[list[InputFile]]:
-    group, size = list[InputFile](), 0
+    group, size, most = list[InputFile](), 0, unit_bytes(total)
     for file in files:
-        if group and (size + file.size > unit_bytes(total) or len(group) == _MAX_FILES):
+        if group and (size + file.size > most or len(group) == _MAX_FILES):
             yield group
             group, size = [], 0
         group.append(file)
