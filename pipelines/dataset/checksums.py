@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from copy import copy as shallow_copy
 from typing import BinaryIO
 
 import google_crc32c
@@ -43,6 +44,12 @@ class CheckedFiles:
             self._recorded = dict(json.loads(storage.read(storage.join(folder, CHECKSUMS))))
         except (FileNotFoundError, ValueError, TypeError):
             raise self._refusal(CHECKSUMS, "is missing or damaged") from None
+
+    def only(self, name: str) -> "CheckedFiles":
+        """The same for one file, which is small enough to send to a worker."""
+        narrowed = shallow_copy(self)
+        narrowed._recorded = {name: self._recorded.get(name)}
+        return narrowed
 
     def read(self, name: str) -> bytes:
         with self._opening(name) as path:

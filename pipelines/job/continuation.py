@@ -114,7 +114,10 @@ class Continuation:
         # A rebuild does not use the state, but is held against its index.
         for name in {USED_IDS, USUAL, INDEX if self.rebuilds else SEEN_FILES}.intersection(self.manifest.files):
             storage.write(storage.join(folder, name), self.dataset.files.read(name))
-        storage.write(storage.join(folder, MANIFEST), self.manifest.model_dump_json().encode())
+        # Every worker reads the manifest for its counts, and its lists of files grow with the data.
+        splits = {name: split.model_copy(update={"shards": []}) for name, split in self.manifest.splits.items()}
+        counts = self.manifest.model_copy(update={"splits": splits, "files": []})
+        storage.write(storage.join(folder, MANIFEST), counts.model_dump_json().encode())
 
     def _until(self, table: Table) -> datetime | None:
         recorded = table.period and self.manifest.config.get(table.period.key)

@@ -32,7 +32,7 @@ from recprep.pipelines.stages.read.cuts import cutting
 from recprep.pipelines.stages.read.incoming import StageRows
 from recprep.pipelines.stages.read.units import write_listing
 from recprep.pipelines.stages.seen_files import recording_files
-from recprep.pipelines.stages.state.index import EARLIER_INDEX, checking_state
+from recprep.pipelines.stages.state.index import checking_state, write_earlier_state
 from recprep.schemas.errors import ConfigError
 
 _MARKS = "recprep_marks"
@@ -117,7 +117,7 @@ class OpenJob:
         if self.spec.earlier:
             self.spec.earlier.copy_to(self.job.path(EARLIER))
         if state := self.spec.earlier.state if self.spec.earlier else self.spec.past:
-            storage.write(self.job.path(EARLIER_INDEX), state.model_dump_json().encode())
+            write_earlier_state(self.job, state)
         if self.spec.earlier_sampler:
             self.spec.earlier_sampler.give_to(self.job)
         if self.spec.earlier_fit:

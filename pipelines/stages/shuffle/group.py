@@ -52,6 +52,23 @@ class Group(Sum):
             parts = [layers[n * len(layers) // count : (n + 1) * len(layers) // count] for n in range(count)]
             self.layers = [[page] for page in _write_pages(stem, parts)]
 
+    def compact(self, stem: str) -> "Group":
+        """For runs that follow each other by key, but for ties. They form a few layers, with the long ones in pages.
+
+        Each entry of `layers` stays one layer, and runs that share a key keep their order.
+        """
+        layers: list[list[Run]] = []
+        for run in (run for layer in listed_runs(self.layers) for run in layer):
+            after = max((at + 1 for at, layer in enumerate(layers) if layer[-1].high >= run.low), default=0)
+            if after == len(layers):
+                layers.append([])
+            layers[after].append(run)
+        paged = [
+            shelved_layer(f"{stem}-{number}", layer) if len(layer) > _RUNS_A_PAGE else layer
+            for number, layer in enumerate(layers)
+        ]
+        return self.model_copy(update={"layers": paged})
+
     def unshelved(self) -> "Group":
         return self.model_copy(update={"layers": list(listed_runs(self.layers))})
 

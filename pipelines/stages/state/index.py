@@ -8,13 +8,14 @@ from pydantic import BaseModel
 from recprep.pipelines import storage
 from recprep.pipelines.dataset.checksums import CheckedFiles
 from recprep.pipelines.runners.job import Job
-from recprep.pipelines.stages.phase import Phase
+from recprep.pipelines.stages.phase import PAGES, Phase
 from recprep.pipelines.stages.shuffle.group import Group
+from recprep.pipelines.stages.shuffle.pages import listed_runs
 
 STATE = "state"
 INDEX = f"{STATE}/state.json"
 EARLIER_INDEX = "earlier-state.json"
-"""In the job's folder: the index of the state that it continues, with whole paths."""
+"""In the job's folder: the index of the state that it continues, with whole paths, and its runs in pages."""
 PENDING_ROWS = "pending"
 
 
@@ -64,6 +65,12 @@ class State(BaseModel):
         return copy
 
 
+def write_earlier_state(job: Job, state: State) -> None:
+    """Every worker reads this, so the lists of runs, which grow with the state, go to pages."""
+    groups = {name: group.compact(job.path(PAGES, "earlier-state", name)) for name, group in state.groups.items()}
+    storage.write(job.path(EARLIER_INDEX), state.model_copy(update={"groups": groups}).model_dump_json().encode())
+
+
 def earlier_state(job: Job) -> State:
     """Empty for a job that continues none."""
 
@@ -78,11 +85,16 @@ def checking_state(job: Job) -> Phase:
     return Phase("state", _earlier_files, _check_file, is_light=not (job.continues or job.plan.scores))
 
 
-def _earlier_files(job: Job) -> Iterator[str]:
+def _earlier_files(job: Job) -> Iterator[tuple[CheckedFiles, str]]:
+    """A task brings its file's checksum, so that no worker loads those of all."""
     state = earlier_state(job)
-    runs = (run for group in state.groups.values() for layer in group.layers for run in layer)
-    return (run.path.removeprefix(storage.join(state.folder, "")) for run in runs)
+    layers = [layer for group in state.groups.values() for layer in group.layers]
+    names = [run.path.removeprefix(storage.join(state.folder, "")) for layer in listed_runs(layers) for run in layer]
+    if names:
+        files = CheckedFiles(state.folder)
+        yield from ((files.only(name), name) for name in names)
 
 
-def _check_file(job: Job, name: str) -> None:
-    job.shared("earlier files", lambda: CheckedFiles(earlier_state(job).folder)).require(name)
+def _check_file(job: Job, task: tuple[CheckedFiles, str]) -> None:
+    files, name = task
+    files.require(name)

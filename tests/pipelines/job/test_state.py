@@ -10,7 +10,12 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from recprep.pipelines.job import wiring
+from recprep.pipelines.stages.fit.earlier import earlier_manifest
 from recprep.pipelines.stages.join import answer
+from recprep.pipelines.stages.shuffle import group, runs
+from recprep.pipelines.stages.shuffle.pages import Page, listed_runs
+from recprep.pipelines.stages.state.index import earlier_state, write_earlier_state
 from recprep.schemas.errors import ConfigError, DataError, DatasetError
 from recprep.terminal.text import accounting
 from tests.pipelines.runners.jobs import files
@@ -53,6 +58,30 @@ def test_a_log_cut_into_runs_gives_the_rows_of_one(tmp_path, monkeypatch, seed):
     assert sorted(rows, key=lambda row: row["id"]) == oracle.as_stored(wanted, manifests[-1].schema)
     assert [each.rows.resumed for each in manifests] == [0, *(each.rows.pending for each in manifests[:-1])]
     assert manifests[-1].rows.pending == pending and (seed or not manifests[0].rows.written)
+
+
+def test_workers_get_a_state_of_many_runs_as_a_few_pages(tmp_path, monkeypatch):
+    monkeypatch.setattr(answer, "PART_BYTES", 500)
+    monkeypatch.setattr(runs, "RUN_BYTES", 1)
+    monkeypatch.setattr(group, "_RUNS_A_PAGE", 2)
+    held, kept, named = [], [], []
+
+    def write_and_look(job, state):
+        write_earlier_state(job, state)
+        layers = [layer for each in earlier_state(job).groups.values() for layer in each.layers]
+        held.extend(layers)
+        named.extend(earlier_manifest(job).paths)
+        kept.extend(run.path for layer in listed_runs(layers) for run in layer)
+
+    monkeypatch.setattr(wiring, "write_earlier_state", write_and_look)
+    data = random_logs(0)
+    manifests, rows = series(tmp_path, CONFIG | KEEP, data, [25])
+    wanted, _ = oracle.expected(CONFIG | KEEP, data)
+    assert sorted(rows, key=lambda row: row["id"]) == oracle.as_stored(wanted, manifests[-1].schema)
+    assert len(held) < len(kept) / 2 and not named
+    assert all(len(layer) <= 2 or isinstance(layer[0], Page) for layer in held)
+    state = tmp_path / "0/out/state"
+    assert sorted(kept) == sorted(map(str, [*state.glob("records/*/*"), *state.glob("pending/*")]))
 
 
 def test_a_pending_row_waits_for_late_events_and_keeps_its_days_snapshot(tmp_path):

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import itertools
 
 import numpy as np
 import pyarrow as pa
@@ -118,3 +119,23 @@ def test_rounds_of_merging_change_no_byte(tmp_path, monkeypatch):
             run(job, tmp_path / "rounds")
     run(job, tmp_path / "rounds")
     assert max(fan_ins) == 3 and shard_bytes(tmp_path / "rounds") == shard_bytes(tmp_path / "direct")
+
+
+@given(st.lists(st.lists(st.integers(0, 12), min_size=1, max_size=4), min_size=1, max_size=10), st.booleans())
+def test_a_compact_group_gives_the_same_rows_in_the_same_order(tmp_path_factory, keys, in_order):
+    folder, numbers = tmp_path_factory.mktemp("compact"), itertools.count()
+    if in_order:
+        ascending = iter(sorted(key for some in keys for key in some))
+        keys = [[next(ascending) for _ in some] for some in keys]
+    batches = [pa.record_batch({ORDER: sorted(some), "id": [next(numbers) for _ in some]}) for some in keys]
+    whole = group_module.Group.of(runs.write_run(f"{folder}/{at}", rows) for at, rows in enumerate(batches))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(group_module, "_RUNS_A_PAGE", 2)
+        compact = whole.compact(f"{folder}/page")
+    for wanted in (merge.KeyRange(), merge.KeyRange(3, 7)):
+        found, expected = (
+            [rows.to_pydict() for rows in merge.merged(each.layers, wanted)] for each in (compact, whole)
+        )
+        assert found == expected
+    ties = sum(max(one) == min(other) for one, other in itertools.pairwise(keys))
+    assert not in_order or len(compact.layers) <= 1 + ties
