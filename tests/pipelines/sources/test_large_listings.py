@@ -112,3 +112,12 @@ def test_a_column_that_has_a_default_is_looked_for_in_many_files_at_once():
         assert spent.waited / LATENCY < spent.requests / 8
         store.hold(f"{ROOT}/logs/123.csv", b"id,rare\n1,2\n")
         assert open_source(table, fields, list_files(table).files).fields == fields
+
+
+def test_a_streams_log_is_found_in_one_listing_of_all_folders():
+    store = bucket_of(["a/kept.csv", "a/uncommitted.csv", "b/other.csv"])
+    store.hold(f"{ROOT}/logs/a/_spark_metadata/0", b'v1\n{"path": "gs://old/a/kept.csv", "size": 1}')
+    with store.in_use():
+        found = listing(f"{ROOT}/logs")
+    assert [file.key for file in found.files] == ["a/kept.csv", "b/other.csv"]
+    assert found.skipped == [f"{ROOT}/logs/a/uncommitted.csv"]
