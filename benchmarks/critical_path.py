@@ -56,7 +56,7 @@ def main(scale: float, workdir: Path) -> None:
         print(f"  {name:30}{counts}{stage.serial:>10.1f}{stage.seconds(1000):>15.0f}")
     serial = sum(stage.serial for stage in stages.values())
     few, many = (sum(stage.seconds(workers) for stage in stages.values()) for workers in (100, 1000))
-    print(f"{whole.barriers} barriers; {few:,.0f} s on 100 workers, and {many:,.0f} s on 1,000")
+    print(f"{shrunk[-1].barriers} barriers; {few:,.0f} s on 100 workers, and {many:,.0f} s on 1,000")
     print(f"Serial: {serial:.0f} s, {serial / many:.1%} (goal: under 5%). Speed-up: {few / many:.1f}× (goal: 8×)")
 
 

@@ -109,7 +109,7 @@ def as_a_large_job(shrunk: int) -> Iterator[None]:
         yield
 
 
-class _Cluster:
+class Cluster:
     """Threads that get their tasks through the runner, as a cluster's workers do."""
 
     remote = True
@@ -137,7 +137,7 @@ def run(config: dict[str, Any], workers: int, **options: Any) -> Spent:
     serial, tasks, cluster = (
         defaultdict[str, Account](Account),
         defaultdict[str, list[Account]](list),
-        _Cluster(workers),
+        Cluster(workers),
     )
 
     def charged(function: Callable[..., Any], account_of: Callable[..., Account]) -> Callable[..., Any]:
