@@ -85,7 +85,7 @@ class Join(_Stage):
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
         job = OpenJob.of(self._config, self._section, fits=False)
-        job.job.begin(storage.join(self._work, uuid.uuid4().hex))
+        job.begin_in(storage.join(self._work, uuid.uuid4().hex))
         return job.read(rows) | "Batches" >> JoinedBatches(job.job)
 
 

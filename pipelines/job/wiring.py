@@ -60,7 +60,7 @@ class OpenJob:
             log = plan.logs[name]
             provenance["input_versions"] |= versions(files, name)
             opened = open_source(log.table, log.fields, files, plan.config.ignore_data_errors)
-            tables[name] = OpenTable(opened, files, sum(file.size for file in files))
+            tables[name] = OpenTable(opened, sum(file.size for file in files))
         return cls(spec, Job(plan, source, size, spec.fits, provenance, remote, tables, dict(spec.dates)))
 
     @classmethod
@@ -111,9 +111,8 @@ class OpenJob:
         if earlier := self.spec.earlier:
             self.job.provenance["descends_from"] = descent(folder.folder, earlier.folder, earlier.manifest)
         self.job.identity = self.identity
-        self.job.begin(folder.work_folder(self.fingerprint()))
+        self.begin_in(folder.work_folder(self.fingerprint()))
         copy_given_ids(self.spec, folder.folder, self.job.path(REPLACED))
-        write_listing(self.job, self.spec.files)
         if self.spec.earlier:
             self.spec.earlier.copy_to(self.job.path(EARLIER))
         if state := self.spec.earlier.state if self.spec.earlier else self.spec.past:
@@ -122,6 +121,13 @@ class OpenJob:
             self.spec.earlier_sampler.give_to(self.job)
         if self.spec.earlier_fit:
             self.spec.earlier_fit.copy_fit(self.job.fit_folder)
+
+    def begin_in(self, work: str) -> None:
+        """All that a job which writes no dataset needs of `begin`."""
+        self.job.begin(work)
+        write_listing(self.job, self.spec.files)
+        for name, files in self.spec.tables.items():
+            write_listing(self.job, files, name)
 
     def read(self, rows: beam.PCollection) -> beam.PCollection:
         """One element, once the job's units are known and their joins are answered."""
@@ -133,7 +139,8 @@ class OpenJob:
                 self.job.provenance["skipped_files"] += each["spec"].skipped_files
                 self.job.provenance["input_versions"] |= versions(each["spec"].files)
             rows |= "Take rows" >> StageRows(self.job, [beam.pvalue.AsIter(each["accounts"]) for each in readers])
-        first = [cutting(self.job, self.spec.files), recording_files(self.job, self.spec.files)]
+        files, tables = self.spec.files, self.spec.tables.values()
+        first = [cutting([files, *tables]), recording_files(files, tables)]
         if self.job.plan.config.keep_state:
             first.append(checking_state(self.job))
         return rows | "Read" >> InTurn(self.job, [first, *joining(self.job)])

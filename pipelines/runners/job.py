@@ -23,7 +23,7 @@ from recprep.pipelines.runners.attempt import Attempt
 from recprep.pipelines.runners.exporter import Exporter
 from recprep.pipelines.runners.failures import damaged
 from recprep.pipelines.runners.payload import WorkerPayload, no_folder
-from recprep.pipelines.sources.base import InputFile, Source
+from recprep.pipelines.sources.base import Source
 from recprep.pipelines.sources.files.dates import NamedDates
 from recprep.pipelines.storage.sealed import seal_of, unseal
 from recprep.schemas.manifest import Shard
@@ -50,7 +50,6 @@ class WroteShards(pydantic.BaseModel):
 
 class OpenTable(NamedTuple):
     source: Source
-    files: Sequence[InputFile]
     size: int
 
 

@@ -1,6 +1,6 @@
 """`DIR/transform/files.bin`: digests of the files that a series of runs has read, so that none is read twice."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -15,7 +15,7 @@ from recprep.pipelines.sources.files.identity import head_digest
 from recprep.pipelines.sources.files.twins import without_codec
 from recprep.pipelines.stages.fit.earlier import EARLIER
 from recprep.pipelines.stages.phase import Phase
-from recprep.pipelines.stages.read.units import group_files, input_units, listed_groups
+from recprep.pipelines.stages.read.units import input_units, listed_groups
 from recprep.pipelines.stages.sums import Sum
 from recprep.schemas.errors import DataError
 from recprep.transforms.core import hashing
@@ -29,9 +29,9 @@ class Digests(Sum):
     digests: list[int] = []
 
 
-def recording_files(job: Job, files: Sequence[InputFile]) -> Phase:
+def recording_files(files: Sequence[InputFile], tables: Iterable[Sequence[InputFile]]) -> Phase:
     """`files` are the input's, where it has any."""
-    count = len(files) + sum(len(table.files) for table in job.tables.values())
+    count = len(files) + sum(map(len, tables))
     return Phase("files", _tasks, _work, Digests, _write, is_light=bool(files) and count <= _FEW_FILES)
 
 
@@ -40,9 +40,9 @@ def _tasks(job: Job) -> Iterator[tuple[str | None, list[InputFile]]]:
     for unit in input_units(job).staged_units:
         yield None, [piece.file for piece in unit.pieces if not piece.start]
     yield from ((None, files) for files in listed_groups(job))
-    for name, table in job.tables.items():
+    for name in job.tables:
         if is_carried(job.plan.config, name):
-            yield from ((name, files) for files in group_files(table.files, table.size))
+            yield from ((name, files) for files in listed_groups(job, name))
 
 
 def _work(job: Job, task: tuple[str | None, list[InputFile]]) -> Digests:

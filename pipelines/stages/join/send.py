@@ -26,7 +26,7 @@ from recprep.pipelines.stages.join.results import (
 )
 from recprep.pipelines.stages.read.cuts import units_of_log
 from recprep.pipelines.stages.read.rejects import write_rejects
-from recprep.pipelines.stages.read.units import Unit, input_units
+from recprep.pipelines.stages.read.units import Unit, input_units, listed_groups
 from recprep.pipelines.stages.read.verdict import check_totals
 from recprep.pipelines.stages.shuffle.group import Group
 from recprep.pipelines.stages.shuffle.runs import RunWriter
@@ -97,7 +97,7 @@ def gather(name: str | None, number: int, job: Job, result: Sent) -> Sent:
 
 def _check_table(job: Job, name: str, result: Sent) -> None:
     table = job.tables[name]
-    check_totals(result.tally, job, lambda: table.source.names(table.files[0]), name)
+    check_totals(result.tally, job, lambda: table.source.names(next(listed_groups(job, name))[0]), name)
     for join in (each for each in job.plan.serving.joins if each.lookup.table == name and not each.lookup.timed):
         require_room(join.lookup, result.tally.staying * least_row_bytes(job.plan, join))
     for grouping, side in job.plan.logs[name].published:

@@ -1,7 +1,7 @@
 """Cuts the large files of the input and of the tables, and lists each log's units."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from recprep.pipelines.runners.job import Job
@@ -11,7 +11,7 @@ from recprep.pipelines.sources.text.cutting import Stretch, cut_rows, scan_stret
 from recprep.pipelines.sources.text.source import TextSource
 from recprep.pipelines.stages.phase import Phase, result_of
 from recprep.pipelines.stages.read.copies import cut_copy
-from recprep.pipelines.stages.read.units import Unit, group_files, input_units, is_large, listed_groups, unit_bytes
+from recprep.pipelines.stages.read.units import Unit, input_units, is_large, listed_groups, unit_bytes
 from recprep.pipelines.stages.state.pending import resumed_parts
 from recprep.pipelines.stages.sums import Sum
 
@@ -41,10 +41,10 @@ class Cuts(Sum):
     stretches: dict[str, dict[str, list[Stretch | None]]] = {}
 
 
-def cutting(job: Job, files: Sequence[InputFile]) -> Phase:
-    """`files` are the input's."""
-    logs = [(files, job.input_bytes), *((table.files, table.size) for table in job.tables.values())]
-    has_work = any(is_large(file, total) for some, total in logs for file in some)
+def cutting(logs: Iterable[Sequence[InputFile]]) -> Phase:
+    """`logs` has the files of the input and of each table."""
+    sizes = ((files, sum(file.size for file in files)) for files in logs)
+    has_work = any(is_large(file, total) for files, total in sizes for file in files)
     return Phase(CUTS, _tasks, _cut, Cuts, _join_stretches, is_light=not has_work)
 
 
@@ -64,13 +64,9 @@ def _numbered(units: Sequence[Unit]) -> Iterator[Unit]:
 
 def _units_of_files(job: Job, table: str) -> Iterator[Unit]:
     cut = result_of(job, CUTS).pieces.get(table, {})
-    for files in _groups(job, table):
+    for files in listed_groups(job, table):
         parts = [[piece] for piece in cut.get(files[0].path, ())] or [list(map(Piece, files))]
         yield from (Unit("", pieces, sum(file.size for file in files) // len(parts)) for pieces in parts)
-
-
-def _groups(job: Job, table: str) -> Iterator[list[InputFile]]:
-    return group_files(job.tables[table].files, job.tables[table].size) if table else listed_groups(job)
 
 
 def _source(job: Job, table: str) -> Source:
@@ -81,7 +77,7 @@ def _source(job: Job, table: str) -> Source:
 
 def _large_files(job: Job) -> Iterator[_Large]:
     for table in ("", *job.tables):
-        files = [file for group in _groups(job, table) for file in group]
+        files = [file for group in listed_groups(job, table) for file in group]
         total = sum(file.size for file in files)
         # A compressed file is worth a copy where the others would not keep the workers busy while it is read.
         most_whole = min(total / _FEW_FILES, _FEW_FILES * total / max(len(files), 1), _LARGEST_WHOLE_BYTES)

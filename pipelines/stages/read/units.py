@@ -15,7 +15,6 @@ from recprep.pipelines.stages.shuffle.merge import KeyRange
 READ = "read"
 """The name under which rows from a PCollection are recorded."""
 
-_LISTING = "inputs.jsonl"
 _MIN_BYTES, _MAX_BYTES, _WANTED_UNITS = 8 << 20, 128 << 20, 64
 _MAX_FILES = 512
 
@@ -46,11 +45,18 @@ def input_units(job: Job) -> InputUnits:
     return InputUnits(size=job.input_bytes) if job.source else result_of(job, READ)
 
 
-def write_listing(job: Job, files: Iterable[InputFile]) -> None:
-    """Puts the files in a list that workers read, which keeps them out of the job's graph. Small ones share a line."""
-    with storage.create(job.path(_LISTING)) as lines:
-        for group in group_files(files, job.input_bytes):
+def write_listing(job: Job, files: Sequence[InputFile], table: str | None = None) -> None:
+    """Puts a table's files or the input's in a list that few tasks read, so that no other worker has to hold them.
+
+    Small files share a line.
+    """
+    with storage.create(_listing(job, table)) as lines:
+        for group in group_files(files, sum(file.size for file in files)):
             lines.write(json.dumps(group).encode() + b"\n")
+
+
+def _listing(job: Job, table: str | None) -> str:
+    return job.path(f"table-{job.plan.logs[table].number}.jsonl" if table else "inputs.jsonl")
 
 
 def group_files(files: Iterable[InputFile], total: int) -> Iterator[list[InputFile]]:
@@ -65,10 +71,10 @@ def group_files(files: Iterable[InputFile], total: int) -> Iterator[list[InputFi
         yield group
 
 
-def listed_groups(job: Job) -> Iterator[list[InputFile]]:
+def listed_groups(job: Job, table: str | None = None) -> Iterator[list[InputFile]]:
     """What `write_listing` wrote."""
-    if job.source:
-        for line in storage.read(job.path(_LISTING)).splitlines():
+    if table or job.source:
+        for line in storage.read(_listing(job, table)).splitlines():
             yield [InputFile(*file) for file in json.loads(line)]
 
 
