@@ -182,11 +182,11 @@ def test_joins_from_one_day_to_the_next(tmp_path, cluster, place):
     refused(on_dask(cluster, job, place, *local).wait(), "0/out is on this machine")
 
 
-def as_locally_but_large(cluster, place, folder, config, fatal, flag=None):
+def as_locally_but_large(cluster, place, folder, config, fatal, flags=()):
     """Runs a config of the files in `folder` here and on Dask, where the `fatal` tasks kill a worker."""
     storage.copy_tree(str(folder / "in"), f"{place}/{folder.name}/in")
     text, large = yaml.safe_dump(config, sort_keys=False), [partial(as_a_large_job, UNIT_BYTES)]
-    local, remote = ([flag, f"{root}/first/out"] if flag else [] for root in (folder.parent, place))
+    local, remote = ([*flags, f"{root}/first/out"] if flags else [] for root in (folder.parent, place))
     expected = locally(write(folder / "local.yaml", text), folder / "out", *local, before=large)
     cluster.order("large", "job")
     for task in fatal:
@@ -222,14 +222,18 @@ def test_a_sampler_of_the_rows_in_a_large_job(tmp_path, cluster, place, monkeypa
     assert "sampler/index.json" in as_locally_but_large(cluster, place, tmp_path / "first", config, ["pass-1.all"])
 
 
-def test_a_state_is_kept_and_scored_from_in_a_large_job(tmp_path, cluster, place, monkeypatch):
-    for name, fatal, flag in (("first", ["transform/from-1/2"], None), ("second", [], "--score-from")):
+def test_a_state_is_kept_scored_from_and_rebuilt_in_a_large_job(tmp_path, cluster, place, monkeypatch):
+    for name, fatal, flags in (
+        ("first", ["transform/from-1/2"], []),
+        ("second", [], ["--score-from"]),
+        ("third", ["pass-1.all"], ["--rebuild", "--continue-from"]),
+    ):
         config = recipe("Batch scoring", tmp_path / name, monkeypatch)
         config["joins"][0] |= {"refresh": "1d"}
         config["preprocess"]["features"]["item"] = [{"vocabulary": {"capacity": 50, "expire": 3}}]
         config["preprocess"]["passthrough"] = ["user"]
         config |= {"unique": {"by": ["user", "item", "time"]}, "max_lateness": "30d", "expect": {"rows": {"min": 9}}}
-        assert as_locally_but_large(cluster, place, tmp_path / name, config, fatal, flag)["rows"]["written"]
+        assert as_locally_but_large(cluster, place, tmp_path / name, config, fatal, flags)["rows"]["written"]
 
 
 def test_a_bad_row_is_reported_as_it_is_locally(tmp_path, cluster, place):
