@@ -84,15 +84,15 @@ def _why_skipped(path: str) -> str:
     return "a name that starts with _ or . hides it" if is_hidden else "its folder's commit log leaves it out"
 
 
-def _vocabularies(uses: Mapping[str, VocabularyUse], tasks: Collection[str]) -> list[str]:
+def _vocabularies(uses: Mapping[str, VocabularyUse], tasks: Collection[str], splits: int) -> list[str]:
     """Those that grew, that leave out tokens for want of room or in large part, or that leave out any label."""
-    lines = []
+    lines, worst = [], " in the worst split" if splits > 1 else ""
     for name, use in sorted(uses.items(), key=lambda each: each[0] not in tasks):
         unknown = use.out_of_vocabulary or 0
         if use.new or unknown > (0 if use.full or name in tasks else _MANY_UNKNOWN):
             facts = [f"{use.tokens:,} tokens", use.new and f"{use.new:,} new", use.full and "full"]
             if unknown:
-                facts.append(f"about {unknown:.1%}{' of the labels' if name in tasks else ''} out of vocabulary")
+                facts.append(f"about {unknown:.1%}{' of the labels' if name in tasks else ''} out of vocabulary{worst}")
             lines.append(f"vocabulary of {name}: {', '.join(each for each in facts if each)}")
     if len(lines) > _SHOWN_VALUES:
         lines[_SHOWN_VALUES:] = [f"{len(lines) - _SHOWN_VALUES:,} more such vocabularies are in the manifest"]
@@ -137,7 +137,7 @@ def accounting(manifest: Manifest) -> str:
         lines.append(f"still pending for some tasks: {manifest.partly_pending:,} row(s)")
     ends = {key: each.complete_until for key, each in manifest.joins.items() if each.complete_until and rows.pending}
     lines += (f"pending, since {key} is complete only until {end} UTC" for key, end in ends.items())
-    lines += _vocabularies(manifest.vocabularies, manifest.schema.labels)
+    lines += _vocabularies(manifest.vocabularies, manifest.schema.labels, len(manifest.splits))
     lines += skipped(manifest.skipped_files)
     fates = {
         "written": rows.written,

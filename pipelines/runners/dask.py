@@ -67,7 +67,7 @@ class Dask:
             try:
                 # Closing the runner's client cancels what is left.
                 with contextlib.closing((result := pipeline.run()).client):
-                    _wait(result)
+                    _wait(result, self._say)
             except Exception as error:
                 raise JobFailed(f"The job did not finish on Dask: {root_cause(error)}\n{RERUN}") from error
             with contextlib.suppress(OSError):
@@ -90,14 +90,19 @@ class Dask:
             raise LaunchRefused(f"--dask_client_address: no Dask scheduler answers ({root_cause(error)})") from None
 
 
-def _wait(result: DaskRunnerResult) -> None:
+def _wait(result: DaskRunnerResult, say: Callable[[str], None]) -> None:
     """Dask looks at its queue when a task ends, so a lost worker's tasks can stay there while the others are idle."""
+    had_workers = True
     while True:
         try:
             with result.client.as_current():
                 distributed.wait(result.futures, _NUDGE_SECONDS)
         except TimeoutError:
             distributed.fire_and_forget(result.client.submit(int, pure=False))
+            has_workers = bool(result.client.nthreads())
+            if had_workers and not has_workers:
+                say("The Dask scheduler has no workers left. The job goes on when one joins.")
+            had_workers = has_workers
         else:
             result.wait_until_finish()
             return

@@ -219,7 +219,7 @@ class AvroSource(TableSource):
         file, row, failures, end = piece.file, piece.first_row, list[Exception](), piece.start
         with open_input(file.path) as stream:
             with _noting(failures):
-                header = _read_header(file, stream, self.fields)
+                header = _read_header(file, stream, [*self.fields, *self.skipped])
                 wanted = {route[0] for route in matcher.match(file, header.schema).values()}
                 kind = pa.struct([each for each in header.schema if each.name in wanted] or [header.schema.field(0)])
                 if header.codec not in ("null", *_CODECS):

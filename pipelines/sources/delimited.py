@@ -98,10 +98,13 @@ class CsvSource(DelimitedSource):
         if not self.dialect.header:
             return len(self._names(top[0], separator)) == len(self.declared)
         rows = [self._names(row, separator) for row in top]
-        # One name between spaces shows no header: the cell `item 7` is a row, and not the columns `item` and `7`.
-        if separator == WHITESPACE and max(len(self._known.intersection(names)) for names in rows) == 1:
-            return -1
-        return max(len(self.fields.keys() & names) for names in rows)
+        if separator == WHITESPACE:
+            # The cell `item 7` is a row, and not the columns `item` and `7`.
+            rows = [names for names in rows if not (self._has_one_name(names) and any(map(str.isdigit, names)))]
+        return max(len(self.fields.keys() & names) for names in rows) if rows else -1
+
+    def _has_one_name(self, names: Sequence[str]) -> bool:
+        return len(self._known.intersection(names)) == 1
 
     @property
     def separator(self) -> str:

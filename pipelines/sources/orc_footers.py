@@ -73,9 +73,9 @@ class Footers:
         length = self._tail.postscript.metadata_length
         return _parse("Metadata", self.read(self._start - length, length)).stripes
 
-    def with_kind(self, old: int, new: int) -> pa.NativeFile:
-        """The file as if its columns of the kind `old` were of the kind `new`."""
-        tail = copy.deepcopy(self._tail)
+    def retyped(self, old: int, new: int) -> pa.NativeFile:
+        """The file as if its columns of the kind `old` were of the kind `new`. These footers then describe that one."""
+        tail = self._tail
         for column in tail.footer.types:
             if column.kind == old:
                 column.kind = new

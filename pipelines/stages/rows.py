@@ -73,8 +73,10 @@ def _needed(job: Job, wanted: set[str]) -> set[str] | None:
 
 def _joined(job: Job, unit: Unit, last: bool, needed: set[str] | None) -> Iterator[CheckedRows]:
     """Each chunk with its joined columns, and what is known of its rows from before they became sessions."""
-    fields = job.source.fields if job.source and needed else {}
-    chunks = read_unit(job, unit, last, {name: field for name, field in fields.items() if name in (needed or ())})
+    fields = None
+    if job.source and needed is not None:
+        fields = {name: field for name, field in job.source.fields.items() if name in needed}
+    chunks = read_unit(job, unit, last, fields)
     if not (log := job.plan.logs.get(None)):
         for chunk in chunks:
             if job.plan.config.keep_state:

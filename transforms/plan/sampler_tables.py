@@ -101,6 +101,11 @@ def table_columns(
 
 
 def _weights(key: str, name: str, table: Scope) -> dict[str, Column]:
+    if OWN_WEIGHT not in table and name not in table:
+        raise ConfigError(
+            f"{key}: the table has no field {name!r} for the items' weights. Name one with `weight_field`, or set "
+            "`distribution: uniform`"
+        )
     if OWN_WEIGHT not in table:
         return {WEIGHT: require(key, name, table, "float32", "int64", single=True)}
     is_number = name in table and table[name].type.dtype in ("float32", "int64") and table[name].type.length == 1

@@ -48,6 +48,8 @@ class SourceWeight(Operation):
         return Stack(weights)
 
     def describe(self, names: str, others: Sequence[str]) -> str:
+        if self.positive_rate == self.negative_rate == 1:
+            return f"weigh {names} by {others[0]}" if others else ""
         times = f", times {others[0]}" if others else ""
         return f"weigh {names} by the input's sampling rates{times}"
 

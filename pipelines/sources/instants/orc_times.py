@@ -53,7 +53,7 @@ class OrcTimes:
                     f"{path}: recprep cannot tell the zone of timestamps in ORC that is compressed with LZO. "
                     "Save the table with another compression, such as zlib."
                 )
-            self.reader = orc.ORCFile(self._footers.with_kind(_TIMESTAMP, _TIMESTAMP_INSTANT))
+            self.reader = orc.ORCFile(self._footers.retyped(_TIMESTAMP, _TIMESTAMP_INSTANT))
 
     def corrected(self, batch: pa.RecordBatch, stripe: int) -> pa.RecordBatch:
         if self._has_local and stripe not in self._zones:

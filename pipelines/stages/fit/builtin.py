@@ -126,7 +126,8 @@ def _gather(number: int, job: Job, total: Summaries) -> Grouped:
     analyses = analyses_of(job, number).items()
     need_rows = [entry for entry, each in analyses if not ANALYZERS[each.statistic].grows]
     if not total.rows and not (job.in_series and earlier_statistics(job).keys() >= {*need_rows}):
-        raise DataError("The train split has no rows to fit features on; check the inputs, the filter and the splits")
+        steps = "the filter, `k_core`" if job.plan.config.preprocess.k_core else "the filter"
+        raise DataError(f"The train split has no rows to fit features on; check the inputs, {steps} and the splits")
     return Grouped(groups=total.groups)
 
 

@@ -39,7 +39,7 @@ from recprep.transforms.keyed.records import EARLIEST, LATEST, READ_TODAY, SENT_
 from recprep.transforms.plan.joins.logs import Log, columns_of
 from recprep.transforms.plan.joins.rounds import Grouping
 from recprep.transforms.plan.serving import require_room
-from recprep.transforms.rows.events import TIME, UNSEEN
+from recprep.transforms.rows.events import LATE, TIME, UNSEEN
 
 
 def list_units(name: str | None, number: int, job: Job) -> Iterable[Unit]:
@@ -129,9 +129,11 @@ def _sides(job: Job, log: Log, number: int) -> dict[str, tuple[Grouping, str]]:
 
 
 def _note_times(job: Job, log: Log, checked: CheckedRows, result: Sent) -> None:
-    """Filtered rows count too: they show how far the log reaches."""
+    """A row that is filtered or has a bad label still shows how far the log reaches, unlike an unreadable one."""
     left_out = (checked.flag(FILTERED) | checked.flag(UNSEEN)) & log.picked.is_cut_short
-    times = checked.flag(TIME)[~(left_out | checked.has(Fate.REJECTED))]
+    left_out |= checked.has(Fate.REJECTED) & checked.flag(LATE)
+    left_out[list(checked.chunk.bad_rows)] = True
+    times = checked.flag(TIME)[~left_out]
     times = times[(times >= EARLIEST) & (times <= LATEST)]
     if not len(times):
         return

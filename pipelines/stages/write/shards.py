@@ -1,7 +1,7 @@
 """Deals the runs of each split to shards of even size: the global shuffle."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import pyarrow as pa
 
@@ -13,7 +13,7 @@ from recprep.pipelines.stages.shuffle.regroup import Part, merged_groups, regrou
 from recprep.pipelines.stages.sums import Sum
 from recprep.pipelines.stages.transform import TRANSFORM
 from recprep.pipelines.stages.write.groups import as_groups, first_number
-from recprep.pipelines.stages.write.sinks import needs_runs, widened
+from recprep.pipelines.stages.write.sinks import narrow_types, needs_runs, widened
 from recprep.schemas.features import GROUP_MASK
 
 SHARDS = "shards"
@@ -41,7 +41,8 @@ def shard_count(job: Job, split: Group) -> int:
 
 
 def _write_shard(job: Job, part: Part) -> Shards | None:
-    schema, batches, count, first = job.plan.schema, _in_steps(part.batches), 0, 0
+    schema, count, first = job.plan.schema, 0, 0
+    batches = _in_steps(part.batches, narrow_types(job.fitted_plan()))
     if schema.groups:
         split = merged_groups(job, TRANSFORM)[part.group]
         first = first_number(part.number, shard_count(job, split), split.rows)
@@ -60,12 +61,12 @@ def _write_shard(job: Job, part: Part) -> Shards | None:
         return Shards(shards={part.group: [shard]}, rows=count if schema.size else shard.rows)
 
 
-def _in_steps(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _in_steps(batches: Iterable[pa.RecordBatch], narrow: Collection[str]) -> Iterator[pa.RecordBatch]:
     """With their ids widened, so few rows at a time that they stay in the cache until they are encoded."""
     for rows in batches:
         step = max(_STEP_BYTES, _STEP_BYTES_A_COLUMN * rows.num_columns) * len(rows) // max(rows.nbytes, 1) + 1
         for start in range(0, len(rows), step):
-            yield widened(rows[start : start + step])
+            yield widened(rows[start : start + step], narrow)
         del rows  # Or two batches would be held while the next is merged.
 
 

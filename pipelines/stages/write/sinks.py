@@ -1,6 +1,7 @@
 """Where a unit's finished rows go: straight into shards, or into runs that are dealt to even shards later."""
 
 import contextlib
+from collections.abc import Collection
 
 import pyarrow as pa
 
@@ -54,18 +55,23 @@ class ShardSink(contextlib.ExitStack):
         return self._shards
 
 
+def narrow_types(plan: Plan) -> dict[str, pa.DataType]:
+    """For the ids of a fitted plan, the narrowest type that their cardinality allows."""
+    if plan.config.preprocess.preprocessing_fn:  # Nothing holds a user's function to the cardinalities that it states.
+        return {}
+    return {
+        name: pa.int16() if each.cardinality <= 2**15 else pa.int32()
+        for name, each in plan.schema.features.items()
+        if each.dtype == "int64" and each.cardinality and each.cardinality <= 2**31
+    }
+
+
 class RunSink:
-    """Ids cross the shuffle in the narrowest type that their cardinality allows. `widened` undoes that."""
+    """Ids cross the shuffle in their `narrow_types`, and are then `widened` again."""
 
     def __init__(self, stem: str, plan: Plan) -> None:
         self._writer, self._saved_bytes = RunWriter(stem), 0
-        # Nothing holds a user's function to the cardinalities that it states.
-        features = {} if plan.config.preprocess.preprocessing_fn else plan.schema.features
-        self._types = {
-            name: pa.int16() if each.cardinality <= 2**15 else pa.int32()
-            for name, each in features.items()
-            if each.dtype == "int64" and each.cardinality and each.cardinality <= 2**31
-        }
+        self._types = narrow_types(plan)
 
     def add(self, rows: pa.RecordBatch) -> None:
         columns = dict(zip(rows.schema.names, rows.columns, strict=True))
@@ -81,13 +87,12 @@ class RunSink:
         return group
 
 
-def widened(rows: pa.RecordBatch) -> pa.RecordBatch:
-    is_narrow = [getattr(kind, "value_type", kind) in (pa.int16(), pa.int32()) for kind in rows.schema.types]
-    if not any(is_narrow):
+def widened(rows: pa.RecordBatch, narrow: Collection[str]) -> pa.RecordBatch:
+    if not narrow:
         return rows
-    columns = zip(rows.columns, is_narrow, strict=True)
-    wide = [_with_values_as(column, pa.int64()) if narrow else column for column, narrow in columns]
-    return pa.record_batch(wide, rows.schema.names)
+    columns = zip(rows.schema.names, rows.columns, strict=True)
+    wide = {name: _with_values_as(each, pa.int64()) if name in narrow else each for name, each in columns}
+    return pa.record_batch(wide)
 
 
 def _with_values_as(column: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -33,6 +33,9 @@ class Started:
         self.process = _CONTEXT.Process(target=_main, args=(self._log.name, dict(os.environ), before, function, args))
         self.process.start()
 
+    def printed(self):
+        return Path(self._log.name).read_text()
+
     def end(self):
         self.process.kill()
         return self.wait()
@@ -46,7 +49,7 @@ class Started:
                 assert self.process.exitcode is not None, f"it hangs after printing: {self._log.read()}"
             finally:
                 self.process.kill()
-            return Ended(self.process.exitcode, Path(self._log.name).read_text())
+            return Ended(self.process.exitcode, self.printed())
 
 
 def _main(log, environment, before, function, args):

@@ -274,6 +274,21 @@ def test_a_worker_killed_in_each_stage(cluster, place, clean):
     assert {name for name in repeated(cluster) if not name.startswith("commit:")} == fatal
 
 
+def test_a_job_that_has_lost_every_worker_says_so_and_goes_on(cluster, place, clean):
+    cluster.order("stall", "transform/2")
+    cluster.stalled(driver := on_dask(cluster, upload(clean.job, place), place, before=[_nudge_often]))
+    for host in cluster.hosts:
+        cluster.kill(host)
+    wait_for(lambda: "no workers left" in driver.printed())
+    cluster.revive()
+    assert succeeds(driver.wait()).count("no workers left") == 1
+    assert results(files(f"{place}/out")) == clean.results
+
+
+def _nudge_often():
+    importlib.import_module("recprep.pipelines.runners.dask")._NUDGE_SECONDS = 0.2
+
+
 @pytest.mark.parametrize(("place", "task"), [("gs", "transform/2"), ("s3", "commit:report.html")], indirect=["place"])
 def test_a_worker_that_is_cut_off_comes_back_with_its_stale_task(cluster, place, clean, task):
     cluster.order("stall", task)

@@ -245,6 +245,10 @@ def test_a_row_is_not_taken_for_the_header(tmp_path, text):
     assert len(read(path, "item", with_header=False, separator="\t").rows) == len(text.splitlines())
 
 
+def test_one_column_of_a_table_between_spaces_is_read(tmp_path):
+    assert read(write(tmp_path / "a.txt", "user item rating\n1 7 5\n2 8 4\n"), "item:INT64").rows == [[7], [8]]
+
+
 def test_a_lone_line_among_other_files_must_be_a_header(tmp_path):
     for name, text in {"1": "y,s\n1,a\n", "2": "s,y,more\n", "3": "Title\ny,s\n", "4": '""\n'}.items():
         write(tmp_path / name, text)

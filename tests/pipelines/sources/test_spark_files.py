@@ -61,6 +61,12 @@ def test_only_the_timestamps_of_orc_with_lzo_are_refused(folder):
         read(None, "at:TIME", inputs=str(folder / "orc_lzo"))
 
 
+def test_a_stripe_that_is_read_in_parts_has_the_same_times(folder, monkeypatch):
+    whole = read(None, "n:INT64 at:TIME", inputs=str(folder / "orc")).rows
+    monkeypatch.setattr("recprep.pipelines.sources.sizes.orc_stripes._WHOLE_BYTES", 0)
+    assert read(None, "n:INT64 at:TIME", inputs=str(folder / "orc")).rows == whole
+
+
 def test_a_timestamp_ntz_in_orc_is_no_text(folder):
     with pytest.raises(DataError, match="Declare `input_type: TIME`"):
         read(None, "wall", inputs=str(folder / "orc"))

@@ -54,6 +54,26 @@ def test_the_train_rows_give_items_weights_and_positives(tmp_path, reader):
     assert next(iter(recprep.dummy(tmp_path / "out")))[0]["negatives/next_item"].shape == (300, 1)
 
 
+@pytest.mark.parametrize(("no_id", "ann", "bob"), [(None, "ann", "bob"), ("", "ann", "bob"), (None, 1, 2)])
+def test_rows_without_an_id_are_not_one_user_or_one_item(tmp_path, no_id, ann, bob):
+    columns = {"user": [no_id, no_id, ann, ann, bob, bob], "item": ["a", "b", "a", "c", None, ""]}
+    sampler = {"item_id_field": "item", "user_id_field": "user", "attr_fields": ["item"], "num_sample": 99}
+    run(table_config(tmp_path / "in", columns, negative_sampler=sampler), tmp_path / "out")
+    ((features, _, _),) = recprep.arrays(tmp_path / "out", batch_size=9, shuffle=False)
+    items = np.ravel(features["negatives/item"])
+    assert set(items) == {b"a", b"b", b"c"}
+    masked = [b"".join(sorted(set(items[~row]))) for row in features["negatives/mask"]]
+    assert masked == [b"a", b"b", b"ac", b"ac", b"", b""]
+
+
+def test_an_item_table_without_weights_is_refused_with_a_way_out(tmp_path):
+    job = next_item(tmp_path, item_table="items") | {"tables": {"items": table(tmp_path / "items", item=["a"])}}
+    with pytest.raises(recprep.ConfigError, match="no field 'weight'.*`distribution: uniform`"):
+        run(job, tmp_path / "out")
+    job["negative_sampler"]["distribution"] = "uniform"
+    assert run(job, tmp_path / "out").rows.written == len(ROWS)
+
+
 @pytest.mark.parametrize("is_named", [False, True])
 def test_an_edge_that_only_a_held_out_row_has_is_not_used(tmp_path, is_named):
     users, items = zip(*ROWS, ("cy", "e"), strict=True)
