@@ -8,9 +8,21 @@ from typing import Any
 
 from apache_beam.portability.api import beam_job_api_pb2
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.runners.worker.statesampler import StateSampler
+
+_SAMPLING_MS = 5
 
 
 class LocalRunner(FnApiRunner):
+    def run_stages(self, *arguments: Any) -> Any:
+        """Each bundle ends by waiting for the thread that times it, which by default sleeps for up to 200 ms."""
+        start = StateSampler.__init__
+        usual, start.__defaults__ = start.__defaults__, (_SAMPLING_MS,)
+        try:
+            return super().run_stages(*arguments)
+        finally:
+            start.__defaults__ = usual
+
     def _schedule_ready_bundles(self, context: Any) -> None:
         """Beam's watermarks can stall behind a Flatten, which tensorflow-transform's analyzers use.
 

@@ -41,7 +41,8 @@ class Grouped:
         if self._stamps is None:
             self._stamps = _stamps(self.codes, self.times, 0)
         places = np.empty(len(codes), np.int64)
-        _walk(self._stamps, _stamps(codes, times, offset), places)
+        asked, half = _stamps(codes, times, offset), len(codes) // 2
+        _walk(self._stamps, asked, int(self._stamps.searchsorted(asked[half])) if half else 0, places)
         return places
 
     def firsts(self) -> np.ndarray:
@@ -119,11 +120,11 @@ def _order_by_code(codes: np.ndarray, starts: np.ndarray, order: np.ndarray) -> 
 
 
 @kernel
-def _walk(ordered: np.ndarray, values: np.ndarray, places: np.ndarray) -> None:
-    """`np.searchsorted` for values that are in order themselves."""
+def _walk(ordered: np.ndarray, values: np.ndarray, later_place: int, places: np.ndarray) -> None:
+    """`np.searchsorted` for values that are in order themselves. `later_place` is that of the middle one."""
     half = len(values) // 2
     place = row = 0
-    later_place, later_row = np.searchsorted(ordered, values[half]) if half else 0, half
+    later_row = half
     # Two walks at once, since each step waits for the one before it. Neither has a branch to mispredict.
     while row < half and later_row < len(values) and max(place, later_place) < len(ordered):
         passed, later_passed = int(ordered[place] < values[row]), int(ordered[later_place] < values[later_row])
