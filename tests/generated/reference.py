@@ -887,7 +887,7 @@ class Job:
         if (
             learns
             and "splits" in config
-            and not config.get("keep_state")
+            and not (config.get("keep_state") and (self.read_before["rows"] or self.pending or "sessions" in config))
             and all(each.split != "train" for each in result.values())
         ):
             raise Fails("no train row")
