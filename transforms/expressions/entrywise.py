@@ -139,15 +139,14 @@ def _aligned(xp: Maths, operand: Operand, shape: Operand) -> tuple[Array, Marks]
     if stack.splits is None:
         return stack.moved(lambda each: xp.for_entries(each, splits))[:2]
     lengths = splits[1:] - splits[:-1]
-    rows = xp.repeat(xp.arange(xp.size(lengths)), lengths)
-    is_uneven = xp.take(stack.splits[1:] - stack.splits[:-1] != lengths, rows)
-    places = xp.replace(xp.ranges(stack.splits[:-1], lengths), is_uneven, 0)
+    is_uneven = xp.for_entries((stack.splits[1:] - stack.splits[:-1] != lengths)[None, :, None], splits)
+    places = xp.replace(xp.ranges(stack.splits[:-1], lengths), is_uneven[0, :, 0], 0)
     # Its lists may all be empty, so there must be one more value to take.
     values = xp.concatenate(
         [stack.values, xp.reshape(xp.constant([_zero(stack.values)], stack.values.dtype), [1, 1, 1])], 1
     )
     absent = xp.concatenate([operand.spelt_out(stack.absent), np.ones((1, 1, 1), bool)], 1)
-    return xp.take(values, places, 1), xp.take(absent, places, 1) | is_uneven[None, :, None]
+    return xp.take(values, places, 1), xp.take(absent, places, 1) | is_uneven
 
 
 def _zero(values: Array) -> Scalar:

@@ -43,15 +43,14 @@ class Stripes:
         self._whole_bytes = _size(self._footer.columns)
 
     def batches(self, stripe: int, columns: list[str]) -> Iterable[pa.RecordBatch]:
-        size = self._whole_bytes
-        if size > _WHOLE_BYTES:
-            root = self._footer.types[0]
-            numbers = dict(zip(root.names, root.members, strict=True))
-            nested = {name: self._nested(numbers[name.encode()]) for name in columns}
-            size = self._decoded_bytes(stripe, [column for some in nested.values() for column in some])
+        if self._whole_bytes <= _WHOLE_BYTES:
+            return self._at_once(stripe, columns, self._whole_bytes)
+        root = self._footer.types[0]
+        numbers = dict(zip(root.names, root.members, strict=True))
+        nested = {name: self._nested(numbers[name.encode()]) for name in columns}
+        size = self._decoded_bytes(stripe, [column for some in nested.values() for column in some])
         if size <= _WHOLE_BYTES:
-            _require_memory(size)
-            return [self._reader.read_stripe(stripe, columns)]
+            return self._at_once(stripe, columns, size)
         from pyarrow import dataset
 
         longest = self._longest(stripe, {column for some in nested.values() for column in some})
@@ -66,6 +65,10 @@ class Stripes:
         fragment = dataset.OrcFileFormat().make_fragment(self._footers.stripe_as_file(stripe))
         _require_memory(CHUNK_BYTES)
         return fragment.to_batches(columns=columns, batch_size=rows, batch_readahead=0, use_threads=False)
+
+    def _at_once(self, stripe: int, columns: list[str], size: int) -> list[pa.RecordBatch]:
+        _require_memory(size)
+        return [self._reader.read_stripe(stripe, columns)]
 
     def _nested(self, column: int) -> list[int]:
         """A column's number, and those of all that is in it."""
